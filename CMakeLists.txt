@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(inlay VERSION 0.1.0 LANGUAGES C CXX)
+
+option(INLAY_BUILD_COMPILER "Build the DSL, the compiler and the command (needs MLIR 22)" ON)
+option(INLAY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(INLAY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/tools/cmake")
+include(InlayTargets)
+
+add_subdirectory(runtime)
+if(INLAY_BUILD_COMPILER)
+  add_subdirectory(compiler)
+  add_subdirectory(dsl)
+  add_subdirectory(tools)
+endif()
+if(INLAY_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,51 @@
+// A recorded kernel, and the ways to turn it into PTX or text.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace inlay {
+namespace detail {
+struct KernelModule;
+}  // namespace detail
+
+/// A kernel's verified IR. It is immutable; copies share it, and any thread may compile it.
+class Kernel {
+ public:
+  explicit Kernel(std::shared_ptr<detail::KernelModule> module);
+
+  /// Reads what `dump(kernel, Emit::ir)` wrote. Throws FileError, which names `file_name`.
+  static Kernel parse(std::string_view text, std::string_view file_name = "<text>");
+
+  const std::string& name() const;
+  const Signature& signature() const;
+
+  detail::KernelModule& module() const { return *module_; }
+
+ private:
+  std::shared_ptr<detail::KernelModule> module_;
+};
+
+/// Lowers the kernel to sm_90a PTX. It needs no GPU.
+/// Throws KernelError, SharedMemoryError or RegisterError.
+CompiledKernel compile(const Kernel& kernel);
+
+enum class Emit : uint8_t {
+  ir,         ///< As recorded. Only this form is versioned, and opens in later releases.
+  lowered,    ///< MLIR after the last pass.
+  llvm,       ///< Optimised LLVM IR.
+  ptx,        ///< What the device loads.
+  resources,  ///< The launch shape, shared memory and registers, in words.
+};
+
+std::string dump(const Kernel& kernel, Emit what);
+/// The MLIR after one of `pass_names()`. Throws ArgumentError for another name.
+std::string dump_after(const Kernel& kernel, std::string_view pass);
+/// The compiler's passes, in order.
+std::vector<std::string> pass_names();
+
+}  // namespace inlay

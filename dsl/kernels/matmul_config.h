@@ -1,0 +1,46 @@
+// What a matmul computes, and how it is tiled.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "inlay/runtime/dtype.h"
+
+namespace inlay {
+
+enum class MatmulDimension : uint8_t { m, n };
+
+/// How `b` is stored: as [k, n], or as [n, k] like a linear layer's weight.
+enum class BLayout : uint8_t { kn, nk };
+
+/// out[m, n] = a[m, k] @ b, accumulated in f32. Each operand's rows are a multiple of 16 bytes.
+struct MatmulProblem {
+  std::optional<int64_t> m{};  ///< Without it, m is the launch-time extent "m".
+  int64_t n = 0;
+  int64_t k = 0;
+  DType dtype = bf16;                ///< f16 or bf16.
+  std::optional<DType> out_dtype{};  ///< f16, bf16 or f32; `dtype` by default.
+  BLayout b_layout = BLayout::kn;
+};
+
+struct TuningConfig {
+  int64_t tile_m = 64;   ///< Of one compute warpgroup: a multiple of 64.
+  int64_t tile_n = 256;  ///< Of one compute warpgroup: a multiple of 8, up to 256.
+  int64_t tile_k = 64;   ///< A multiple of 16.
+  int64_t max_concurrent_steps = 4;  ///< The pipeline's stages: at least 2.
+  /// The result leaves through shared memory in pieces of this size. 0 picks one that fits the tile.
+  int64_t epi_tile_m = 0;
+  int64_t epi_tile_n = 0;
+  /// Tiles are visited in strips, `grid_tile_width` wide along `grid_minor_dim`.
+  MatmulDimension grid_minor_dim = MatmulDimension::m;
+  int64_t grid_tile_width = 8;
+  /// The two compute warpgroups sit side by side along this dimension.
+  MatmulDimension wg_dimension = MatmulDimension::m;
+  /// Two blocks sit side by side along this dimension and multicast the operand that they share.
+  std::optional<MatmulDimension> cluster_dimension{};
+};
+
+/// A good configuration for the problem on an H100.
+TuningConfig default_config(const MatmulProblem& problem);
+
+}  // namespace inlay

@@ -1,0 +1,94 @@
+// What a kind of device provides. The CUDA driver and the emulator both implement it; everything
+// that they would share (argument checks, instances, meshes) sits above it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/compiled_kernel.h"
+#include "inlay/runtime/device_info.h"
+
+namespace inlay::detail {
+
+/// A TMA descriptor's contents. Dimensions go innermost first; out-of-range elements load as 0.
+struct TensorMapDescription {
+  DeviceAddress base = 0;
+  DType dtype = f32;
+  int rank = 0;
+  std::array<uint64_t, 5> sizes{};
+  std::array<uint64_t, 4> byte_strides{};  ///< Of every dimension but the innermost.
+  std::array<uint32_t, 5> box{};
+  int swizzle_bytes = 0;
+};
+
+/// A descriptor in the device's own encoding.
+struct alignas(128) TensorMap {
+  std::array<std::byte, 128> bytes{};
+};
+
+/// A kernel that is fully loaded: launching it does no lazy work.
+class BackendModule {
+ public:
+  virtual ~BackendModule() = default;
+
+  /// How many of its blocks the whole device can run at once.
+  virtual int64_t resident_blocks() const = 0;
+  /// What the assembler said.
+  virtual std::string log() const = 0;
+};
+
+struct Launch {
+  int64_t blocks = 0;  ///< At least 1.
+  int rank = 0;        ///< For messages.
+  /// Laid out by `parameter_offsets`. The stream copies it before `launch` returns.
+  std::span<const std::byte> parameters{};
+};
+
+/// Work runs in order within a stream, and concurrently across streams.
+class BackendStream {
+ public:
+  virtual ~BackendStream() = default;
+
+  /// The module may be destroyed before the launch has run.
+  virtual void launch(const BackendModule& module, const Launch& launch) = 0;
+  virtual void copy(DeviceAddress to, DeviceAddress from, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  /// The CUstream, or null.
+  virtual void* native_handle() const = 0;
+};
+
+/// One device. Any thread may call it; its streams and modules may outlive it.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  /// Aligned to 256 bytes; `bytes` is at least 1.
+  virtual DeviceAddress allocate(size_t bytes) = 0;
+  /// Never blocks, and work that is already enqueued may still use the memory.
+  virtual void free(DeviceAddress address) noexcept = 0;
+
+  // These first wait for all the work that is enqueued on the device, and return when done.
+  virtual void write(DeviceAddress to, std::span<const std::byte> from) = 0;
+  virtual void read(std::span<std::byte> to, DeviceAddress from) = 0;
+  virtual void fill(DeviceAddress to, std::byte value, size_t bytes) = 0;
+
+  virtual std::unique_ptr<BackendStream> create_stream() = 0;
+  virtual std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) = 0;
+  virtual TensorMap encode(const TensorMapDescription& description) = 0;
+
+  /// Lets this device's kernels use `peer`'s memory, or throws DeviceError. One way; idempotent.
+  virtual void enable_peer_access(Backend& peer) = 0;
+};
+
+/// The devices of one new emulated machine; each can be a peer of the others.
+std::vector<std::shared_ptr<Backend>> open_emulated_machine(int devices,
+                                                            const EmulatorOptions& options);
+
+}  // namespace inlay::detail

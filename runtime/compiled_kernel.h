@@ -1,0 +1,96 @@
+// The one thing that crosses from the compiler to the runtime. It is plain, immutable data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/error.h"
+#include "inlay/runtime/expr.h"
+#include "inlay/runtime/signature.h"
+
+namespace inlay {
+namespace detail {
+
+/// How to encode a TMA descriptor for an operand at launch. Dimensions go innermost first.
+struct TensorMapRecipe {
+  int operand = 0;
+  /// Bytes from the operand's first element to the map's base; it may be negative.
+  Expr base_offset{};
+  std::vector<Expr> sizes{};         ///< In elements.
+  std::vector<Expr> byte_strides{};  ///< Of every dimension but the innermost.
+  std::vector<int> box{};
+  int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+};
+
+/// One `.param` of the PTX entry.
+struct Parameter {
+  enum class Kind : uint8_t {
+    address,        ///< 8 bytes: operand `index`.
+    scalar,         ///< 8 bytes: operand `index`, its bits in the low end.
+    extent,         ///< 8 bytes: the value of extent `index`.
+    sm_count,       ///< 8 bytes.
+    rank,           ///< 8 bytes.
+    deadline,       ///< 8 bytes: the nanoseconds that a wait may take.
+    control_block,  ///< 8 bytes: the address of the instance's ControlBlock.
+    tensor_map,     ///< 128 bytes, aligned to 64: recipe `index`.
+  };
+
+  Kind kind = Kind::address;
+  int index = 0;
+  /// An array with every rank's address, control block or tensor map, instead of this rank's.
+  bool of_every_rank = false;
+
+  bool operator==(const Parameter&) const = default;
+};
+
+/// Where each parameter starts in the launch's parameter block, and then the block's size.
+std::vector<size_t> parameter_offsets(const std::vector<Parameter>& parameters, int ranks);
+
+/// A named range of a block's shared memory. Buffers of disjoint scopes may overlap.
+struct SharedBuffer {
+  std::string name{};
+  std::string type{};  ///< As in "bf16[4, 128, 64]".
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  SourceLine declared_at{};
+};
+
+/// A named range of the counters in one bank of the control block.
+struct SemaphoreArray {
+  std::string name{};
+  int64_t first = 0;
+  int64_t count = 0;
+  SourceLine declared_at{};
+};
+
+/// The lines that led to an instruction, innermost first. The last is the kernel author's.
+using CallSite = std::vector<SourceLine>;
+
+/// What the runtime needs to launch the PTX and to explain a fault.
+struct LaunchRecipe {
+  std::string entry{};
+  Expr blocks{};  ///< The grid's x size, a multiple of `cluster_size`; y and z are 1.
+  int cluster_size = 1;
+  int threads = 128;
+  int64_t shared_bytes = 0;  ///< All of it is dynamic.
+  /// Blocks wait for each other, so all of them, on every rank, have to run at once.
+  bool needs_residency = false;
+  std::vector<Parameter> parameters{};
+  std::vector<TensorMapRecipe> tensor_maps{};
+  std::vector<SemaphoreArray> semaphores{};
+  std::vector<SharedBuffer> shared_buffers{};
+  /// The column of a `.loc` directive, less one, indexes this; so does ControlBlock::fault_site.
+  std::vector<CallSite> call_sites{};
+};
+
+}  // namespace detail
+
+struct CompiledKernel {
+  std::string name{};
+  std::string ptx{};
+  Signature signature{};
+  detail::LaunchRecipe launch{};
+};
+
+}  // namespace inlay

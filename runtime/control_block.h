@@ -1,0 +1,37 @@
+// The device memory through which an instance's launches, its peers and the host talk.
+// The runtime zeroes it once; from then on the kernel keeps it, so a launch only enqueues.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace inlay::detail {
+
+inline constexpr int max_ranks = 16;
+
+enum class FaultKind : uint32_t {
+  none,
+  semaphore_deadline,  ///< `fault_subject` is the counter's index in its bank.
+  peer_deadline,       ///< `fault_subject` is the rank that did not enter the launch.
+  no_such_rank,        ///< `fault_seen` is the rank that was asked for.
+  no_such_semaphore,   ///< `fault_seen` is the index, and `fault_expected` the array's size.
+};
+
+/// Two banks of 32-bit semaphore counters follow it. A launch counts in bank `epoch % 2` and
+/// clears the other, so each launch starts from zero and no late signal is miscounted.
+struct ControlBlock {
+  // The first fault wins. Later waits see it and fall through, which drains the kernel.
+  FaultKind fault;
+  uint32_t fault_site;
+  uint32_t fault_block;
+  uint32_t fault_subject;
+  int64_t fault_expected;
+  int64_t fault_seen;
+
+  uint32_t epoch;            ///< Launches finished. It may wrap.
+  uint32_t finished_blocks;  ///< Of the running launch.
+  /// For each rank, the launches that it has entered. That rank writes it.
+  std::array<uint32_t, max_ranks> entered;
+};
+
+}  // namespace inlay::detail

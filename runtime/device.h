@@ -1,0 +1,99 @@
+// Devices, their memory and their streams. All three are shared handles: copies are cheap and
+// refer to the same thing, which lives as long as any of them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "inlay/runtime/device_info.h"
+#include "inlay/runtime/dtype.h"
+
+namespace inlay {
+namespace detail {
+class Backend;
+struct Allocation;
+struct StreamState;
+}  // namespace detail
+
+using Shape = std::vector<int64_t>;
+
+/// Device memory that somebody else owns.
+struct TensorView {
+  DeviceAddress address = 0;
+  DType dtype = f32;
+  Shape shape{};
+  Shape strides{};  ///< In elements. Empty means row-major without gaps.
+};
+
+/// A row-major array that owns its device memory. Transfers first wait for the device.
+class Buffer {
+ public:
+  const TensorView& view() const { return view_; }
+  DType dtype() const { return view_.dtype; }
+  const Shape& shape() const { return view_.shape; }
+  int64_t element_count() const;
+  size_t byte_count() const;
+
+  void write_bytes(std::span<const std::byte> bytes) const;
+  void read_bytes(std::span<std::byte> bytes) const;
+  void fill_bytes(std::byte value) const;
+
+  /// Converts each value as `encode_element` does.
+  void write(std::span<const double> values) const;
+  std::vector<double> read() const;
+
+ private:
+  friend class Device;
+  Buffer(std::shared_ptr<detail::Allocation> allocation, TensorView view);
+
+  std::shared_ptr<detail::Allocation> allocation_;
+  TensorView view_;
+};
+
+/// An ordered queue of work on one device.
+class Stream {
+ public:
+  /// Waits for the work, then throws DeviceFault if a kernel of this stream went wrong.
+  void synchronize() const;
+  /// Enqueues a copy between buffers of equal size.
+  void copy(const Buffer& to, const Buffer& from) const;
+  /// The CUstream, or null on the emulator.
+  void* native_handle() const;
+
+  detail::StreamState& state() const { return *state_; }
+
+ private:
+  friend class Device;
+  explicit Stream(std::shared_ptr<detail::StreamState> state);
+
+  std::shared_ptr<detail::StreamState> state_;
+};
+
+/// A Hopper GPU, or an emulated one.
+class Device {
+ public:
+  /// Opens the driver on first use. Throws DeviceError, which says what is missing or unsuitable.
+  static Device cuda(int ordinal = 0);
+  /// The ordinals that `cuda` accepts; none when there is no driver or it is too old.
+  static std::vector<int> hopper_ordinals();
+  /// A new device that runs PTX on the CPU.
+  static Device emulator(const EmulatorOptions& options = {});
+
+  explicit Device(std::shared_ptr<detail::Backend> backend);
+
+  const DeviceInfo& info() const;
+  /// The contents are unspecified.
+  Buffer allocate(DType dtype, Shape shape) const;
+  Stream create_stream() const;
+
+  const std::shared_ptr<detail::Backend>& backend() const { return backend_; }
+  bool operator==(const Device&) const = default;
+
+ private:
+  std::shared_ptr<detail::Backend> backend_;
+};
+
+}  // namespace inlay

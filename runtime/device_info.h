@@ -1,0 +1,31 @@
+// Plain descriptions of devices.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace inlay {
+
+/// An address in a device's memory: a CUdeviceptr on a GPU.
+using DeviceAddress = uint64_t;
+
+enum class DeviceKind : uint8_t { cuda, emulator };
+
+struct DeviceInfo {
+  DeviceKind kind = DeviceKind::emulator;
+  std::string name{};
+  int ordinal = 0;
+  int sm_count = 0;
+  int64_t l2_bytes = 0;
+};
+
+struct EmulatorOptions {
+  int sm_count = 4;
+  /// Picks the order in which warps run and asynchronous work completes.
+  uint64_t seed = 0;
+  /// When nothing can proceed, advance the clock so that waits reach their deadlines, as they
+  /// would on a GPU, instead of reporting the deadlock at once.
+  bool expire_deadlines = false;
+};
+
+}  // namespace inlay

@@ -1,0 +1,47 @@
+// Element types, and their encoding on the host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace inlay {
+
+enum class DType : uint8_t { boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32 };
+
+inline constexpr DType boolean = DType::boolean;
+inline constexpr DType i8 = DType::i8;
+inline constexpr DType u8 = DType::u8;
+inline constexpr DType i16 = DType::i16;
+inline constexpr DType u16 = DType::u16;
+inline constexpr DType i32 = DType::i32;
+inline constexpr DType u32 = DType::u32;
+inline constexpr DType i64 = DType::i64;
+inline constexpr DType u64 = DType::u64;
+inline constexpr DType f16 = DType::f16;
+inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType f32 = DType::f32;
+
+/// The bits that an element takes in memory. A boolean takes a byte.
+int bit_width(DType dtype);
+bool is_float(DType dtype);
+bool is_signed_integer(DType dtype);
+bool is_unsigned_integer(DType dtype);
+bool is_integer(DType dtype);
+
+/// The type's spelling: "bf16", "i32", "bool".
+std::string_view to_string(DType dtype);
+std::optional<DType> parse_dtype(std::string_view name);
+
+/// Whether `dtype` holds `value` unchanged.
+bool holds_exactly(DType dtype, int64_t value);
+
+/// The bits of `value` as a `dtype`, in the low end of the result. Floats round to nearest even.
+/// Throws ArgumentError when an integer type cannot hold the value.
+uint64_t encode_element(DType dtype, double value);
+
+/// The value of an element's bits. 64-bit integers past 2^53 round.
+double decode_element(DType dtype, uint64_t bits);
+
+}  // namespace inlay

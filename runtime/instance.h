@@ -1,0 +1,106 @@
+// Compiled kernels made ready to launch.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/argument.h"
+#include "inlay/runtime/compiled_kernel.h"
+#include "inlay/runtime/device.h"
+#include "inlay/runtime/mesh.h"
+
+namespace inlay {
+namespace detail {
+struct InstanceState;
+struct LauncherState;
+}  // namespace detail
+
+struct PrepareOptions {
+  /// What the kernel sees as `sm_count()`. 0 means all that the device, or each rank, has.
+  int sm_count = 0;
+  /// How long a wait for a semaphore or a peer may take before the launch fails.
+  std::chrono::nanoseconds deadline = std::chrono::seconds(10);
+  /// Scratch is allocated for these extents, and for the declared maximum of any that is missing.
+  std::map<std::string, int64_t> largest_extents{};
+};
+
+/// A kernel loaded on one device, with the scratch and semaphores that it owns. Its launches must
+/// not overlap: keep to one stream, or use one instance for each.
+class Instance {
+ public:
+  Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
+
+  /// Checks the arguments and enqueues. It does not allocate device memory or wait.
+  void launch(const Stream& stream, std::span<const Argument> arguments) const;
+  void operator()(const Stream& stream, const auto&... arguments) const {
+    launch(stream, std::array<Argument, sizeof...(arguments)>{Argument(arguments)...});
+  }
+
+  const CompiledKernel& kernel() const;
+  /// What the driver's assembler said when it loaded the kernel.
+  std::string load_log() const;
+
+ private:
+  std::shared_ptr<detail::InstanceState> state_;
+};
+
+/// A kernel loaded on every rank of a mesh. All loading and allocation is done before any launch.
+/// A kernel without a rank axis runs on each rank by itself.
+class MeshInstance {
+ public:
+  MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options = {});
+
+  /// Checks every rank's arguments, and that they agree, then enqueues on each rank's stream.
+  void launch(std::span<const std::vector<Argument>> arguments_by_rank) const;
+  /// Each argument is a vector with an element for each rank, or one number for all.
+  void operator()(const auto&... arguments) const {
+    std::vector<std::vector<Argument>> by_rank(mesh_.size());
+    (distribute(by_rank, arguments), ...);
+    launch(by_rank);
+  }
+
+  const CompiledKernel& kernel() const;
+  std::string load_log() const;
+
+ private:
+  static void check_one_for_each_rank(size_t given, size_t ranks);
+
+  template <typename T>
+  static void distribute(std::vector<std::vector<Argument>>& by_rank, const std::vector<T>& each) {
+    check_one_for_each_rank(each.size(), by_rank.size());
+    for (size_t rank = 0; rank < each.size(); ++rank) by_rank[rank].emplace_back(each[rank]);
+  }
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  static void distribute(std::vector<std::vector<Argument>>& by_rank, T number) {
+    for (std::vector<Argument>& arguments : by_rank) arguments.emplace_back(number);
+  }
+
+  Mesh mesh_;
+  std::shared_ptr<detail::InstanceState> state_;
+};
+
+/// The convenient call: it loads the kernel once, and keeps an instance for each stream that it is
+/// launched on. Only the first launch on a stream may allocate.
+class Launcher {
+ public:
+  Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
+
+  void launch(const Stream& stream, std::span<const Argument> arguments) const;
+  void operator()(const Stream& stream, const auto&... arguments) const {
+    launch(stream, std::array<Argument, sizeof...(arguments)>{Argument(arguments)...});
+  }
+
+  const CompiledKernel& kernel() const;
+  std::string load_log() const;
+
+ private:
+  std::shared_ptr<detail::LauncherState> state_;
+};
+
+}  // namespace inlay

@@ -1,0 +1,35 @@
+find_package(Catch2 REQUIRED)
+
+add_library(inlay_test_main STATIC support/main.cpp)
+inlay_configure_target(inlay_test_main)
+target_link_libraries(inlay_test_main PUBLIC Catch2::Catch2 inlay::runtime)
+target_compile_options(inlay_test_main PRIVATE -O0)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_compile_definitions(inlay_test_main PUBLIC INLAY_CATCH2_V2)
+endif()
+
+# inlay_add_test(NAME SOURCES ... [LIBRARIES ...] [ON_DEVICES])
+# With ON_DEVICES the cases tagged [device] run again on a GPU, as the test NAME.cuda, along with
+# those tagged [.gpu]. Without a GPU that test is reported as skipped.
+function(inlay_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "ON_DEVICES" "" "SOURCES;LIBRARIES")
+  set(target ${name}_test)
+  add_executable(${target} ${test_SOURCES})
+  inlay_configure_target(${target})
+  # Catch2's macros are slow to optimise, and the work is in the libraries.
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE inlay_test_main ${test_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${target})
+  if(test_ON_DEVICES)
+    add_test(NAME ${name}.cuda COMMAND ${target} "[device],[gpu]")
+    set_tests_properties(${name}.cuda PROPERTIES
+      ENVIRONMENT INLAY_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+  endif()
+endfunction()
+
+add_subdirectory(runtime)
+if(INLAY_BUILD_COMPILER)
+  add_subdirectory(compiler)
+  add_subdirectory(dsl)
+  add_subdirectory(tools)
+endif()

@@ -1,0 +1,67 @@
+# Settings that every target of the project shares.
+include(CheckLinkerFlag)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_program(INLAY_CCACHE ccache)
+if(INLAY_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}"
+      "CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime"
+      "${INLAY_CCACHE}")
+endif()
+
+# Headers sit beside their sources and are included as <inlay/FOLDER/NAME.h>.
+set(INLAY_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include")
+file(MAKE_DIRECTORY "${INLAY_INCLUDE_DIR}/inlay")
+foreach(entry runtime compiler dsl tools tests dsl/inlay.h)
+  cmake_path(GET entry FILENAME name)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${entry}" "${INLAY_INCLUDE_DIR}/inlay/${name}" SYMBOLIC)
+endforeach()
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+find_package(CUDAToolkit QUIET)
+
+# lld links LLVM's static libraries in a second; the default linker takes many.
+find_program(INLAY_LLD NAMES ld.lld HINTS /usr/lib/llvm-22/bin)
+if(INLAY_LLD)
+  cmake_path(GET INLAY_LLD PARENT_PATH lld_folder)
+  check_linker_flag(CXX "-B${lld_folder};-fuse-ld=lld" INLAY_LLD_WORKS)
+  if(INLAY_LLD_WORKS)
+    add_link_options("-B${lld_folder}" -fuse-ld=lld)
+  endif()
+endif()
+
+function(inlay_configure_target target)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${INLAY_INCLUDE_DIR}>")
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:fmt::fmt-header-only>")
+  # The prefix maps keep the checkout's path out of messages and PTX.
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+    "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=inlay/"
+    "-fmacro-prefix-map=${INLAY_INCLUDE_DIR}/="
+    $<$<BOOL:${INLAY_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# A shared library that exports the namespace `inlay` and nothing that it links in.
+function(inlay_configure_shared_library target)
+  inlay_configure_target(${target})
+  set(exports "${PROJECT_SOURCE_DIR}/tools/cmake/exports.map")
+  target_link_options(${target} PRIVATE
+    "LINKER:--version-script=${exports}" LINKER:--gc-sections LINKER:--as-needed
+    LINKER:--no-undefined)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${exports}")
+endfunction()
