@@ -1,8 +1,17 @@
 add_library(inlay_runtime SHARED
+  allocation.cpp
+  binding.cpp
   compiled_kernel.cpp
+  device.cpp
   dtype.cpp
   error.cpp
-  expr.cpp)
+  expr.cpp
+  instance.cpp
+  instance_state.cpp
+  loaded_kernel.cpp
+  mesh.cpp
+  status.cpp
+  tensor_map.cpp)
 add_library(inlay::runtime ALIAS inlay_runtime)
 inlay_configure_shared_library(inlay_runtime)
 target_link_libraries(inlay_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

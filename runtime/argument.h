@@ -13,12 +13,13 @@ namespace inlay {
 /// A float rounds to a float operand's type; an integer has to fit its operand's type exactly.
 struct Argument {
   Argument(const TensorView& tensor) : value(&tensor) {}
-  Argument(const Buffer& buffer) : value(&buffer.view()) {}
+  Argument(const Buffer& buffer) : value(&buffer.view()), owner(buffer.backend().get()) {}
   Argument(std::signed_integral auto number) : value(int64_t{number}) {}
   Argument(std::unsigned_integral auto number) : value(uint64_t{number}) {}
   Argument(std::floating_point auto number) : value(static_cast<double>(number)) {}
 
   std::variant<const TensorView*, int64_t, uint64_t, double> value;
+  const detail::Backend* owner = nullptr;  ///< The device of a Buffer; a view does not name one.
 };
 
 }  // namespace inlay

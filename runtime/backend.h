@@ -24,6 +24,8 @@ struct TensorMapDescription {
   std::array<uint64_t, 4> byte_strides{};  ///< Of every dimension but the innermost.
   std::array<uint32_t, 5> box{};
   int swizzle_bytes = 0;
+
+  bool operator==(const TensorMapDescription&) const = default;
 };
 
 /// A descriptor in the device's own encoding.
@@ -68,6 +70,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& info() const = 0;
+  /// How many streams can make progress independently of each other.
+  virtual int hardware_queues() const { return INT32_MAX; }
 
   /// Aligned to 256 bytes; `bytes` is at least 1.
   virtual DeviceAddress allocate(size_t bytes) = 0;
@@ -78,6 +82,11 @@ class Backend {
   virtual void write(DeviceAddress to, std::span<const std::byte> from) = 0;
   virtual void read(std::span<std::byte> to, DeviceAddress from) = 0;
   virtual void fill(DeviceAddress to, std::byte value, size_t bytes) = 0;
+  /// Reads once `stream` is done. It need not wait for the other streams.
+  virtual void read_after(BackendStream& stream, std::span<std::byte> to, DeviceAddress from) {
+    stream.synchronize();
+    read(to, from);
+  }
 
   virtual std::unique_ptr<BackendStream> create_stream() = 0;
   virtual std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) = 0;

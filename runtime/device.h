@@ -14,8 +14,8 @@
 namespace inlay {
 namespace detail {
 class Backend;
-struct Allocation;
-struct StreamState;
+class Allocation;
+class StreamState;
 }  // namespace detail
 
 using Shape = std::vector<int64_t>;
@@ -44,6 +44,8 @@ class Buffer {
   /// Converts each value as `encode_element` does.
   void write(std::span<const double> values) const;
   std::vector<double> read() const;
+
+  const std::shared_ptr<detail::Backend>& backend() const;
 
  private:
   friend class Device;

@@ -4,9 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <limits>
-
 #include <fmt/format.h>
+#include <limits>
 
 #include "inlay/runtime/error.h"
 
@@ -115,8 +114,8 @@ uint64_t encode_element(DType dtype, double value) {
   if (!integer_type_holds(type, value)) {
     throw ArgumentError(fmt::format("{} cannot hold the value {}", type.name, value));
   }
-  const uint64_t bits = value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value))
-                                  : static_cast<uint64_t>(value);
+  const uint64_t bits =
+      value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value);
   return low_bits(bits, type.bits);
 }
 

@@ -1,7 +1,6 @@
 #include "inlay/runtime/expr.h"
 
 #include <algorithm>
-
 #include <fmt/format.h>
 
 #include "inlay/runtime/error.h"

@@ -16,7 +16,7 @@
 
 namespace inlay {
 namespace detail {
-struct InstanceState;
+class InstanceState;
 struct LauncherState;
 }  // namespace detail
 

@@ -1,6 +1,7 @@
 // The ranks that run a collective kernel together.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "inlay/runtime/device.h"
@@ -21,10 +22,11 @@ class Mesh {
   int size() const { return static_cast<int>(devices_.size()); }
   const Device& device(int rank) const;
   const Stream& stream(int rank) const;
+  std::span<const Stream> streams() const { return streams_; }
   /// The SMs that each rank uses: the smallest share, so that all ranks launch the same grid.
   int sm_count() const { return sm_count_; }
 
-  /// Waits for every rank, then throws the first fault.
+  /// Waits for every rank, then throws the first fault; a deadlock only if there is no other.
   void synchronize() const;
 
  private:

@@ -1,0 +1,6 @@
+target_sources(inlay_runtime PRIVATE
+  backend.cpp
+  context.cpp
+  driver.cpp
+  graph.cpp
+  module.cpp)

@@ -5,4 +5,14 @@
 #include <catch2/catch_session.hpp>
 #endif
 
-int main(int argc, char** argv) { return Catch::Session().run(argc, argv); }
+#include <cstdio>
+
+#include "inlay/tests/support/devices.h"
+
+int main(int argc, char** argv) {
+  if (inlay::test::on_gpu() && inlay::Device::hopper_ordinals().empty()) {
+    std::puts("skipped: these tests need a Hopper GPU");
+    return 77;  // The SKIP_RETURN_CODE of CTest.
+  }
+  return Catch::Session().run(argc, argv);
+}

@@ -1,0 +1,43 @@
+#include "inlay/runtime/allocation.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace inlay::detail {
+
+Allocation::Allocation(std::shared_ptr<Backend> backend, size_t bytes)
+    : backend_(std::move(backend)),
+      bytes_(bytes),
+      address_(bytes == 0 ? 0 : backend_->allocate(bytes)) {}
+
+Allocation::~Allocation() {
+  if (bytes_ != 0) backend_->free(address_);
+}
+
+bool is_empty(std::span<const int64_t> shape) { return std::ranges::find(shape, 0) != shape.end(); }
+
+std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) {
+  if (is_empty(shape)) return 0;
+  int64_t bytes = bit_width(dtype) / 8;
+  for (const int64_t size : shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+std::optional<int64_t> spanned_bytes(DType dtype, std::span<const int64_t> shape,
+                                     std::span<const int64_t> strides) {
+  if (is_empty(shape)) return 0;
+  int64_t span = 1;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const int64_t steps = strides[dim] < 0 ? 1 - shape[dim] : shape[dim] - 1;
+    int64_t reach = 0;
+    if (__builtin_mul_overflow(steps, strides[dim], &reach) ||
+        __builtin_add_overflow(span, reach, &span)) {
+      return std::nullopt;
+    }
+  }
+  return dense_bytes(dtype, {&span, 1});
+}
+
+}  // namespace inlay::detail

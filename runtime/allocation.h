@@ -1,0 +1,40 @@
+// Owned device memory, and the checked arithmetic that sizes it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "inlay/runtime/backend.h"
+
+namespace inlay::detail {
+
+/// An allocation of no bytes has the null address.
+class Allocation {
+ public:
+  Allocation(std::shared_ptr<Backend> backend, size_t bytes);
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  DeviceAddress address() const { return address_; }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  size_t bytes_;
+  DeviceAddress address_;
+};
+
+bool is_empty(std::span<const int64_t> shape);
+
+/// The bytes of a tensor without gaps; nothing when they overflow 64 bits. No size is negative.
+std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape);
+
+/// The bytes from a tensor's lowest element to the end of its highest, likewise.
+std::optional<int64_t> spanned_bytes(DType dtype, std::span<const int64_t> shape,
+                                     std::span<const int64_t> strides);
+
+}  // namespace inlay::detail

@@ -1,0 +1,272 @@
+#include "inlay/runtime/binding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <optional>
+#include <utility>
+
+namespace inlay::detail {
+namespace {
+
+constexpr int64_t unbound = -1;
+
+std::optional<uint64_t> scalar_bits(DType dtype, int64_t number) {
+  if (!holds_exactly(dtype, number)) return std::nullopt;
+  if (bit_width(dtype) == 64) return static_cast<uint64_t>(number);
+  return encode_element(dtype, static_cast<double>(number));
+}
+
+std::optional<uint64_t> scalar_bits(DType dtype, uint64_t number) {
+  if (dtype == u64) return number;
+  if (std::in_range<int64_t>(number)) return scalar_bits(dtype, static_cast<int64_t>(number));
+  // Past int64_t, only a float type can hold it: if it holds half of it, and its range allows.
+  const auto half = static_cast<int64_t>(number / 2);
+  if (!is_float(dtype) || number % 2 != 0 || !holds_exactly(dtype, half)) return std::nullopt;
+  return encode_element(dtype, static_cast<double>(number));
+}
+
+std::optional<uint64_t> scalar_bits(DType dtype, double number) {
+  if (is_float(dtype)) {
+    const uint64_t bits = encode_element(dtype, number);
+    const bool overflows = std::isfinite(number) && std::isinf(decode_element(dtype, bits));
+    return overflows ? std::nullopt : std::optional(bits);
+  }
+  if (number != std::trunc(number) || number < -0x1p63 || number >= 0x1p64) return std::nullopt;
+  return number < 0 ? scalar_bits(dtype, static_cast<int64_t>(number))
+                    : scalar_bits(dtype, static_cast<uint64_t>(number));
+}
+
+// Whether some dimension's stride fails to step over all that the smaller strides reach.
+// The tensor's span is known to fit 64 bits.
+bool may_overlap(std::span<const int64_t> shape, std::span<const int64_t> strides) {
+  for (size_t outer = 0; outer < shape.size(); ++outer) {
+    if (shape[outer] == 1) continue;
+    int64_t reach = 0;
+    for (size_t inner = 0; inner < shape.size(); ++inner) {
+      if (inner == outer || shape[inner] == 1) continue;
+      const int64_t step = std::abs(strides[inner]);
+      if (step <= std::abs(strides[outer])) reach += (shape[inner] - 1) * step;
+    }
+    if (std::abs(strides[outer]) <= reach) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm_count,
+                 std::string label)
+    : signature_(&kernel.signature),
+      device_(&device),
+      sm_count_(sm_count),
+      label_(std::move(label)),
+      extents_(kernel.signature.extents.size()),
+      operands_(kernel.signature.operands.size()) {
+  for (size_t index = 0; index < operands_.size(); ++index) {
+    if (signature_->operands[index].kind != OperandKind::scratch) passed_.push_back(index);
+  }
+}
+
+void Binding::bind(std::span<const Argument> arguments) {
+  check_count(arguments.size());
+  std::ranges::fill(extents_, unbound);
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    const OperandSpec& spec = signature_->operands[passed_[position]];
+    Operand& operand = operands_[passed_[position]];
+    if (spec.kind == OperandKind::scalar) {
+      operand = {encode_scalar(spec, arguments[position])};
+    } else {
+      const TensorView& tensor = checked_tensor(spec, arguments[position]);
+      operand = {tensor.address, is_empty(tensor.shape)};
+      bind_extents(spec, tensor);
+    }
+  }
+  // What is left are strides that no element's address depends on.
+  std::ranges::replace(extents_, unbound, 0);
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    if (const auto* tensor = std::get_if<const TensorView*>(&arguments[position].value)) {
+      check_layout(signature_->operands[passed_[position]], **tensor);
+    }
+  }
+}
+
+void Binding::assume(std::span<const int64_t> extents) {
+  extents_.assign(extents.begin(), extents.end());
+}
+
+int64_t Binding::scratch_bytes(size_t operand) {
+  const OperandSpec& spec = signature_->operands[operand];
+  shape_.clear();
+  strides_.clear();
+  for (const Expr& size : spec.shape) shape_.push_back(evaluate_for(spec, size));
+  for (const Expr& stride : spec.strides) strides_.push_back(evaluate_for(spec, stride));
+  const auto is_negative = [](int64_t value) { return value < 0; };
+  if (std::ranges::any_of(shape_, is_negative) || std::ranges::any_of(strides_, is_negative)) {
+    refuse(spec, fmt::format("would have shape {} and strides {}; scratch has none below 0", shape_,
+                             strides_));
+  }
+  const std::optional<int64_t> bytes = spanned_bytes(spec.dtype, shape_, strides_);
+  if (!bytes) {
+    refuse(spec, fmt::format("would overflow 64 bits with shape {}; scratch is sized by "
+                             "PrepareOptions::largest_extents",
+                             shape_));
+  }
+  return *bytes;
+}
+
+void Binding::bind_scratch(size_t operand, const Allocation& memory) {
+  const int64_t bytes = scratch_bytes(operand);
+  if (std::cmp_greater(bytes, memory.bytes())) {
+    refuse(signature_->operands[operand],
+           fmt::format("needs {} bytes of scratch for shape {}, but {} were prepared; "
+                       "raise PrepareOptions::largest_extents",
+                       bytes, shape_, memory.bytes()));
+  }
+  operands_[operand] = {memory.address(), bytes == 0};
+}
+
+void Binding::refuse(const OperandSpec& spec, std::string_view complaint) const {
+  throw ArgumentError(fmt::format("{}: operand '{}' {}", label_, spec.name, complaint),
+                      spec.declared_at);
+}
+
+void Binding::check_count(size_t given) const {
+  if (given == passed_.size()) return;
+  std::vector<std::string_view> names;
+  names.reserve(passed_.size());
+  for (const size_t operand : passed_) names.emplace_back(signature_->operands[operand].name);
+  throw ArgumentError(
+      fmt::format("{}: takes {} argument{} ({}), but got {}", label_, names.size(),
+                  names.size() == 1 ? "" : "s", fmt::join(names, ", "), given),
+      passed_.empty() ? SourceLine{} : signature_->operands[passed_.front()].declared_at);
+}
+
+uint64_t Binding::encode_scalar(const OperandSpec& spec, const Argument& argument) const {
+  const auto encode = [&]<typename T>(T number) -> uint64_t {
+    if constexpr (std::is_pointer_v<T>) {
+      refuse(spec, fmt::format("is a scalar {}, but got a tensor", to_string(spec.dtype)));
+    } else {
+      if (const std::optional<uint64_t> bits = scalar_bits(spec.dtype, number)) return *bits;
+      refuse(spec, fmt::format("is {}, which cannot hold {}", to_string(spec.dtype), number));
+    }
+  };
+  return std::visit(encode, argument.value);
+}
+
+const TensorView& Binding::checked_tensor(const OperandSpec& spec, const Argument& argument) const {
+  if (!std::holds_alternative<const TensorView*>(argument.value)) {
+    refuse(spec, "is a tensor, but got a number");
+  }
+  const TensorView& tensor = *std::get<const TensorView*>(argument.value);
+  if (argument.owner != nullptr && argument.owner != device_) {
+    refuse(spec, fmt::format("is a buffer of another device ({} #{}) than the launch's ({} #{})",
+                             argument.owner->info().name, argument.owner->info().ordinal,
+                             device_->info().name, device_->info().ordinal));
+  }
+  if (tensor.dtype != spec.dtype) {
+    refuse(spec, fmt::format("must have type {}, but has {}", to_string(spec.dtype),
+                             to_string(tensor.dtype)));
+  }
+  if (tensor.shape.size() != spec.shape.size()) {
+    refuse(spec, fmt::format("must be {}-dimensional, but has shape {}", spec.shape.size(),
+                             tensor.shape));
+  }
+  if (!tensor.strides.empty() && tensor.strides.size() != tensor.shape.size()) {
+    refuse(spec, fmt::format("needs a stride for each dimension, but has shape {} and strides {}",
+                             tensor.shape, tensor.strides));
+  }
+  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 0; })) {
+    refuse(spec, fmt::format("has a negative size in its shape {}", tensor.shape));
+  }
+  if (!dense_bytes(tensor.dtype, tensor.shape) ||
+      (!tensor.strides.empty() && !spanned_bytes(tensor.dtype, tensor.shape, tensor.strides))) {
+    refuse(spec, fmt::format("overflows 64 bits with shape {} and strides {}", tensor.shape,
+                             tensor.strides));
+  }
+  return tensor;
+}
+
+// The tensor is not empty. The result lasts until the next call.
+std::span<const int64_t> Binding::strides_of(const TensorView& tensor) {
+  if (!tensor.strides.empty()) return tensor.strides;
+  strides_.resize(tensor.shape.size());
+  int64_t stride = 1;
+  for (size_t dim = tensor.shape.size(); dim-- > 0;) {
+    strides_[dim] = stride;
+    stride *= tensor.shape[dim];
+  }
+  return strides_;
+}
+
+void Binding::bind_extents(const OperandSpec& spec, const TensorView& tensor) {
+  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
+    bind_extent(spec, spec.shape[dim], tensor.shape[dim]);
+  }
+  if (is_empty(tensor.shape)) return;
+  const std::span<const int64_t> strides = strides_of(tensor);
+  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
+    if (tensor.shape[dim] > 1) bind_extent(spec, spec.strides[dim], strides[dim]);
+  }
+}
+
+void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value) {
+  if (declared.kind != Expr::Kind::extent || extents_[declared.value] != unbound) return;
+  const ExtentSpec& extent = signature_->extents[declared.value];
+  const auto broken = [&](const std::string& rule) {
+    return ArgumentError(fmt::format("{}: operand '{}' makes extent '{}' {}, but it must be {}",
+                                     label_, spec.name, extent.name, value, rule),
+                         extent.declared_at.file.empty() ? spec.declared_at : extent.declared_at);
+  };
+  if (value < 0) throw broken("at least 0");
+  if (value > extent.max) throw broken(fmt::format("at most {}", extent.max));
+  if (value % extent.multiple_of != 0) {
+    throw broken(fmt::format("a multiple of {}", extent.multiple_of));
+  }
+  extents_[declared.value] = value;
+}
+
+void Binding::check_layout(const OperandSpec& spec, const TensorView& tensor) {
+  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
+    check_equal(spec, "size", dim, tensor.shape[dim], spec.shape[dim]);
+  }
+  if (is_empty(tensor.shape)) return;
+  const std::span<const int64_t> strides = strides_of(tensor);
+  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
+    if (tensor.shape[dim] > 1) check_equal(spec, "stride", dim, strides[dim], spec.strides[dim]);
+  }
+  if (tensor.address == 0) refuse(spec, "is not empty, but has a null address");
+  if (tensor.address % spec.alignment != 0) {
+    refuse(spec, fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment,
+                             tensor.address));
+  }
+  if (spec.kind != OperandKind::input && !tensor.strides.empty() &&
+      may_overlap(tensor.shape, strides)) {
+    refuse(spec, fmt::format("is written, so its dimensions must not overlap, but has shape {} "
+                             "and strides {}",
+                             tensor.shape, tensor.strides));
+  }
+}
+
+void Binding::check_equal(const OperandSpec& spec, std::string_view what, size_t dim, int64_t given,
+                          const Expr& declared) const {
+  const int64_t wanted = evaluate_for(spec, declared);
+  if (given == wanted) return;
+  std::vector<std::string> names;
+  names.reserve(extents_.size());
+  for (const ExtentSpec& extent : signature_->extents) names.push_back(extent.name);
+  const std::string formula = declared.as_constant() ? "" : declared.to_string(names) + " = ";
+  refuse(spec, fmt::format("must have {} {}{} in dimension {}, but has {}", what, formula, wanted,
+                           dim, given));
+}
+
+int64_t Binding::evaluate_for(const OperandSpec& spec, const Expr& expr) const {
+  try {
+    return evaluate(expr);
+  } catch (const ArgumentError& error) {
+    refuse(spec, fmt::format("is too large: {}", error.what()));
+  }
+}
+
+}  // namespace inlay::detail

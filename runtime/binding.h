@@ -1,0 +1,66 @@
+// Checks one rank's arguments against a kernel's signature, and binds its extents.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "inlay/runtime/allocation.h"
+#include "inlay/runtime/argument.h"
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace inlay::detail {
+
+/// The values of one launch on one rank. It is reused, so that a launch does not touch the heap.
+class Binding {
+ public:
+  struct Operand {
+    uint64_t bits = 0;  ///< A tensor's address, or a scalar's encoding.
+    bool empty = false;
+  };
+
+  /// `label` starts each message. The kernel and the device have to outlive the binding.
+  Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm_count, std::string label);
+
+  /// Throws ArgumentError at the first broken rule.
+  void bind(std::span<const Argument> arguments);
+  /// Binds the extents without arguments, to size what is allocated ahead of them.
+  void assume(std::span<const int64_t> extents);
+  /// Gives a scratch operand its memory, which has to hold it at the bound extents.
+  void bind_scratch(size_t operand, const Allocation& memory);
+
+  int64_t scratch_bytes(size_t operand);
+  int64_t evaluate(const Expr& expr) const { return expr.evaluate(extents_, sm_count_); }
+  std::span<const int64_t> extents() const { return extents_; }
+  const Operand& operand(size_t index) const { return operands_[index]; }
+  const std::string& label() const { return label_; }
+
+  /// An error that blames the operand's declaration; `complaint` continues "operand 'x' ".
+  [[noreturn]] void refuse(const OperandSpec& spec, std::string_view complaint) const;
+
+ private:
+  void check_count(size_t given) const;
+  uint64_t encode_scalar(const OperandSpec& spec, const Argument& argument) const;
+  const TensorView& checked_tensor(const OperandSpec& spec, const Argument& argument) const;
+  std::span<const int64_t> strides_of(const TensorView& tensor);
+  void bind_extents(const OperandSpec& spec, const TensorView& tensor);
+  void bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value);
+  void check_layout(const OperandSpec& spec, const TensorView& tensor);
+  void check_equal(const OperandSpec& spec, std::string_view what, size_t dim, int64_t given,
+                   const Expr& declared) const;
+  int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const;
+
+  const Signature* signature_;
+  const Backend* device_;
+  int64_t sm_count_;
+  std::string label_;
+  std::vector<size_t> passed_;  ///< The operand of each argument.
+  std::vector<int64_t> extents_;
+  std::vector<Operand> operands_;
+  Shape shape_;
+  Shape strides_;
+};
+
+}  // namespace inlay::detail

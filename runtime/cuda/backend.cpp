@@ -1,0 +1,298 @@
+#include "inlay/runtime/cuda/backend.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fmt/format.h>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "inlay/runtime/cuda/context.h"
+#include "inlay/runtime/cuda/module.h"
+
+namespace inlay::detail::cuda {
+namespace {
+
+/// What the driver tells of a GPU without a context.
+class Gpu {
+ public:
+  explicit Gpu(int ordinal) { check(driver().get_device(&handle_, ordinal), "open a GPU"); }
+
+  static int count() {
+    int count = 0;
+    check(driver().get_device_count(&count), "count the GPUs");
+    return count;
+  }
+
+  int handle() const { return handle_; }
+
+  int attribute(DeviceAttribute which) const {
+    int value = 0;
+    check(driver().get_device_attribute(&value, which, handle_), "query a GPU");
+    return value;
+  }
+
+  std::string name() const {
+    std::array<char, 256> name{};
+    check(driver().get_device_name(name.data(), name.size() - 1, handle_), "query a GPU");
+    return name.data();
+  }
+
+  std::pair<int, int> capability() const {
+    return {attribute(DeviceAttribute::capability_major),
+            attribute(DeviceAttribute::capability_minor)};
+  }
+
+  // Code for sm_90a runs on no other capability, later ones included.
+  bool is_hopper() const { return capability() == std::pair(9, 0); }
+
+ private:
+  int handle_ = 0;
+};
+
+// The driver reads this variable when it starts, and has no call that tells the result.
+int configured_hardware_queues() {
+  const char* setting = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  const long queues = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
+  return queues < 1 ? 8 : static_cast<int>(std::min(queues, 32L));
+}
+
+MapType map_type(DType dtype) {
+  switch (dtype) {
+    case f16:
+      return MapType::f16;
+    case bf16:
+      return MapType::bf16;
+    case f32:
+      return MapType::f32;
+    case i32:
+      return MapType::i32;
+    case u32:
+      return MapType::u32;
+    case i64:
+      return MapType::i64;
+    case u64:
+      return MapType::u64;
+    default:
+      return bit_width(dtype) == 16 ? MapType::u16 : MapType::u8;
+  }
+}
+
+MapSwizzle map_swizzle(int bytes) {
+  switch (bytes) {
+    case 0:
+      return MapSwizzle::none;
+    case 32:
+      return MapSwizzle::bytes_32;
+    case 64:
+      return MapSwizzle::bytes_64;
+    case 128:
+      return MapSwizzle::bytes_128;
+    default:
+      throw ArgumentError(fmt::format("a swizzle has 0, 32, 64 or 128 bytes, not {}", bytes));
+  }
+}
+
+class CudaStream final : public BackendStream {
+ public:
+  explicit CudaStream(Context& context) : context_(context), handle_(context.create_stream()) {}
+  CudaStream(const CudaStream&) = delete;
+  CudaStream& operator=(const CudaStream&) = delete;
+  ~CudaStream() override { context_.retire_stream(handle_); }
+
+  void launch(const BackendModule& module, const Launch& launch) override {
+    const ContextScope scope(context_);
+    static_cast<const Module&>(module).launch(handle_, launch);
+  }
+
+  void copy(DeviceAddress to, DeviceAddress from, size_t bytes) override {
+    const ContextScope scope(context_);
+    check(driver().copy_async(to, from, bytes, handle_), "enqueue a copy");
+  }
+
+  void synchronize() override {
+    const ContextScope scope(context_);
+    check(driver().synchronize_stream(handle_), "wait for a stream");
+    context_.release_if_idle();
+  }
+
+  void* native_handle() const override { return handle_; }
+
+ private:
+  Context& context_;
+  Handle handle_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(Gpu gpu, int ordinal)
+      : gpu_(gpu),
+        info_{.kind = DeviceKind::cuda,
+              .name = gpu.name(),
+              .ordinal = ordinal,
+              .sm_count = gpu.attribute(DeviceAttribute::sm_count),
+              .l2_bytes = gpu.attribute(DeviceAttribute::l2_bytes)},
+        context_(gpu.handle()) {}
+
+  Context& context() { return context_; }
+  const DeviceInfo& info() const override { return info_; }
+  int hardware_queues() const override { return hardware_queues_; }
+
+  DeviceAddress allocate(size_t bytes) override {
+    context_.bound_backlog();
+    const ContextScope scope(context_);
+    Pointer address = 0;
+    Result result = driver().allocate(&address, bytes);
+    if (result == Result::out_of_memory) {
+      context_.wait_and_release();
+      result = driver().allocate(&address, bytes);
+    }
+    if (result != Result::success) refuse_allocation(result, bytes);
+    return address;
+  }
+
+  void free(DeviceAddress address) noexcept override { context_.retire_memory(address); }
+
+  void write(DeviceAddress to, std::span<const std::byte> from) override {
+    transfer([&] { return driver().write(to, from.data(), from.size()); });
+  }
+
+  void read(std::span<std::byte> to, DeviceAddress from) override {
+    transfer([&] { return driver().read(to.data(), from, to.size()); });
+  }
+
+  void fill(DeviceAddress to, std::byte value, size_t bytes) override {
+    transfer([&] { return driver().fill(to, std::to_integer<unsigned char>(value), bytes); });
+  }
+
+  void read_after(BackendStream& stream, std::span<std::byte> to, DeviceAddress from) override {
+    const ContextScope scope(context_);
+    check(driver().read_async(to.data(), from, to.size(), stream.native_handle()),
+          "read a kernel's status");
+    stream.synchronize();
+  }
+
+  std::unique_ptr<BackendStream> create_stream() override {
+    return std::make_unique<CudaStream>(context_);
+  }
+
+  std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) override {
+    const int64_t need = kernel->launch.shared_bytes;
+    if (const int limit = gpu_.attribute(DeviceAttribute::max_shared_bytes); need > limit) {
+      throw SharedMemoryError(fmt::format("{} needs {} bytes of shared memory and a block of {} "
+                                          "has {}",
+                                          kernel->name, need, info_.name, limit),
+                              need, limit);
+    }
+    context_.bound_backlog();
+    return std::make_unique<Module>(context_, *kernel, info_.sm_count);
+  }
+
+  TensorMap encode(const TensorMapDescription& description) override {
+    static constexpr std::array<uint32_t, 5> element_strides{1, 1, 1, 1, 1};
+    const ContextScope scope(context_);
+    TensorMap map;
+    check(driver().encode_tensor_map(&map, map_type(description.dtype), description.rank,
+                                     reinterpret_cast<void*>(description.base),
+                                     description.sizes.data(), description.byte_strides.data(),
+                                     description.box.data(), element_strides.data(),
+                                     MapInterleave::none, map_swizzle(description.swizzle_bytes),
+                                     MapPromotion::bytes_128, MapFill::zeros),
+          "encode a tensor map");
+    return map;
+  }
+
+  void enable_peer_access(Backend& peer) override {
+    if (&peer == this) return;
+    auto* other = dynamic_cast<CudaBackend*>(&peer);
+    if (other == nullptr) throw DeviceError("a GPU and an emulated device cannot be peers");
+    const std::string action =
+        fmt::format("give GPU {} ({}) peer access to GPU {} ({})", info_.ordinal, info_.name,
+                    other->info_.ordinal, other->info_.name);
+    int possible = 0;
+    check(driver().can_access_peer(&possible, gpu_.handle(), other->gpu_.handle()), action);
+    if (possible == 0) {
+      throw DeviceError(fmt::format("cannot {}: the driver has no path between them", action));
+    }
+    const ContextScope scope(context_);
+    const Result result = driver().enable_peer_access(other->context_.handle(), 0);
+    if (result != Result::peer_access_already_enabled) check(result, action);
+    other->context_.add_user(context_);
+  }
+
+ private:
+  void transfer(const auto& start) {
+    const ContextScope scope(context_);
+    check(driver().synchronize_context(), "wait for the GPU");
+    context_.release_if_idle();
+    check(start(), "transfer a buffer");
+    // A write or a fill may return before it has landed, and our streams would not wait for it.
+    check(driver().synchronize_stream(nullptr), "transfer a buffer");
+  }
+
+  [[noreturn]] void refuse_allocation(Result result, size_t bytes) const {
+    size_t available = 0;
+    size_t total = 0;
+    const bool known = driver().get_memory_info(&available, &total) == Result::success;
+    if (!known || (result != Result::out_of_memory && bytes <= available)) {
+      fail(result, fmt::format("allocate {} bytes", bytes));
+    }
+    throw OutOfMemoryError(
+        fmt::format("cannot allocate {} bytes: {} has {} free", bytes, info_.name, available),
+        static_cast<int64_t>(bytes), static_cast<int64_t>(available));
+  }
+
+  Gpu gpu_;
+  DeviceInfo info_;
+  Context context_;
+  int hardware_queues_ = configured_hardware_queues();
+};
+
+Gpu checked_gpu(int ordinal) {
+  if (const int count = Gpu::count(); ordinal < 0 || ordinal >= count) {
+    throw DeviceError(fmt::format("there is no GPU {}: the driver sees {}", ordinal, count));
+  }
+  const Gpu gpu(ordinal);
+  if (gpu.is_hopper()) return gpu;
+  const auto [major, minor] = gpu.capability();
+  throw DeviceError(
+      fmt::format("GPU {} ({}) is not a Hopper GPU: its compute capability is {}.{}, "
+                  "and Inlay's kernels need 9.0",
+                  ordinal, gpu.name(), major, minor));
+}
+
+}  // namespace
+
+std::shared_ptr<Backend> open_device(int ordinal) {
+  struct Registry {
+    std::mutex mutex;
+    std::map<int, std::shared_ptr<Backend>> backends;
+  };
+  // Never destroyed: static objects of the host program may still hold streams and modules.
+  static auto* const registry = new Registry;
+  const Gpu gpu = checked_gpu(ordinal);
+  const std::scoped_lock lock(registry->mutex);
+  std::shared_ptr<Backend>& backend = registry->backends[ordinal];
+  if (!backend) backend = std::make_shared<CudaBackend>(gpu, ordinal);
+  return backend;
+}
+
+std::vector<int> hopper_ordinals() {
+  try {
+    std::vector<int> ordinals;
+    for (int ordinal = 0; ordinal < Gpu::count(); ++ordinal) {
+      if (Gpu(ordinal).is_hopper()) ordinals.push_back(ordinal);
+    }
+    return ordinals;
+  } catch (const DeviceError&) {
+    return {};
+  }
+}
+
+Context& context_of(Backend& backend) {
+  if (auto* gpu = dynamic_cast<CudaBackend*>(&backend)) return gpu->context();
+  throw ArgumentError(fmt::format("this needs a GPU, but the device is {}", backend.info().name));
+}
+
+}  // namespace inlay::detail::cuda

@@ -1,0 +1,134 @@
+#include "inlay/runtime/cuda/context.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace inlay::detail::cuda {
+namespace {
+
+constexpr size_t longest_backlog = 1024;
+
+// One for all contexts, since a kernel can use a peer's memory.
+std::shared_mutex& release_mutex() {
+  static auto* const mutex = new std::shared_mutex;
+  return *mutex;
+}
+
+bool is_stream_idle(Handle stream) {
+  // Querying a stream would break its capture.
+  CaptureStatus capture = CaptureStatus::none;
+  return driver().get_capture_status(stream, &capture) == Result::success &&
+         capture == CaptureStatus::none && driver().query_stream(stream) == Result::success;
+}
+
+}  // namespace
+
+Context::Context(int device) {
+  check(driver().retain_primary_context(&handle_, device), "open the GPU's context");
+}
+
+Handle Context::create_stream() {
+  bound_backlog();
+  const ContextScope scope(*this);
+  Handle stream = nullptr;
+  check(driver().create_stream(&stream, stream_non_blocking), "create a stream");
+  const std::scoped_lock lock(release_mutex());
+  streams_.push_back(stream);
+  return stream;
+}
+
+void Context::add_user(const Context& peer) {
+  const std::scoped_lock lock(release_mutex());
+  if (std::ranges::count(users_, &peer) == 0) users_.push_back(&peer);
+}
+
+void Context::retire_memory(Pointer address) noexcept {
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.memory.push_back(address);
+}
+
+void Context::retire_module(Handle module) noexcept {
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.modules.push_back(module);
+}
+
+void Context::retire_stream(Handle stream) noexcept {
+  const std::scoped_lock lock(retired_mutex_);
+  retired_.streams.push_back(stream);
+}
+
+void Context::release_if_idle() {
+  if (backlog() == 0) return;
+  const std::scoped_lock lock(release_mutex());
+  if (!std::ranges::all_of(users_, &Context::is_idle)) return;
+  const Retired retired = take_retired();
+  forget_streams(retired);
+  release(retired);
+}
+
+void Context::bound_backlog() {
+  release_if_idle();
+  if (backlog() > longest_backlog) wait_and_release();
+}
+
+void Context::wait_and_release() {
+  const Retired retired = take_retired();
+  std::unique_lock lock(release_mutex());
+  const std::vector<const Context*> users = users_;
+  lock.unlock();
+  // Launches go on meanwhile: the kernels that this waits for may need them.
+  for (const Context* user : users) {
+    const ContextScope scope(*user);
+    check(driver().synchronize_context(), "wait for the GPU");
+  }
+  lock.lock();
+  forget_streams(retired);
+  lock.unlock();
+  release(retired);
+}
+
+std::shared_lock<std::shared_mutex> Context::hold_off_releases() {
+  return std::shared_lock(release_mutex());
+}
+
+size_t Context::backlog() const {
+  const std::scoped_lock lock(retired_mutex_);
+  return retired_.size();
+}
+
+bool Context::is_idle() const {
+  const ContextScope scope(*this);
+  return std::ranges::all_of(streams_, is_stream_idle);
+}
+
+Context::Retired Context::take_retired() {
+  const std::scoped_lock lock(retired_mutex_);
+  return std::exchange(retired_, {});
+}
+
+void Context::forget_streams(const Retired& retired) {
+  for (Handle stream : retired.streams) std::erase(streams_, stream);
+}
+
+// Failures are left for the next call that has a caller to tell.
+void Context::release(const Retired& retired) {
+  const ContextScope scope(*this);
+  for (Handle stream : retired.streams) driver().destroy_stream(stream);
+  for (Handle module : retired.modules) driver().unload_module(module);
+  for (const Pointer address : retired.memory) driver().free(address);
+}
+
+ContextScope::ContextScope(const Context& context) {
+  Handle current = nullptr;
+  check(driver().get_context(&current), "read the current context");
+  if (current == context.handle()) return;
+  check(driver().push_context(context.handle()), "bind the GPU's context");
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  Handle popped = nullptr;
+  if (pushed_) driver().pop_context(&popped);
+}
+
+}  // namespace inlay::detail::cuda

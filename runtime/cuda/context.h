@@ -1,0 +1,79 @@
+// A GPU's primary context, and the deferred release of what was made in it.
+//
+// Freeing memory or unloading a module waits for the whole GPU. Behind a kernel that spins until
+// its peer is launched, that wait would never end. So a destructor only retires its resource, and
+// a later call releases it at a moment when every stream is idle. As no destructor calls the
+// driver, objects may also outlive the driver's shutdown.
+#pragma once
+
+#include <mutex>
+#include <shared_mutex>
+#include <vector>
+
+#include "inlay/runtime/cuda/driver.h"
+
+namespace inlay::detail::cuda {
+
+/// It lasts as long as the process, like the CUDA runtime's hold on the same context.
+class Context {
+ public:
+  explicit Context(int device);
+
+  Handle handle() const { return handle_; }
+
+  /// A stream that does not synchronise with the default one.
+  Handle create_stream();
+  /// Notes that `peer`'s kernels can use this context's memory.
+  void add_user(const Context& peer);
+
+  void retire_memory(Pointer address) noexcept;
+  void retire_module(Handle module) noexcept;
+  void retire_stream(Handle stream) noexcept;
+
+  /// Releases what was retired, unless a stream that could be using it is busy.
+  void release_if_idle();
+  /// The same, but it waits for the GPU once the backlog is long. Call it before making more.
+  void bound_backlog();
+  /// Waits for the GPU and releases what was retired before the call.
+  void wait_and_release();
+
+  /// Hold it while enqueueing a kernel, so that none starts between a look at the streams and
+  /// the release that it allows.
+  [[nodiscard]] static std::shared_lock<std::shared_mutex> hold_off_releases();
+
+ private:
+  struct Retired {
+    std::vector<Pointer> memory;
+    std::vector<Handle> modules;
+    std::vector<Handle> streams;
+
+    size_t size() const { return memory.size() + modules.size() + streams.size(); }
+  };
+
+  size_t backlog() const;
+  bool is_idle() const;
+  Retired take_retired();
+  void forget_streams(const Retired& retired);
+  void release(const Retired& retired);
+
+  Handle handle_ = nullptr;
+  // These two change only while releases and launches are held off.
+  std::vector<Handle> streams_;
+  std::vector<const Context*> users_{this};
+  mutable std::mutex retired_mutex_;
+  Retired retired_;
+};
+
+/// Binds a context to the calling thread, and then restores the caller's.
+class ContextScope {
+ public:
+  explicit ContextScope(const Context& context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace inlay::detail::cuda

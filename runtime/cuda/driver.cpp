@@ -1,0 +1,92 @@
+#include "inlay/runtime/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include "inlay/runtime/error.h"
+
+namespace inlay::detail::cuda {
+namespace {
+
+constexpr const char* library_name = "libcuda.so.1";
+
+int version_of(const Driver& api) {
+  int version = 0;
+  if (api.get_version != nullptr) api.get_version(&version);
+  return version;
+}
+
+std::string spell_version(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::string explain(const Driver& api, Result result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  api.get_error_name(result, &name);
+  api.get_error_text(result, &text);
+  if (name == nullptr || text == nullptr) {
+    return fmt::format("CUDA error {}", static_cast<int>(result));
+  }
+  return fmt::format("{} ({})", text, name);
+}
+
+template <typename Function>
+bool resolve(void* library, const char* symbol, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, symbol));
+  return function != nullptr;
+}
+
+Driver open_driver() {
+  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw DeviceError(fmt::format("no NVIDIA driver: {}", dlerror()));
+
+  Driver api;
+  const char* missing = nullptr;
+#define INLAY_REQUIRE(name, symbol, parameters) \
+  if (!resolve(library, #symbol, api.name)) missing = #symbol;
+#define INLAY_ACCEPT(name, symbol, parameters) resolve(library, #symbol, api.name);
+  INLAY_CUDA_FUNCTIONS(INLAY_REQUIRE)
+  INLAY_CUDA_OPTIONAL_FUNCTIONS(INLAY_ACCEPT)
+#undef INLAY_REQUIRE
+#undef INLAY_ACCEPT
+
+  // The toolkit's stub library has every symbol but no version, and fails to initialise below.
+  if (const int version = version_of(api); version != 0 && version < oldest_driver_version) {
+    throw DeviceError(
+        fmt::format("the NVIDIA driver is too old: it supports CUDA {}, and Hopper "
+                    "kernels need {} (release 525) or later",
+                    spell_version(version), spell_version(oldest_driver_version)));
+  }
+  if (missing != nullptr) throw DeviceError(fmt::format("{} lacks {}", library_name, missing));
+  if (const Result result = api.init(0); result != Result::success) {
+    throw DeviceError(fmt::format("cannot start the NVIDIA driver: {}", explain(api, result)));
+  }
+  return api;
+}
+
+bool is_kernel_crash(Result result) {
+  return result == Result::illegal_address || result == Result::launch_timeout ||
+         result == Result::assertion ||
+         (result >= Result::hardware_stack_error && result <= Result::launch_failed);
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = open_driver();
+  return api;
+}
+
+std::string driver_version() { return spell_version(version_of(driver())); }
+
+void fail(Result result, std::string_view action) {
+  const std::string reason = explain(driver(), result);
+  if (is_kernel_crash(result)) {
+    throw DeviceFault(
+        fmt::format("a kernel crashed: {}; this process cannot use the GPU again", reason));
+  }
+  throw DeviceError(fmt::format("cannot {}: {}", action, reason));
+}
+
+}  // namespace inlay::detail::cuda

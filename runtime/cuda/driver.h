@@ -1,0 +1,25 @@
+// Opens the CUDA driver on first use, and turns its results into errors.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "inlay/runtime/cuda/api.h"
+
+namespace inlay::detail::cuda {
+
+/// Initialised, and never closed. Throws DeviceError when it is missing, too old or has no device.
+const Driver& driver();
+
+/// The CUDA version that the driver supports, as in "12.4".
+std::string driver_version();
+
+/// Throws DeviceFault when a kernel's crash is the cause, and otherwise DeviceError.
+[[noreturn]] void fail(Result result, std::string_view action);
+
+/// `action` continues "cannot ".
+inline void check(Result result, std::string_view action) {
+  if (result != Result::success) fail(result, action);
+}
+
+}  // namespace inlay::detail::cuda

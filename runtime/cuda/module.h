@@ -1,0 +1,46 @@
+// A kernel that the driver has assembled and loaded.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/backend.h"
+#include "inlay/runtime/cuda/context.h"
+
+namespace inlay::detail::cuda {
+
+class Module final : public BackendModule {
+ public:
+  Module(Context& context, const CompiledKernel& kernel, int sm_count);
+
+  int64_t resident_blocks() const override { return resident_blocks_; }
+  std::string log() const override { return log_; }
+
+  /// The context is bound.
+  void launch(Handle stream, const Launch& launch) const;
+
+ private:
+  struct Retire {
+    Context* context;
+    void operator()(Handle module) const { context->retire_module(module); }
+  };
+
+  void assemble(const CompiledKernel& kernel);
+  void load_function(const CompiledKernel& kernel);
+  int64_t count_resident_blocks(int sm_count) const;
+  /// The result points to `cluster`.
+  LaunchConfig configure(int64_t blocks, Handle stream, LaunchAttribute& cluster) const;
+
+  std::unique_ptr<void, Retire> module_;
+  Handle function_ = nullptr;
+  unsigned cluster_size_;
+  unsigned threads_;
+  unsigned shared_bytes_;
+  std::vector<size_t> parameter_offsets_;
+  std::string launch_action_;
+  std::string log_;
+  int64_t resident_blocks_ = 0;
+};
+
+}  // namespace inlay::detail::cuda

@@ -1,0 +1,128 @@
+#include "inlay/runtime/device.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <utility>
+
+#include "inlay/runtime/allocation.h"
+#include "inlay/runtime/cuda/backend.h"
+#include "inlay/runtime/status.h"
+
+namespace inlay {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "elements are copied as their low bytes");
+
+void check_transfer(const Buffer& buffer, size_t given, size_t needed, std::string_view unit) {
+  if (given == needed) return;
+  throw ArgumentError(fmt::format("a buffer of {}{} has {} {}, but the transfer has {}",
+                                  to_string(buffer.dtype()), buffer.shape(), needed, unit, given));
+}
+
+}  // namespace
+
+Buffer::Buffer(std::shared_ptr<detail::Allocation> allocation, TensorView view)
+    : allocation_(std::move(allocation)), view_(std::move(view)) {}
+
+int64_t Buffer::element_count() const {
+  return static_cast<int64_t>(byte_count()) / (bit_width(dtype()) / 8);
+}
+
+size_t Buffer::byte_count() const { return allocation_->bytes(); }
+
+const std::shared_ptr<detail::Backend>& Buffer::backend() const { return allocation_->backend(); }
+
+void Buffer::write_bytes(std::span<const std::byte> bytes) const {
+  check_transfer(*this, bytes.size(), byte_count(), "bytes");
+  if (!bytes.empty()) backend()->write(view_.address, bytes);
+}
+
+void Buffer::read_bytes(std::span<std::byte> bytes) const {
+  check_transfer(*this, bytes.size(), byte_count(), "bytes");
+  if (!bytes.empty()) backend()->read(bytes, view_.address);
+}
+
+void Buffer::fill_bytes(std::byte value) const {
+  if (byte_count() != 0) backend()->fill(view_.address, value, byte_count());
+}
+
+void Buffer::write(std::span<const double> values) const {
+  check_transfer(*this, values.size(), element_count(), "elements");
+  const size_t width = bit_width(dtype()) / 8;
+  std::vector<std::byte> bytes(byte_count());
+  for (size_t index = 0; index < values.size(); ++index) {
+    const uint64_t bits = encode_element(dtype(), values[index]);
+    std::memcpy(&bytes[index * width], &bits, width);
+  }
+  write_bytes(bytes);
+}
+
+std::vector<double> Buffer::read() const {
+  std::vector<std::byte> bytes(byte_count());
+  read_bytes(bytes);
+  const size_t width = bit_width(dtype()) / 8;
+  std::vector<double> values(element_count());
+  for (size_t index = 0; index < values.size(); ++index) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &bytes[index * width], width);
+    values[index] = decode_element(dtype(), bits);
+  }
+  return values;
+}
+
+Stream::Stream(std::shared_ptr<detail::StreamState> state) : state_(std::move(state)) {}
+
+void Stream::synchronize() const { state_->synchronize(); }
+
+void Stream::copy(const Buffer& to, const Buffer& from) const {
+  check_transfer(to, from.byte_count(), to.byte_count(), "bytes");
+  if (to.backend() != state_->backend() || from.backend() != state_->backend()) {
+    throw ArgumentError("a stream copies only between buffers of its own device");
+  }
+  if (to.byte_count() != 0) {
+    state_->queue().copy(to.view().address, from.view().address, to.byte_count());
+  }
+}
+
+void* Stream::native_handle() const { return state_->queue().native_handle(); }
+
+Device Device::cuda(int ordinal) { return Device(detail::cuda::open_device(ordinal)); }
+
+std::vector<int> Device::hopper_ordinals() { return detail::cuda::hopper_ordinals(); }
+
+Device Device::emulator(const EmulatorOptions& options) {
+  return Device(detail::open_emulated_machine(1, options).front());
+}
+
+Device::Device(std::shared_ptr<detail::Backend> backend) : backend_(std::move(backend)) {}
+
+const DeviceInfo& Device::info() const { return backend_->info(); }
+
+Buffer Device::allocate(DType dtype, Shape shape) const {
+  const auto refuse = [&](std::string_view rule) {
+    return ArgumentError(fmt::format("cannot allocate {}{}: {}", to_string(dtype), shape, rule));
+  };
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    throw refuse("a size is negative");
+  }
+  const std::optional<int64_t> bytes = detail::dense_bytes(dtype, shape);
+  if (!bytes) throw refuse("its size overflows 64 bits");
+  auto allocation = std::make_shared<detail::Allocation>(backend_, *bytes);
+  TensorView view{allocation->address(), dtype, std::move(shape)};
+  return {std::move(allocation), std::move(view)};
+}
+
+Stream Device::create_stream() const {
+  return Stream(std::make_shared<detail::StreamState>(backend_));
+}
+
+// Stands in until the emulator is linked.
+[[gnu::weak]] std::vector<std::shared_ptr<detail::Backend>> detail::open_emulated_machine(
+    int, const EmulatorOptions&) {
+  throw DeviceError("this build has no emulator");
+}
+
+}  // namespace inlay

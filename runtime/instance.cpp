@@ -1,0 +1,108 @@
+#include "inlay/runtime/instance.h"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <mutex>
+#include <utility>
+
+#include "inlay/runtime/instance_state.h"
+
+namespace inlay {
+namespace detail {
+
+struct LauncherState {
+  struct Entry {
+    std::weak_ptr<StreamState> stream;
+    uint64_t stream_id;
+    std::shared_ptr<InstanceState> instance;
+  };
+
+  std::shared_ptr<InstanceState> instance_for(StreamState& stream) {
+    const std::scoped_lock lock(mutex);
+    const auto found = std::ranges::find(entries, stream.id(), &Entry::stream_id);
+    if (found != entries.end()) return found->instance;
+    std::erase_if(entries, [](const Entry& entry) { return entry.stream.expired(); });
+    auto instance = spare ? std::exchange(spare, {}) : std::make_shared<InstanceState>(loaded);
+    entries.push_back({stream.weak_from_this(), stream.id(), instance});
+    return instance;
+  }
+
+  std::shared_ptr<const LoadedKernel> loaded;
+  /// Prepared ahead for the first stream, so that a failure to allocate shows at once.
+  std::shared_ptr<InstanceState> spare;
+  std::mutex mutex;
+  std::vector<Entry> entries;
+};
+
+}  // namespace detail
+
+namespace {
+
+using detail::InstanceState;
+using detail::LoadedKernel;
+
+std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Device& device,
+                                         const PrepareOptions& options) {
+  return std::make_shared<LoadedKernel>(std::move(kernel), std::span(&device, 1),
+                                        device.info().sm_count, options);
+}
+
+std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Mesh& mesh,
+                                         const PrepareOptions& options) {
+  std::vector<Device> devices;
+  devices.reserve(mesh.size());
+  for (int rank = 0; rank < mesh.size(); ++rank) devices.push_back(mesh.device(rank));
+  return std::make_shared<LoadedKernel>(std::move(kernel), devices, mesh.sm_count(), options);
+}
+
+std::string log_of(const LoadedKernel& loaded) { return loaded.ranks.front().module->log(); }
+
+}  // namespace
+
+Instance::Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options)
+    : state_(std::make_shared<InstanceState>(load(std::move(kernel), device, options))) {}
+
+void Instance::launch(const Stream& stream, std::span<const Argument> arguments) const {
+  state_->launch({&stream, 1}, {&arguments, 1});
+}
+
+const CompiledKernel& Instance::kernel() const { return *state_->loaded().kernel; }
+
+std::string Instance::load_log() const { return log_of(state_->loaded()); }
+
+MeshInstance::MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options)
+    : mesh_(mesh),
+      state_(std::make_shared<InstanceState>(load(std::move(kernel), mesh, options))) {}
+
+void MeshInstance::launch(std::span<const std::vector<Argument>> arguments_by_rank) const {
+  check_one_for_each_rank(arguments_by_rank.size(), mesh_.size());
+  std::array<std::span<const Argument>, detail::max_ranks> lists;
+  std::ranges::copy(arguments_by_rank, lists.begin());
+  state_->launch(mesh_.streams(), std::span(lists).first(arguments_by_rank.size()));
+}
+
+const CompiledKernel& MeshInstance::kernel() const { return *state_->loaded().kernel; }
+
+std::string MeshInstance::load_log() const { return log_of(state_->loaded()); }
+
+void MeshInstance::check_one_for_each_rank(size_t given, size_t ranks) {
+  if (given == ranks) return;
+  throw ArgumentError(
+      fmt::format("the mesh has {} ranks, but the launch has arguments for {}", ranks, given));
+}
+
+Launcher::Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options)
+    : state_(std::make_shared<detail::LauncherState>()) {
+  state_->loaded = load(std::move(kernel), device, options);
+  state_->spare = std::make_shared<InstanceState>(state_->loaded);
+}
+
+void Launcher::launch(const Stream& stream, std::span<const Argument> arguments) const {
+  state_->instance_for(stream.state())->launch({&stream, 1}, {&arguments, 1});
+}
+
+const CompiledKernel& Launcher::kernel() const { return *state_->loaded->kernel; }
+
+std::string Launcher::load_log() const { return log_of(*state_->loaded); }
+
+}  // namespace inlay

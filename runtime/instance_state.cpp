@@ -1,0 +1,179 @@
+#include "inlay/runtime/instance_state.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fmt/format.h>
+#include <utility>
+
+namespace inlay::detail {
+namespace {
+
+using Kind = Parameter::Kind;
+
+std::unique_ptr<Allocation> allocate_scratch(const std::shared_ptr<Backend>& device,
+                                             Binding& binding, size_t operand,
+                                             const OperandSpec& spec) {
+  // Left at their declared maximum, open extents ask for far too much.
+  const std::string_view advice =
+      binding.extents().empty() ? "" : "; bound its extents with PrepareOptions::largest_extents";
+  const int64_t bytes = binding.scratch_bytes(operand);
+  try {
+    return std::make_unique<Allocation>(device, bytes);
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(
+        fmt::format("{}: scratch '{}': {}{}", binding.label(), spec.name, error.what(), advice),
+        error.need(), error.limit(), spec.declared_at);
+  }
+}
+
+}  // namespace
+
+InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded)
+    : loaded_(std::move(loaded)), blocks_by_rank_(loaded_->ranks.size()) {
+  for (int index = 0; index < std::ssize(loaded_->ranks); ++index) {
+    ranks_.push_back(prepare_rank(index));
+  }
+}
+
+InstanceState::~InstanceState() {
+  for (const Rank& rank : ranks_) {
+    if (rank.status) rank.status->has_instance = false;
+  }
+}
+
+InstanceState::Rank InstanceState::prepare_rank(int index) const {
+  const CompiledKernel& kernel = *loaded_->kernel;
+  const std::shared_ptr<Backend>& device = loaded_->ranks[index].device;
+  std::string label =
+      loaded_->ranks.size() == 1 ? kernel.name : fmt::format("{} on rank {}", kernel.name, index);
+  Rank rank{Binding(kernel, *device, loaded_->sm_count, std::move(label))};
+  rank.tensor_maps.resize(kernel.launch.tensor_maps.size());
+  rank.parameters.resize(loaded_->parameter_offsets.back());
+
+  rank.binding.assume(loaded_->largest_extents);
+  for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
+    const OperandSpec& spec = kernel.signature.operands[operand];
+    if (spec.kind != OperandKind::scratch) continue;
+    rank.scratch.push_back({operand, allocate_scratch(device, rank.binding, operand, spec)});
+  }
+  if (std::ranges::count(kernel.launch.parameters, Kind::control_block, &Parameter::kind) > 0) {
+    rank.status = std::make_shared<StatusRecord>(loaded_->kernel, device, index);
+  }
+  return rank;
+}
+
+void InstanceState::launch(std::span<const Stream> streams,
+                           std::span<const std::span<const Argument>> arguments_by_rank) {
+  const std::scoped_lock lock(mutex_);
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    bind_rank(index, streams[index], arguments_by_rank[index]);
+  }
+  if (loaded_->is_collective()) check_ranks_agree();
+  loaded_->check_grids(blocks_by_rank_);
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    if (blocks_by_rank_[index] > 0) enqueue(index, streams[index].state());
+  }
+}
+
+void InstanceState::bind_rank(size_t index, const Stream& stream,
+                              std::span<const Argument> arguments) {
+  const CompiledKernel& kernel = *loaded_->kernel;
+  Backend& device = *loaded_->ranks[index].device;
+  Rank& rank = ranks_[index];
+  if (rank.status && rank.status->faulted) {
+    throw DeviceFault(
+        fmt::format("{}: an earlier launch of this instance failed and left its "
+                    "semaphores in an unknown state; prepare a new instance",
+                    rank.binding.label()));
+  }
+  if (const Backend& owner = *stream.state().backend(); &owner != &device) {
+    throw ArgumentError(
+        fmt::format("{}: the stream is of another device ({} #{}) than the instance ({} #{})",
+                    rank.binding.label(), owner.info().name, owner.info().ordinal,
+                    device.info().name, device.info().ordinal));
+  }
+  rank.binding.bind(arguments);
+  for (const Scratch& scratch : rank.scratch) {
+    rank.binding.bind_scratch(scratch.operand, *scratch.memory);
+  }
+  for (size_t map = 0; map < rank.tensor_maps.size(); ++map) {
+    const TensorMapRecipe& recipe = kernel.launch.tensor_maps[map];
+    rank.tensor_maps[map].update(recipe, kernel.signature.operands[recipe.operand], rank.binding,
+                                 device);
+  }
+  blocks_by_rank_[index] = rank.binding.evaluate(kernel.launch.blocks);
+}
+
+void InstanceState::check_ranks_agree() const {
+  const std::span<const int64_t> first = ranks_.front().binding.extents();
+  for (size_t index = 1; index < ranks_.size(); ++index) {
+    const auto [ours, theirs] = std::ranges::mismatch(first, ranks_[index].binding.extents());
+    if (ours == first.end()) continue;
+    const ExtentSpec& extent = loaded_->kernel->signature.extents[ours - first.begin()];
+    throw ArgumentError(
+        fmt::format("{}: the ranks must agree on extent '{}', but rank 0 has {} and rank {} has {}",
+                    loaded_->kernel->name, extent.name, *ours, index, *theirs),
+        extent.declared_at);
+  }
+}
+
+uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const {
+  const Rank& rank = ranks_[index];
+  switch (parameter.kind) {
+    case Kind::address:
+    case Kind::scalar:
+      return rank.binding.operand(parameter.index).bits;
+    case Kind::extent:
+      return rank.binding.extents()[parameter.index];
+    case Kind::sm_count:
+      return loaded_->sm_count;
+    case Kind::rank:
+      return loaded_->is_collective() ? index : 0;
+    case Kind::deadline:
+      return loaded_->deadline_ns;
+    case Kind::control_block:
+      return rank.status->control_block.address();
+    default:
+      throw InternalError("a kernel parameter is not a word");
+  }
+}
+
+void InstanceState::pack_parameters(size_t index) {
+  const std::vector<Parameter>& parameters = loaded_->kernel->launch.parameters;
+  for (size_t position = 0; position < parameters.size(); ++position) {
+    const Parameter& parameter = parameters[position];
+    std::byte* next = &ranks_[index].parameters[loaded_->parameter_offsets[position]];
+    const auto append = [&](const auto& value) {
+      std::memcpy(next, &value, sizeof value);
+      next += sizeof value;
+    };
+    const bool of_all = parameter.of_every_rank && loaded_->is_collective();
+    const size_t end = of_all ? ranks_.size() : index + 1;
+    for (size_t source = of_all ? 0 : index; source < end; ++source) {
+      if (parameter.kind == Kind::tensor_map) {
+        append(ranks_[source].tensor_maps[parameter.index].map());
+      } else {
+        append(word_of(parameter, source));
+      }
+    }
+  }
+}
+
+void InstanceState::enqueue(size_t index, StreamState& stream) {
+  Rank& rank = ranks_[index];
+  pack_parameters(index);
+  if (rank.status && rank.watching_stream != stream.id()) {
+    stream.watch(rank.status);
+    rank.watching_stream = stream.id();
+  }
+  try {
+    stream.queue().launch(*loaded_->ranks[index].module,
+                          {blocks_by_rank_[index], static_cast<int>(index), rank.parameters});
+  } catch (const Error&) {
+    // The ranks before this one are now a launch ahead of it for good.
+    if (index > 0 && rank.status && loaded_->is_collective()) rank.status->faulted = true;
+    throw;
+  }
+}
+
+}  // namespace inlay::detail

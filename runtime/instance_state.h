@@ -1,0 +1,57 @@
+// The mutable half of preparing, and the launch itself.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "inlay/runtime/binding.h"
+#include "inlay/runtime/loaded_kernel.h"
+#include "inlay/runtime/status.h"
+#include "inlay/runtime/tensor_map.h"
+
+namespace inlay::detail {
+
+/// Every rank's scratch and control block, and the host memory that its launches reuse.
+class InstanceState {
+ public:
+  explicit InstanceState(std::shared_ptr<const LoadedKernel> loaded);
+  ~InstanceState();
+
+  /// Takes a stream and arguments for each rank. It enqueues nothing unless all of them pass.
+  void launch(std::span<const Stream> streams,
+              std::span<const std::span<const Argument>> arguments_by_rank);
+
+  const LoadedKernel& loaded() const { return *loaded_; }
+
+ private:
+  struct Scratch {
+    size_t operand;
+    std::unique_ptr<Allocation> memory;
+  };
+
+  struct Rank {
+    Binding binding;
+    std::vector<TensorMapSlot> tensor_maps{};
+    std::vector<std::byte> parameters{};
+    std::vector<Scratch> scratch{};
+    std::shared_ptr<StatusRecord> status{};  ///< Null for a kernel without a control block.
+    uint64_t watching_stream = 0;
+  };
+
+  Rank prepare_rank(int index) const;
+  void bind_rank(size_t index, const Stream& stream, std::span<const Argument> arguments);
+  void check_ranks_agree() const;
+  uint64_t word_of(const Parameter& parameter, size_t index) const;
+  void pack_parameters(size_t index);
+  void enqueue(size_t index, StreamState& stream);
+
+  std::shared_ptr<const LoadedKernel> loaded_;
+  std::mutex mutex_;
+  std::vector<Rank> ranks_;
+  std::vector<int64_t> blocks_by_rank_;
+};
+
+}  // namespace inlay::detail

@@ -1,0 +1,181 @@
+#include "inlay/runtime/loaded_kernel.h"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <string_view>
+#include <utility>
+
+namespace inlay::detail {
+namespace {
+
+constexpr int64_t max_blocks = INT32_MAX;
+
+bool uses_extents(const Expr& expr) {
+  return expr.kind == Expr::Kind::extent || std::ranges::any_of(expr.operands, uses_extents);
+}
+
+bool is_index(int64_t index, const auto& list) { return index >= 0 && index < std::ssize(list); }
+
+bool is_well_formed(const OperandSpec& operand, const Signature& signature) {
+  const auto in_range = [&](const Expr& expr) {
+    return expr.kind != Expr::Kind::extent || is_index(expr.value, signature.extents);
+  };
+  return operand.strides.size() == operand.shape.size() && operand.alignment >= 1 &&
+         std::ranges::all_of(operand.shape, in_range) &&
+         std::ranges::all_of(operand.strides, in_range);
+}
+
+bool is_well_formed(const TensorMapRecipe& recipe, const Signature& signature) {
+  const size_t rank = recipe.sizes.size();
+  return is_index(recipe.operand, signature.operands) && recipe.box.size() == rank &&
+         recipe.byte_strides.size() + 1 == rank && rank <= TensorMapDescription{}.sizes.size();
+}
+
+bool is_well_formed(const Parameter& parameter, const CompiledKernel& kernel) {
+  switch (parameter.kind) {
+    case Parameter::Kind::address:
+    case Parameter::Kind::scalar:
+      return is_index(parameter.index, kernel.signature.operands);
+    case Parameter::Kind::extent:
+      return is_index(parameter.index, kernel.signature.extents);
+    case Parameter::Kind::tensor_map:
+      return is_index(parameter.index, kernel.launch.tensor_maps);
+    default:
+      return true;
+  }
+}
+
+// A launch indexes by these without looking.
+void check_well_formed(const CompiledKernel& kernel) {
+  const auto require = [&](bool holds, std::string_view part) {
+    if (!holds) throw ArgumentError(fmt::format("{}: {} is malformed", kernel.name, part));
+  };
+  require(kernel.launch.cluster_size >= 1, "the cluster size");
+  for (const ExtentSpec& extent : kernel.signature.extents) {
+    require(extent.multiple_of >= 1 && extent.max >= 0, "an extent");
+  }
+  for (const OperandSpec& operand : kernel.signature.operands) {
+    require(is_well_formed(operand, kernel.signature), "an operand");
+  }
+  for (const TensorMapRecipe& recipe : kernel.launch.tensor_maps) {
+    require(is_well_formed(recipe, kernel.signature), "a tensor map");
+  }
+  for (const Parameter& parameter : kernel.launch.parameters) {
+    require(is_well_formed(parameter, kernel), "a parameter");
+  }
+}
+
+void check_extents_can_be_bound(const CompiledKernel& kernel) {
+  const Signature& signature = kernel.signature;
+  for (int64_t index = 0; index < std::ssize(signature.extents); ++index) {
+    const auto binds = [&](const OperandSpec& operand) {
+      return operand.kind != OperandKind::scratch &&
+             (std::ranges::count(operand.shape, Expr::extent(index)) > 0 ||
+              std::ranges::count(operand.strides, Expr::extent(index)) > 0);
+    };
+    if (std::ranges::any_of(signature.operands, binds)) continue;
+    const ExtentSpec& extent = signature.extents[index];
+    throw KernelError(
+        fmt::format("{}: no argument gives extent '{}' a value; it has to stand alone "
+                    "as a size or a stride of an input or an output",
+                    kernel.name, extent.name),
+        extent.declared_at);
+  }
+}
+
+void check_options(const PrepareOptions& options) {
+  if (options.sm_count < 0) {
+    throw ArgumentError(fmt::format("sm_count must be at least 0, but is {}", options.sm_count));
+  }
+  if (options.deadline.count() <= 0) {
+    throw ArgumentError(
+        fmt::format("the deadline must be positive, but is {} ns", options.deadline.count()));
+  }
+}
+
+std::vector<int64_t> resolve_largest_extents(const CompiledKernel& kernel,
+                                             const PrepareOptions& options) {
+  std::vector<std::string_view> names;
+  std::vector<int64_t> largest;
+  for (const ExtentSpec& extent : kernel.signature.extents) {
+    names.emplace_back(extent.name);
+    largest.push_back(extent.max);
+  }
+  for (const auto& [name, value] : options.largest_extents) {
+    const auto index = std::ranges::find(names, name) - names.begin();
+    if (index == std::ssize(names)) {
+      throw ArgumentError(fmt::format("{}: largest_extents names '{}', but the extents are [{}]",
+                                      kernel.name, name, fmt::join(names, ", ")));
+    }
+    if (value < 0 || value > largest[index]) {
+      throw ArgumentError(fmt::format("{}: the largest '{}' must be 0 to {}, but is {}",
+                                      kernel.name, name, largest[index], value),
+                          kernel.signature.extents[index].declared_at);
+    }
+    largest[index] = value;
+  }
+  return largest;
+}
+
+}  // namespace
+
+LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devices, int sm_share,
+                           const PrepareOptions& options)
+    : kernel(std::make_shared<const CompiledKernel>(std::move(compiled))),
+      sm_count(options.sm_count == 0 ? sm_share : options.sm_count),
+      deadline_ns(options.deadline.count()),
+      largest_extents(resolve_largest_extents(*kernel, options)) {
+  check_options(options);
+  check_well_formed(*kernel);
+  check_extents_can_be_bound(*kernel);
+  const int recorded_ranks = kernel->signature.ranks;
+  if (recorded_ranks != 1 && recorded_ranks != std::ssize(devices)) {
+    throw ArgumentError(fmt::format("{}: it was recorded for {} ranks, but is prepared on {}",
+                                    kernel->name, recorded_ranks, devices.size()));
+  }
+  parameter_offsets = detail::parameter_offsets(kernel->launch.parameters, recorded_ranks);
+
+  for (const Device& device : devices) {
+    const auto twin = std::ranges::find(ranks, device.backend(), &Rank::device);
+    ranks.push_back(twin != ranks.end() ? *twin
+                                        : Rank{device.backend(), device.backend()->load(kernel)});
+  }
+  if (!uses_extents(kernel->launch.blocks)) {
+    check_grids(std::vector(ranks.size(), kernel->launch.blocks.evaluate({}, sm_count)));
+  }
+}
+
+void LoadedKernel::check_grids(std::span<const int64_t> blocks_by_rank) const {
+  const LaunchRecipe& launch = kernel->launch;
+  for (const int64_t blocks : blocks_by_rank) {
+    if (blocks < 0 || blocks > max_blocks) {
+      throw ArgumentError(fmt::format("{}: a grid has 0 to {} blocks, but this one would have {}",
+                                      kernel->name, max_blocks, blocks));
+    }
+    if (blocks % launch.cluster_size != 0) {
+      throw ArgumentError(
+          fmt::format("{}: a grid of {} blocks is not a whole number of clusters "
+                      "of {}",
+                      kernel->name, blocks, launch.cluster_size));
+    }
+  }
+  if (!launch.needs_residency) return;
+  for (const Rank& rank : ranks) {
+    int64_t need = 0;
+    for (size_t other = 0; other < ranks.size(); ++other) {
+      if (ranks[other].device == rank.device) need += blocks_by_rank[other];
+    }
+    if (const int64_t limit = rank.module->resident_blocks(); need > limit) {
+      const auto sharers = std::ranges::count(ranks, rank.device, &Rank::device);
+      throw ResidencyError(
+          fmt::format("{}: its blocks wait for each other, so all {}{} have to run at once, but {} "
+                      "holds {}; size the grid by sm_count() or make it smaller",
+                      kernel->name, need, sharers > 1 ? fmt::format(" of {} ranks", sharers) : "",
+                      rank.device->info().name, limit),
+          need, limit);
+    }
+  }
+}
+
+}  // namespace inlay::detail

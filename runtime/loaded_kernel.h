@@ -1,0 +1,37 @@
+// The immutable half of preparing: a checked kernel, loaded on the devices of its ranks.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "inlay/runtime/backend.h"
+#include "inlay/runtime/instance.h"
+
+namespace inlay::detail {
+
+struct LoadedKernel {
+  struct Rank {
+    std::shared_ptr<Backend> device;
+    std::shared_ptr<BackendModule> module;  ///< Shared by the ranks of one device.
+  };
+
+  /// `sm_share` is the SM count unless the options set one.
+  LoadedKernel(CompiledKernel compiled, std::span<const Device> devices, int sm_share,
+               const PrepareOptions& options);
+
+  /// Otherwise each rank runs the kernel by itself.
+  bool is_collective() const { return kernel->signature.ranks > 1; }
+  /// Throws unless each rank's grid is legal and, where it has to be, resident beside the others.
+  void check_grids(std::span<const int64_t> blocks_by_rank) const;
+
+  std::shared_ptr<const CompiledKernel> kernel;
+  int64_t sm_count;
+  int64_t deadline_ns;
+  std::vector<int64_t> largest_extents;
+  std::vector<size_t> parameter_offsets;
+  std::vector<Rank> ranks;
+};
+
+}  // namespace inlay::detail

@@ -1,0 +1,127 @@
+#include "inlay/runtime/status.h"
+
+#include <algorithm>
+#include <exception>
+#include <fmt/format.h>
+#include <string>
+#include <utility>
+
+namespace inlay::detail {
+namespace {
+
+size_t control_block_bytes(const LaunchRecipe& launch) {
+  int64_t counters = 0;
+  for (const SemaphoreArray& array : launch.semaphores) counters += array.count;
+  return sizeof(ControlBlock) + 2 * counters * sizeof(uint32_t);
+}
+
+std::string semaphore_name(const LaunchRecipe& launch, int64_t counter) {
+  for (const SemaphoreArray& array : launch.semaphores) {
+    const int64_t index = counter - array.first;
+    if (index < 0 || index >= array.count) continue;
+    return array.count == 1 ? array.name : fmt::format("{}[{}]", array.name, index);
+  }
+  return fmt::format("#{}", counter);
+}
+
+SourceLine author_line(const LaunchRecipe& launch, uint32_t site) {
+  if (site >= launch.call_sites.size() || launch.call_sites[site].empty()) return {};
+  return launch.call_sites[site].back();
+}
+
+[[noreturn]] void throw_fault(const StatusRecord& record, const ControlBlock& status) {
+  const CompiledKernel& kernel = *record.kernel;
+  const SourceLine where = author_line(kernel.launch, status.fault_site);
+  const std::string who =
+      fmt::format("{}: rank {}, block {}", kernel.name, record.rank, status.fault_block);
+  switch (status.fault) {
+    case FaultKind::semaphore_deadline:
+      throw DeadlockError(
+          fmt::format("{} passed its deadline waiting for semaphore '{}': expected {}, saw {}", who,
+                      semaphore_name(kernel.launch, status.fault_subject), status.fault_expected,
+                      status.fault_seen),
+          where);
+    case FaultKind::peer_deadline:
+      throw DeadlockError(
+          fmt::format("{} passed its deadline waiting for rank {} to enter the launch: "
+                      "expected {}, saw {}",
+                      who, status.fault_subject, status.fault_expected, status.fault_seen),
+          where);
+    case FaultKind::no_such_rank:
+      throw DeviceFault(fmt::format("{} addressed rank {}, but the ranks are 0 to {}", who,
+                                    status.fault_seen, kernel.signature.ranks - 1),
+                        where);
+    case FaultKind::no_such_semaphore:
+      throw DeviceFault(fmt::format("{} used index {} of an array of {} semaphores", who,
+                                    status.fault_seen, status.fault_expected),
+                        where);
+    default:
+      throw DeviceFault(fmt::format("{}: the status record of rank {} was overwritten with {}",
+                                    kernel.name, record.rank, static_cast<uint32_t>(status.fault)));
+  }
+}
+
+uint64_t next_stream_id() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+}  // namespace
+
+StatusRecord::StatusRecord(std::shared_ptr<const CompiledKernel> compiled,
+                           std::shared_ptr<Backend> backend, int rank)
+    : kernel(std::move(compiled)),
+      control_block(std::move(backend), control_block_bytes(kernel->launch)),
+      rank(rank) {
+  control_block.backend()->fill(control_block.address(), std::byte{0}, control_block.bytes());
+}
+
+StreamState::StreamState(std::shared_ptr<Backend> backend)
+    : backend_(std::move(backend)), queue_(backend_->create_stream()), id_(next_stream_id()) {}
+
+void StreamState::watch(const std::shared_ptr<StatusRecord>& record) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::find(watched_, record, &Watched::record) == watched_.end()) {
+    watched_.push_back(std::make_shared<Watched>(Watched{record}));
+  }
+}
+
+void StreamState::synchronize() {
+  // The list is not locked while waiting: the kernel may need a launch from another thread.
+  std::unique_lock lock(mutex_);
+  const std::vector<std::shared_ptr<Watched>> due = watched_;
+  std::erase_if(watched_, [](const auto& watched) { return !watched->record->has_instance; });
+  lock.unlock();
+
+  try {
+    queue_->synchronize();
+  } catch (const DeviceFault&) {
+    // A launch was cut short, so its semaphores cannot be trusted.
+    for (const auto& watched : due) watched->record->faulted = true;
+    throw;
+  }
+  std::exception_ptr first;
+  for (const auto& watched : due) {
+    try {
+      check(*watched);
+    } catch (const DeviceFault&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+void StreamState::check(Watched& watched) {
+  StatusRecord& record = *watched.record;
+  ControlBlock status{};
+  backend_->read_after(*queue_, std::as_writable_bytes(std::span(&status, 1)),
+                       record.control_block.address());
+  if (status.fault == FaultKind::none) return;
+  record.faulted = true;
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(watched.reported_epoch, status.epoch) != status.epoch) {
+    throw_fault(record, status);
+  }
+}
+
+}  // namespace inlay::detail

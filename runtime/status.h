@@ -1,0 +1,60 @@
+// How a fault that a kernel recorded on the device becomes an exception on the host.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "inlay/runtime/allocation.h"
+#include "inlay/runtime/backend.h"
+#include "inlay/runtime/control_block.h"
+
+namespace inlay::detail {
+
+/// One rank's zeroed control block. Streams share it with the instance, because a launch may still
+/// fail after its instance is gone.
+struct StatusRecord {
+  StatusRecord(std::shared_ptr<const CompiledKernel> compiled, std::shared_ptr<Backend> backend,
+               int rank);
+
+  std::shared_ptr<const CompiledKernel> kernel;
+  Allocation control_block;
+  int rank;
+  std::atomic<bool> faulted = false;
+  std::atomic<bool> has_instance = true;
+};
+
+/// A backend's stream, and the status of every instance that was launched on it. An instance stays
+/// on the list while it lives, since a graph can replay its launch without the runtime knowing.
+class StreamState : public std::enable_shared_from_this<StreamState> {
+ public:
+  explicit StreamState(std::shared_ptr<Backend> backend);
+
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  BackendStream& queue() const { return *queue_; }
+  /// Never 0, and unlike an address never reused.
+  uint64_t id() const { return id_; }
+
+  void watch(const std::shared_ptr<StatusRecord>& record);
+  void synchronize();
+
+ private:
+  struct Watched {
+    std::shared_ptr<StatusRecord> record;
+    /// A fault stays in the record, so it is thrown again only if the kernel has run again.
+    std::optional<uint32_t> reported_epoch{};
+  };
+
+  void check(Watched& watched);
+
+  std::shared_ptr<Backend> backend_;
+  std::unique_ptr<BackendStream> queue_;
+  uint64_t id_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Watched>> watched_;
+};
+
+}  // namespace inlay::detail

@@ -1,0 +1,64 @@
+#include "inlay/runtime/tensor_map.h"
+
+#include <fmt/format.h>
+
+namespace inlay::detail {
+namespace {
+
+constexpr int64_t granule_bytes = 16;
+constexpr int64_t max_size = int64_t{1} << 32;
+constexpr int64_t stride_limit = int64_t{1} << 40;
+
+bool is_legal_stride(int64_t bytes) {
+  return bytes >= 0 && bytes < stride_limit && bytes % granule_bytes == 0;
+}
+
+std::optional<TensorMapDescription> describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
+                                             const Binding& binding) {
+  const Binding::Operand& operand = binding.operand(recipe.operand);
+  if (operand.empty) return std::nullopt;
+  TensorMapDescription map{.base = operand.bits + binding.evaluate(recipe.base_offset),
+                           .dtype = spec.dtype,
+                           .rank = static_cast<int>(recipe.sizes.size()),
+                           .swizzle_bytes = recipe.swizzle_bytes};
+  for (int dim = 0; dim < map.rank; ++dim) {
+    const int64_t size = binding.evaluate(recipe.sizes[dim]);
+    if (size <= 0) return std::nullopt;
+    if (size > max_size) {
+      binding.refuse(spec, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
+                                       "size {}",
+                                       size));
+    }
+    map.sizes[dim] = size;
+    map.box[dim] = recipe.box[dim];
+  }
+  for (int dim = 1; dim < map.rank; ++dim) {
+    int64_t stride = binding.evaluate(recipe.byte_strides[dim - 1]);
+    // Nothing steps along a dimension of size 1, but the encoder still checks its stride.
+    if (map.sizes[dim] == 1 && (stride == 0 || !is_legal_stride(stride))) stride = granule_bytes;
+    if (!is_legal_stride(stride)) {
+      binding.refuse(spec, fmt::format("is copied by TMA, whose strides are multiples of 16 bytes "
+                                       "below 2^40, but has a stride of {} bytes",
+                                       stride));
+    }
+    map.byte_strides[dim - 1] = stride;
+  }
+  if (map.base % granule_bytes != 0) {
+    binding.refuse(spec, fmt::format("is copied by TMA, which starts at a multiple of 16 bytes, "
+                                     "but the copied view is at {:#x}",
+                                     map.base));
+  }
+  return map;
+}
+
+}  // namespace
+
+void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
+                           const Binding& binding, Backend& backend) {
+  const std::optional<TensorMapDescription> description = describe(recipe, spec, binding);
+  if (description == description_) return;
+  map_ = description ? backend.encode(*description) : TensorMap{};
+  description_ = description;
+}
+
+}  // namespace inlay::detail
