@@ -1,0 +1,226 @@
+// An emulated machine's devices, behind the interface that they share with CUDA.
+#include "inlay/runtime/backend.h"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include "inlay/runtime/emulator/scheduler.h"
+#include "inlay/runtime/emulator/text.h"
+#include "inlay/runtime/emulator/tma.h"
+
+namespace inlay::emulator {
+namespace {
+
+constexpr int max_devices = 64;
+constexpr int max_sms = 1024;
+constexpr int64_t h100_l2_bytes = 50 << 20;
+
+/// What a machine's devices, streams and modules share and keep alive.
+struct Host {
+  Host(int devices, const EmulatorOptions& options)
+      : machine{options}, scheduler(machine, devices) {}
+
+  std::mutex mutex;
+  Machine machine;
+  Scheduler scheduler;
+};
+
+void check_launch_shape(const Program& program) {
+  const detail::LaunchRecipe& launch = program.kernel->launch;
+  const auto check = [&](std::string_view what, int64_t value, int64_t least, int64_t most) {
+    if (value >= least && value <= most) return;
+    throw DeviceError(text("cannot load `{}`: {} is {}, and has to be {}", program.kernel->name,
+                           what, value,
+                           least == most ? text("{}", most) : text("{} to {}", least, most)));
+  };
+  check("the thread count", launch.threads, 1, 1024);
+  check("the cluster size", launch.cluster_size, 1, 16);
+  check("the size of shared memory", launch.shared_bytes, 0, 232'448);
+  if (const int most = program.max_threads) check("the thread count", launch.threads, 1, most);
+  if (const int count = program.required_threads) {
+    check("the thread count", launch.threads, count, count);
+  }
+  if (const int size = program.required_cluster_size) {
+    check("the cluster size", launch.cluster_size, size, size);
+  }
+}
+
+class Module final : public detail::BackendModule {
+ public:
+  Module(std::shared_ptr<const CompiledKernel> kernel, int sm_count)
+      : program_(std::make_shared<Program>(parse_program(std::move(kernel)))), sm_count_(sm_count) {
+    check_launch_shape(*program_);
+  }
+
+  int64_t resident_blocks() const override {
+    const detail::LaunchRecipe& launch = program_->kernel->launch;
+    const int64_t blocks = sm_count_ * SmResources{}.capacity(SmResources::taken_by(launch));
+    return blocks - blocks % launch.cluster_size;
+  }
+
+  std::string log() const override { return {}; }
+
+  const std::shared_ptr<const Program>& program() const { return program_; }
+
+ private:
+  std::shared_ptr<const Program> program_;
+  int sm_count_;
+};
+
+void check_launch(const Module& module, const detail::Launch& launch) {
+  const Program& program = *module.program();
+  const int cluster_size = program.kernel->launch.cluster_size;
+  const auto refuse = [&](const std::string& reason) {
+    throw DeviceError(text("cannot launch `{}`: {}", program.kernel->name, reason));
+  };
+  if (launch.blocks < 1 || launch.blocks > INT32_MAX || launch.blocks % cluster_size != 0) {
+    refuse(text("the block count is {}, and has to be a multiple of {} from 1 to {}", launch.blocks,
+                cluster_size, INT32_MAX));
+  }
+  if (launch.parameters.size() < program.parameter_bytes) {
+    refuse(text("its parameters take {} bytes, and {} were given", program.parameter_bytes,
+                launch.parameters.size()));
+  }
+  if (module.resident_blocks() == 0) {
+    refuse(text("the device has too few SMs for a cluster of {} blocks", cluster_size));
+  }
+}
+
+class Stream final : public detail::BackendStream {
+ public:
+  Stream(std::shared_ptr<Host> host, int device)
+      : host_(std::move(host)), queue_(std::make_shared<WorkQueue>()) {
+    queue_->device = device;
+  }
+
+  void launch(const detail::BackendModule& module, const detail::Launch& launch) override {
+    const auto* emulated = dynamic_cast<const Module*>(&module);
+    if (emulated == nullptr) throw DeviceError("an emulated device cannot launch a GPU's module");
+    check_launch(*emulated, launch);
+    auto grid = std::make_unique<Grid>(
+        Grid{host_->machine, emulated->program(), queue_->device, launch.rank, launch.blocks});
+    grid->parameters.assign(launch.parameters.begin(), launch.parameters.end());
+    const std::scoped_lock lock(host_->mutex);
+    host_->scheduler.enqueue(queue_, {.grid = std::move(grid)});
+  }
+
+  void copy(DeviceAddress to, DeviceAddress from, size_t bytes) override {
+    if (bytes == 0) return;
+    const std::scoped_lock lock(host_->mutex);
+    std::byte* target = host_->machine.memory.find_for_copy(to, bytes);
+    const std::byte* source = host_->machine.memory.find_for_copy(from, bytes);
+    host_->scheduler.enqueue(queue_, {.copy = [=] { std::memmove(target, source, bytes); }});
+  }
+
+  void synchronize() override {
+    const std::scoped_lock lock(host_->mutex);
+    host_->scheduler.drain([&](const WorkQueue& queue) { return &queue == queue_.get(); });
+  }
+
+  void* native_handle() const override { return nullptr; }
+
+ private:
+  std::shared_ptr<Host> host_;
+  std::shared_ptr<WorkQueue> queue_;
+};
+
+class EmulatedDevice final : public detail::Backend {
+ public:
+  EmulatedDevice(std::shared_ptr<Host> host, int ordinal)
+      : host_(std::move(host)),
+        info_{DeviceKind::emulator, "Hopper emulator", ordinal, host_->machine.options.sm_count,
+              h100_l2_bytes} {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  DeviceAddress allocate(size_t bytes) override {
+    const std::scoped_lock lock(host_->mutex);
+    return host_->machine.memory.allocate(info_.ordinal, bytes);
+  }
+
+  void free(DeviceAddress address) noexcept override {
+    const std::scoped_lock lock(host_->mutex);
+    host_->machine.memory.release(address);
+    if (host_->scheduler.idle()) host_->machine.memory.collect();
+  }
+
+  void write(DeviceAddress to, std::span<const std::byte> from) override {
+    transfer(to, from.size(), [&](std::byte* data) { std::copy(from.begin(), from.end(), data); });
+  }
+
+  void read(std::span<std::byte> to, DeviceAddress from) override {
+    transfer(from, to.size(), [&](std::byte* data) { std::copy_n(data, to.size(), to.begin()); });
+  }
+
+  void fill(DeviceAddress to, std::byte value, size_t bytes) override {
+    transfer(to, bytes, [&](std::byte* data) { std::fill_n(data, bytes, value); });
+  }
+
+  std::unique_ptr<detail::BackendStream> create_stream() override {
+    return std::make_unique<Stream>(host_, info_.ordinal);
+  }
+
+  std::unique_ptr<detail::BackendModule> load(
+      std::shared_ptr<const CompiledKernel> kernel) override {
+    return std::make_unique<Module>(std::move(kernel), info_.sm_count);
+  }
+
+  detail::TensorMap encode(const detail::TensorMapDescription& description) override {
+    return encode_tensor_map(description);
+  }
+
+  void enable_peer_access(Backend& peer) override {
+    const auto* other = dynamic_cast<const EmulatedDevice*>(&peer);
+    if (other == nullptr || other->host_ != host_) {
+      throw DeviceError("an emulated device can be a peer only of its own machine's devices");
+    }
+    const std::scoped_lock lock(host_->mutex);
+    host_->machine.memory.enable_peer_access(info_.ordinal, other->info_.ordinal);
+  }
+
+  void observe(Observer observer) {
+    const std::scoped_lock lock(host_->mutex);
+    host_->machine.observer = std::move(observer);
+  }
+
+ private:
+  void transfer(DeviceAddress address, size_t bytes, const auto& use) {
+    const std::scoped_lock lock(host_->mutex);
+    host_->scheduler.drain([&](const WorkQueue& queue) { return queue.device == info_.ordinal; });
+    if (bytes != 0) use(host_->machine.memory.find_for_copy(address, bytes));
+  }
+
+  std::shared_ptr<Host> host_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+void set_observer(detail::Backend& device, Observer observer) {
+  auto* emulated = dynamic_cast<EmulatedDevice*>(&device);
+  if (emulated == nullptr) {
+    throw ArgumentError(
+        text("only an emulated device can be observed, not {}", device.info().name));
+  }
+  emulated->observe(std::move(observer));
+}
+
+}  // namespace inlay::emulator
+
+std::vector<std::shared_ptr<inlay::detail::Backend>> inlay::detail::open_emulated_machine(
+    int devices, const EmulatorOptions& options) {
+  using namespace emulator;
+  if (devices < 1 || devices > max_devices) {
+    throw ArgumentError(
+        text("an emulated machine has 1 to {} devices, not {}", max_devices, devices));
+  }
+  if (options.sm_count < 1 || options.sm_count > max_sms) {
+    throw ArgumentError(
+        text("an emulated device has 1 to {} SMs, not {}", max_sms, options.sm_count));
+  }
+  const auto host = std::make_shared<Host>(devices, options);
+  std::vector<std::shared_ptr<Backend>> backends(devices);
+  for (int i = 0; i < devices; ++i) backends[i] = std::make_shared<EmulatedDevice>(host, i);
+  return backends;
+}

@@ -1,0 +1,35 @@
+// f32, f16 and bf16 arithmetic by way of doubles, which hold their values and products exactly.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "inlay/runtime/emulator/program.h"
+
+namespace inlay::emulator {
+
+/// In the order of PTX's `.rn`, `.rz`, `.rm` and `.rp`.
+enum class Rounding : uint8_t { nearest_even, toward_zero, down, up };
+
+inline float bf16_value(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
+
+inline float f16_value(uint32_t bits) {
+  const uint32_t magnitude = bits & 0x7fff;
+  const uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 224U : 112U) << 23);
+  const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  return std::bit_cast<float>((magnitude < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+/// The value of the low bits. With `flush`, a subnormal counts as zero.
+double float_value(Type::Kind kind, uint64_t bits, bool flush = false);
+
+/// Rounds `value` to the type. Every NaN becomes the canonical one, as on the hardware.
+uint64_t float_bits(Type::Kind kind, double value, Rounding rounding = Rounding::nearest_even);
+
+// These round to odd, which keeps enough for `float_bits` to round as if they were exact.
+double sticky_sum(double a, double b, Rounding rounding);
+double sticky_integer(uint64_t bits, bool is_signed);
+
+double round_to_integer(double value, Rounding rounding);
+
+}  // namespace inlay::emulator

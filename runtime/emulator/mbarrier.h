@@ -1,0 +1,16 @@
+// What others need of mbarriers. A barrier's whole state lives in its eight bytes of shared memory.
+#pragma once
+
+#include <string>
+
+#include "inlay/runtime/emulator/warp.h"
+
+namespace inlay::emulator {
+
+/// Counts `bytes` as delivered at the barrier with that `.shared::cluster` address.
+void complete_transaction(const Origin& origin, uint64_t address, int64_t bytes);
+
+/// What a thread that polls an mbarrier waits for.
+std::string describe_mbarrier_wait(const Poll& poll);
+
+}  // namespace inlay::emulator

@@ -1,0 +1,267 @@
+// Loads, stores, atomics, fences and address conversions. Each takes effect at once, so memory is
+// sequentially consistent among threads; the orders and scopes are kept for the observer.
+#include <algorithm>
+#include <cstring>
+
+#include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/floats.h"
+#include "inlay/runtime/emulator/lanewise.h"
+
+namespace inlay::emulator {
+namespace {
+
+using Bits = uint64_t;
+constexpr size_t max_vector_length = 4;
+
+Bits load_bits(const std::byte* data, size_t bytes) {
+  Bits value = 0;
+  std::memcpy(&value, data, bytes);
+  return value;
+}
+
+/// The modifiers that loads, stores and atomics have in common.
+struct Transfer {
+  Space space;
+  Type type;
+  size_t length;
+  bool has_policy;
+
+  explicit Transfer(Decoder& d)
+      : space(d.space()),
+        type(d.type()),
+        length(size_t{1} << (d.accept_one_of({"v2", "v4"}).value_or(-1) + 1)),
+        has_policy(d.accept("L2::cache_hint")) {
+    if (type.bits < 8 || length * element_bytes() > 16) d.refuse_form();
+  }
+
+  size_t element_bytes() const { return type.bits / 8; }
+  Range at(uint64_t address) const { return {space, address, length * element_bytes()}; }
+
+  void take_policy(Decoder& d) const {
+    if (has_policy) d.source(long_type);
+  }
+};
+
+Transfer decode_plain_transfer(Decoder& d) {
+  d.ordering(d.accept("volatile") ? Order::relaxed : Order::weak, Scope::sys);
+  d.accept_one_of({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+  d.accept_one_of({"L2::64B", "L2::128B", "L2::256B"});
+  d.accept_prefix("L1::");
+  return Transfer(d);
+}
+
+Action decode_load(Decoder& d) {
+  d.accept("nc");
+  const Transfer transfer = decode_plain_transfer(d);
+  const std::vector<Operand> results = d.destinations(transfer.type, transfer.length);
+  const Address address = d.address();
+  transfer.take_policy(d);
+  const bool can_change = transfer.space != Space::param && transfer.space != Space::local;
+  return [=](Warp& warp) {
+    const size_t bytes = transfer.element_bytes();
+    const Values addresses = warp.read(address);
+    std::array<Values, max_vector_length> values{};
+    for_each_lane(warp.active(), [&](int lane) {
+      const Origin origin = warp.origin(lane);
+      const std::byte* data = access(origin, AccessKind::read, transfer.at(addresses[lane]));
+      for (size_t i = 0; i < transfer.length; ++i, data += bytes) {
+        values[i][lane] = load_bits(data, bytes);
+        if (can_change) {
+          warp.note_poll({Poll::Kind::memory, origin, addresses[lane] + i * bytes, data, bytes});
+        }
+      }
+    });
+    for (size_t i = 0; i < transfer.length; ++i) warp.write(results[i], values[i]);
+  };
+}
+
+Action decode_store(Decoder& d) {
+  const Transfer transfer = decode_plain_transfer(d);
+  const Address address = d.address();
+  const std::vector<Operand> sources = d.sources(transfer.type, transfer.length);
+  transfer.take_policy(d);
+  return [=](Warp& warp) {
+    const size_t bytes = transfer.element_bytes();
+    const Values addresses = warp.read(address);
+    std::array<Values, max_vector_length> values;
+    for (size_t i = 0; i < transfer.length; ++i) values[i] = warp.read(sources[i]);
+    for_each_lane(warp.active(), [&](int lane) {
+      std::byte* data = access(warp.origin(lane), AccessKind::write, transfer.at(addresses[lane]));
+      for (size_t i = 0; i < transfer.length; ++i) {
+        std::memcpy(data + i * bytes, &values[i][lane], bytes);
+      }
+    });
+    warp.note_effect();
+  };
+}
+
+/// In the order of their modifiers in `decode_atomic`.
+enum class Update : uint8_t { add, min, max, bit_and, bit_or, bit_xor, inc, dec, exch, cas };
+
+Bits updated(Update update, Type type, Bits old, Bits b, Bits c) {
+  const bool b_is_less =
+      type.is_signed() ? static_cast<int64_t>(b) < static_cast<int64_t>(old) : b < old;
+  switch (update) {
+    case Update::add:
+      return old + b;
+    case Update::min:
+      return b_is_less ? b : old;
+    case Update::max:
+      return b_is_less ? old : b;
+    case Update::bit_and:
+      return old & b;
+    case Update::bit_or:
+      return old | b;
+    case Update::bit_xor:
+      return old ^ b;
+    case Update::inc:
+      return old >= b ? 0 : old + 1;
+    case Update::dec:
+      return old == 0 || old > b ? b : old - 1;
+    case Update::exch:
+      return b;
+    case Update::cas:
+      return old == b ? c : old;
+  }
+  return old;
+}
+
+Action decode_atomic(Decoder& d, bool returns) {
+  d.ordering(Order::relaxed, Scope::gpu);
+  const auto update = static_cast<Update>(
+      d.require_one_of({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
+  d.accept("noftz");
+  const Transfer transfer(d);
+  const Type type = transfer.type;
+  if (transfer.length != 1 || (type.is_float() && update != Update::add)) d.refuse_form();
+  const Operand result = returns ? d.destination(type) : Operand{};
+  const Address address = d.address();
+  const Operand first = d.source(type);
+  const Operand second = update == Update::cas ? d.source(type) : first;
+  transfer.take_policy(d);
+  const bool flush = type.kind == Type::Kind::f32 && transfer.space != Space::shared;
+  const auto add_floats = elementwise(type, [=](Bits a, Bits b) {
+    const Bits sum =
+        float_bits(type.kind, float_value(type.kind, a, flush) + float_value(type.kind, b, flush));
+    return float_bits(type.kind, float_value(type.kind, sum, flush));
+  });
+
+  return [=](Warp& warp) {
+    const size_t bytes = transfer.element_bytes();
+    const Values addresses = warp.read(address);
+    const Values b = warp.read(first);
+    const Values c = warp.read(second);
+    Values olds{};
+    for_each_lane(warp.active(), [&](int lane) {
+      const Origin origin = warp.origin(lane);
+      std::byte* data = access(origin, AccessKind::update, transfer.at(addresses[lane]));
+      const Bits old = olds[lane] = type.extend(load_bits(data, bytes));
+      const Bits value =
+          type.extend(type.is_float() ? add_floats(old, b[lane])
+                                      : updated(update, type, old, b[lane], c[lane]));
+      if (value == old) {
+        return warp.note_poll({Poll::Kind::memory, origin, addresses[lane], data, bytes});
+      }
+      std::memcpy(data, &value, bytes);
+      warp.note_effect();
+    });
+    warp.write(result, olds);
+  };
+}
+
+/// ldmatrix and stmatrix. Lane 8m + r addresses row r of matrix m, and in register m lane 4g + q
+/// holds columns 2q and 2q + 1 of row g, or of the transposed matrix's.
+Action decode_matrix_transfer(Decoder& d, bool stores) {
+  for (std::string_view modifier : {"sync", "aligned", "m8n8", "b16"}) d.require(modifier);
+  d.gather_warp();
+  const size_t count = size_t{1} << d.require_one_of({"x1", "x2", "x4"});
+  const bool transposes = d.accept("trans");
+  const Space space = d.accept_one_of({"shared", "shared::cta"}) ? Space::shared : Space::generic;
+  std::vector<Operand> registers;
+  if (!stores) registers = d.destinations(word_type, count);
+  const Address address = d.address();
+  if (stores) registers = d.sources(word_type, count);
+
+  return [=](Warp& warp) {
+    const Values addresses = warp.read(address);
+    for (int matrix = 0; matrix < std::ssize(registers); ++matrix) {
+      Values values = stores ? warp.read(registers[matrix]) : Values{};
+      for (int row = 0; row < 8; ++row) {
+        const int lane = 8 * matrix + row;
+        std::byte* data = access(warp.origin(lane), stores ? AccessKind::write : AccessKind::read,
+                                 {space, addresses[lane], 16});
+        for (int column = 0; column < 8; ++column, data += 2) {
+          const int element = transposes ? 8 * column + row : 8 * row + column;
+          const int shift = 16 * (element % 2);
+          if (stores) {
+            const Bits bits = values[element / 2] >> shift;
+            std::memcpy(data, &bits, 2);
+          } else {
+            values[element / 2] |= load_bits(data, 2) << shift;
+          }
+        }
+      }
+      if (!stores) warp.write(registers[matrix], values);
+    }
+    if (stores) warp.note_effect();
+  };
+}
+
+Action decode_address_conversion(Decoder& d) {
+  const bool from_generic = d.accept("to");
+  const Space space = d.space();
+  if (space == Space::generic) d.refuse_form();
+  d.require("u64");
+  const Bits offset = from_generic ? 0 - window_of(space) : window_of(space);
+  return lanewise(d, [=](Bits address) { return address + offset; }, long_type, long_type);
+}
+
+Action decode_map_address(Decoder& d) {
+  const Bits window = d.accept("shared::cluster") ? 0 : window_of(Space::shared);
+  const Type type = d.type();
+  const auto map = [=](Bits address, Bits rank) { return window + map_to_block(address, rank); };
+  return lanewise(d, map, type, type, word_type);
+}
+
+Action decode_fence(Decoder& d) {
+  if (d.accept("proxy")) {
+    d.require("async");
+    d.accept_one_of({"global", "shared::cta", "shared::cluster"});
+  } else {
+    d.accept_one_of({"sc", "mbarrier_init"});
+    d.ordering(Order::acq_rel, Scope::none);
+    if (d.instruction().scope == Scope::none) d.refuse("it needs a scope");
+  }
+  return do_nothing;
+}
+
+/// The emulator has no caches, so every policy is the same.
+Action decode_create_policy(Decoder& d) {
+  d.require("fractional");
+  while (d.accept_prefix("L2::evict_")) continue;
+  d.require("b64");
+  const Operand policy = d.destination(long_type);
+  if (d.has_operand()) d.source(word_type);
+  return [=](Warp& warp) { warp.write_uniform(policy, 0); };
+}
+
+}  // namespace
+
+Action decode_memory_op(Decoder& d) {
+  const std::string_view op = d.opcode();
+  if (op == "ld") return decode_load(d);
+  if (op == "st") return decode_store(d);
+  if (op == "atom" || op == "red") return decode_atomic(d, op == "atom");
+  if (op == "ldmatrix" || op == "stmatrix") return decode_matrix_transfer(d, op == "stmatrix");
+  if (op == "cvta") return decode_address_conversion(d);
+  if (op == "mapa") return decode_map_address(d);
+  if (op == "fence") return decode_fence(d);
+  if (op == "createpolicy") return decode_create_policy(d);
+  if (op == "membar") {
+    d.require_one_of({"cta", "gl", "sys"});
+    return do_nothing;
+  }
+  return {};
+}
+
+}  // namespace inlay::emulator

@@ -1,0 +1,213 @@
+// In a round each warp that is awake runs for a random number of instructions. When a round
+// achieves nothing, time skips to the next event or waking; when there is none, it is a deadlock.
+#include "inlay/runtime/emulator/scheduler.h"
+
+#include <algorithm>
+
+#include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/report.h"
+
+namespace inlay::emulator {
+namespace {
+
+/// Far longer than any asynchronous work takes, so the others get as far as they can.
+constexpr Timeline::Time longest_sleep = 1 << 22;
+// A starving grid or block falls asleep in one of this many rounds.
+constexpr uint64_t grid_sleep_odds = 256;
+constexpr uint64_t block_sleep_odds = 64;
+/// A turn is up to 2^(this - 1) instructions.
+constexpr uint64_t turn_lengths = 11;
+
+constexpr uint64_t clock_jump = uint64_t{1} << 47;  // 39 hours.
+/// Several waits in a row may expire before anybody does anything that shows.
+constexpr int max_fruitless_jumps = 16;
+
+/// Visits every item, from a random one on, and returns whether any visit returned true.
+bool visit_rotated(Timeline& timeline, auto& items, const auto& visit) {
+  if (items.empty()) return false;
+  bool any = false;
+  const auto first = std::next(items.begin(), static_cast<int64_t>(timeline.pick(items.size())));
+  for (auto item = first; item != items.end(); ++item) any |= visit(*item);
+  for (auto item = items.begin(); item != first; ++item) any |= visit(*item);
+  return any;
+}
+
+bool is_finished(const Cluster& cluster) {
+  return cluster.pending_events == 0 &&
+         std::all_of(cluster.blocks.begin(), cluster.blocks.end(), std::mem_fn(&Block::exited));
+}
+
+}  // namespace
+
+void Cluster::post(std::function<void()> event) {
+  ++pending_events;
+  grid.machine.timeline.post([this, event = std::move(event)] {
+    event();
+    --pending_events;
+  });
+}
+
+SmResources SmResources::taken_by(const detail::LaunchRecipe& launch) {
+  return {1, (launch.threads + warp_size - 1) / warp_size,
+          launch.shared_bytes + static_cast<int64_t>(reserved_shared_bytes)};
+}
+
+int64_t SmResources::capacity(const SmResources& block) const {
+  return std::min({blocks / block.blocks, warps / block.warps, shared_bytes / block.shared_bytes});
+}
+
+void SmResources::add(const SmResources& block, int64_t count) {
+  blocks += count * block.blocks;
+  warps += count * block.warps;
+  shared_bytes += count * block.shared_bytes;
+}
+
+Scheduler::Scheduler(Machine& machine, int devices)
+    : machine_(machine),
+      timeline_(machine.timeline),
+      sms_(devices, std::vector<SmResources>(machine.options.sm_count)) {}
+
+void Scheduler::enqueue(const std::shared_ptr<WorkQueue>& queue, Work work) {
+  if (work.grid) {
+    work.grid->starves = timeline_.one_in(2);
+    if (timeline_.one_in(4)) work.grid->asleep_until = timeline_.now() + 16 * longest_sleep;
+  }
+  if (queue->work.empty()) queues_.push_back(queue);
+  queue->work.push_back(std::move(work));
+}
+
+void Scheduler::drain(const std::function<bool(const WorkQueue&)>& awaited) {
+  const auto is_awaited = [&](const auto& queue) { return awaited(*queue); };
+  try {
+    while (std::any_of(queues_.begin(), queues_.end(), is_awaited)) {
+      if (!run_round()) break_stall();
+    }
+  } catch (...) {
+    drop_work();
+    throw;
+  }
+  if (idle()) machine_.memory.collect();
+}
+
+bool Scheduler::run_round() {
+  next_waking_ = Timeline::never;
+  timeline_.advance_to(timeline_.now() + 1);
+  bool moved = timeline_.run_due_events();
+  moved |= visit_rotated(timeline_, queues_, [&](const auto& queue) { return run_queue(*queue); });
+  std::erase_if(queues_, [](const auto& queue) { return queue->work.empty(); });
+  return moved;
+}
+
+bool Scheduler::run_queue(WorkQueue& queue) {
+  const Work& work = queue.work.front();
+  if (work.grid) {
+    Grid& grid = *work.grid;
+    if (grid.started_blocks < grid.blocks || !grid.clusters.empty()) return run_grid(grid);
+  } else {
+    work.copy();
+  }
+  queue.work.pop_front();
+  return true;
+}
+
+bool Scheduler::sleeps(const Grid& grid, Timeline::Time& until, uint64_t odds) {
+  if (until < timeline_.now() && grid.starves && timeline_.one_in(odds)) {
+    until = timeline_.now() + timeline_.pick(longest_sleep);
+  }
+  if (until <= timeline_.now()) return false;
+  next_waking_ = std::min(next_waking_, until);
+  return true;
+}
+
+bool Scheduler::run_grid(Grid& grid) {
+  if (sleeps(grid, grid.asleep_until, grid_sleep_odds)) return false;
+  bool moved = false;
+  while (grid.started_blocks < grid.blocks && start_cluster(grid)) moved = true;
+  moved |= visit_rotated(timeline_, grid.clusters, [&](Cluster& cluster) {
+    return visit_rotated(timeline_, cluster.blocks, [&](Block& block) { return run_block(block); });
+  });
+  return grid.clusters.remove_if(is_finished) > 0 || moved;
+}
+
+bool Scheduler::start_cluster(Grid& grid) {
+  const detail::LaunchRecipe& launch = grid.program->kernel->launch;
+  const SmResources need = SmResources::taken_by(launch);
+  std::vector<SmResources>& sms = sms_[grid.device];
+  int64_t room = 0;
+  for (const SmResources& sm : sms) room += sm.capacity(need);
+  if (room < launch.cluster_size) return false;
+
+  Cluster& cluster = grid.clusters.emplace_back(Cluster{grid});
+  for (int rank = 0; rank < launch.cluster_size; ++rank) {
+    const auto sm = std::max_element(sms.begin(), sms.end(), [&](const auto& a, const auto& b) {
+      return a.capacity(need) < b.capacity(need);
+    });
+    sm->add(need, -1);
+    Block& block = cluster.blocks.emplace_back(
+        Block{cluster, grid.started_blocks++, rank, static_cast<size_t>(sm - sms.begin())});
+    block.shared.assign(launch.shared_bytes, poison);
+    for (int warp = 0; warp < need.warps; ++warp) block.warps.emplace_back(block, warp);
+    if (grid.starves && timeline_.one_in(4)) block.asleep_until = timeline_.now() + longest_sleep;
+  }
+  return true;
+}
+
+bool Scheduler::run_block(Block& block) {
+  if (block.exited || sleeps(block.grid(), block.asleep_until, block_sleep_odds)) return false;
+  const bool moved = visit_rotated(timeline_, block.warps, [&](Warp& warp) {
+    if (!warp.run(1)) return false;
+    warp.run((1 << timeline_.pick(turn_lengths)) - 1);
+    timeline_.run_due_events();
+    return true;
+  });
+  if (moved && std::all_of(block.warps.begin(), block.warps.end(), std::mem_fn(&Warp::exited))) {
+    block.exited = true;
+    sms_[block.grid().device][block.sm].add(SmResources::taken_by(block.launch()), 1);
+  }
+  return moved;
+}
+
+void Scheduler::break_stall() {
+  if (const Timeline::Time next = timeline_.next_event(); next < next_waking_) {
+    return timeline_.advance_to(std::max(next - 1, timeline_.now()));
+  }
+  std::vector<const Grid*> grids;
+  bool released = false;
+  for (const auto& queue : queues_) {
+    Grid& grid = *queue->work.front().grid;
+    grids.push_back(&grid);
+    if (next_waking_ != Timeline::never) {
+      // Were it to go on starving, a stuck machine would always have somebody left to wake.
+      grid.starves = grid.starves && !timeline_.one_in(8);
+      continue;
+    }
+    for (Cluster& cluster : grid.clusters) {
+      for (Block& block : cluster.blocks) {
+        for (Warp& warp : block.warps) released |= warp.abandon_joins();
+      }
+    }
+  }
+  if (next_waking_ != Timeline::never) return timeline_.advance_to(next_waking_ - 1);
+  if (!released && !expire_deadlines()) report_deadlock(grids);
+}
+
+bool Scheduler::expire_deadlines() {
+  if (!machine_.options.expire_deadlines) return false;
+  if (std::exchange(effects_at_last_jump_, machine_.effects) != machine_.effects) {
+    fruitless_jumps_ = 0;
+  }
+  if (++fruitless_jumps_ > max_fruitless_jumps) return false;
+  machine_.clock += clock_jump;
+  return true;
+}
+
+void Scheduler::drop_work() {
+  timeline_.drop_events();
+  for (const auto& queue : queues_) queue->work.clear();
+  queues_.clear();
+  for (std::vector<SmResources>& sms : sms_) std::fill(sms.begin(), sms.end(), SmResources{});
+  fruitless_jumps_ = 0;
+  machine_.memory.collect();
+}
+
+}  // namespace inlay::emulator

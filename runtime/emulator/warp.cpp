@@ -1,0 +1,317 @@
+// Lanes that a branch splits run as separate paths and meet again at its post-dominator, as they
+// do on the hardware. A path that goes round a loop without changing anything is a spin: it parks
+// until the memory that it read changes, which is how a deadlock comes to be seen.
+#include "inlay/runtime/emulator/warp.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "inlay/runtime/emulator/decoder.h"
+#include "inlay/runtime/emulator/machine.h"
+#include "inlay/runtime/emulator/report.h"
+
+namespace inlay::emulator {
+namespace {
+
+constexpr LaneMask all_lanes = ~LaneMask{0};
+/// After this many trips round loops a path yields to the others, and is checked for spinning
+/// even if it polls nothing.
+constexpr uint64_t trips_per_turn = 1024;
+/// A spin may hold this many backward branches besides the one that its lap starts at.
+constexpr int max_other_branches = 4;
+/// A loop that counts its polls never repeats itself; it is taken for a spin after this many.
+constexpr int max_fruitless_laps = 1 << 16;
+
+}  // namespace
+
+uint64_t Poll::current() const {
+  uint64_t value = 0;
+  std::memcpy(&value, data, bytes);
+  return value & mask;
+}
+
+Warp::Warp(Block& block, int index)
+    : block_(block),
+      program_(block.program()),
+      index_(index),
+      local_memory_(program_.local_bytes * warp_size, poison),
+      live_(static_cast<LaneMask>(low_bits(block.launch().threads - index * warp_size))),
+      paths_{{0, live_}} {
+  Row poisoned;
+  std::memset(poisoned.data(), static_cast<int>(poison), sizeof poisoned);
+  registers_.assign(program_.register_rows, poisoned);
+}
+
+Origin Warp::origin(int lane, Agent agent) const {
+  return {&block_, index_ * warp_size + lane, instruction_, agent};
+}
+
+Values Warp::read(const Operand& operand) const {
+  Values values;
+  if (operand.kind == Operand::Kind::reg) {
+    const Row& low = registers_[operand.value];
+    std::copy(low.begin(), low.end(), values.begin());
+    if (operand.register_bits == 64) {
+      const Row& high = registers_[operand.value + 1];
+      for (int lane = 0; lane < warp_size; ++lane) values[lane] |= uint64_t{high[lane]} << 32;
+    }
+  } else if (operand.kind == Operand::Kind::special) {
+    for (int lane = 0; lane < warp_size; ++lane) values[lane] = operand.special(*this, lane);
+  } else {
+    values.fill(operand.value);
+  }
+  const Type type = operand.type;
+  const uint64_t flip = operand.negated ? 1 : 0;
+  for (uint64_t& value : values) value = type.extend(value ^ flip);
+  return values;
+}
+
+Values Warp::read(const Address& address) const {
+  Values values = read(address.base);
+  const Type type = address.base.type;
+  for (uint64_t& value : values) value = type.extend(value + address.offset);
+  return values;
+}
+
+uint64_t Warp::read_uniform(const Operand& operand) const {
+  const Values values = read(operand);
+  const uint64_t first = values[first_active()];
+  for_each_lane(active_, [&](int lane) {
+    if (values[lane] == first) return;
+    fault(origin(lane),
+          text("an operand has to be the same across the warp, but is {:#x} and {:#x}", first,
+               values[lane]));
+  });
+  return first;
+}
+
+LaneMask Warp::read_predicate(const Operand& operand) const {
+  const Values values = read(operand);
+  LaneMask lanes = 0;
+  for (int lane = 0; lane < warp_size; ++lane) lanes |= static_cast<LaneMask>(values[lane]) << lane;
+  return lanes;
+}
+
+void Warp::write_row(size_t index, const Values& values, int shift) {
+  Row& row = registers_[index];
+  if (lap_) lap_->old_rows.try_emplace(index, row);
+  const auto copy = [&](int lane) { row[lane] = static_cast<uint32_t>(values[lane] >> shift); };
+  if (active_ != all_lanes) return for_each_lane(active_, copy);
+  for (int lane = 0; lane < warp_size; ++lane) copy(lane);
+}
+
+void Warp::write(const Operand& operand, const Values& values) {
+  if (operand.kind == Operand::Kind::sink) return;
+  const Type type = operand.type;
+  Values extended;
+  for (int lane = 0; lane < warp_size; ++lane) extended[lane] = type.extend(values[lane]);
+  write_row(operand.value, extended, 0);
+  if (operand.register_bits == 64) write_row(operand.value + 1, extended, 32);
+}
+
+void Warp::write_uniform(const Operand& operand, uint64_t value) {
+  Values values;
+  values.fill(value);
+  write(operand, values);
+}
+
+std::byte* Warp::local_memory(int lane) {
+  return local_memory_.data() + lane * program_.local_bytes;
+}
+
+void Warp::wait(std::function<bool()> try_finish, std::function<std::string()> describe) {
+  paths_.front().wait = Wait{instruction_, std::move(try_finish), std::move(describe)};
+}
+
+void Warp::note_effect() {
+  lap_.reset();
+  polled_ = false;
+  fruitless_laps_ = 0;
+  ++block_.machine().effects;
+}
+
+void Warp::note_poll(Poll poll) {
+  polled_ |= poll.kind != Poll::Kind::memory || instruction_->order != Order::weak;
+  if (!lap_ || (!lap_->polls.empty() && lap_->polls.back().data == poll.data &&
+                lap_->polls.back().origin.instruction == instruction_)) {
+    return;
+  }
+  poll.seen = poll.current();
+  lap_->polls.push_back(poll);
+}
+
+bool Warp::run(int budget) {
+  int executed = 0;
+  for (; executed < budget && pick_path(); ++executed) step();
+  return executed > 0;
+}
+
+bool Warp::abandon_joins() {
+  const bool any = !joins_.empty();
+  joins_.clear();
+  return any;
+}
+
+/// Moves a path that can run to the front.
+bool Warp::pick_path() {
+  for (Path& path : paths_) {
+    if (path.wait && path.wait->try_finish()) path.wait.reset();
+  }
+  if (paths_.size() > 1) merge_paths();
+  if (paths_.size() <= 1) {
+    joins_.clear();
+    return !paths_.empty() && !paths_.front().wait;
+  }
+  bool gathering = false;
+  for (Path& path : paths_) {
+    if (path.wait || is_held(path)) continue;
+    if (missing_lanes(path) == 0) {
+      if (&path != &paths_.front()) std::swap(path, paths_.front());
+      return true;
+    }
+    gathering = true;
+  }
+  // The lanes that an instruction waits for may be the very ones that are held at a join.
+  return gathering && abandon_joins() && pick_path();
+}
+
+void Warp::merge_paths() {
+  for (auto path = paths_.begin(); path != paths_.end(); ++path) {
+    if (path->wait) continue;
+    for (auto other = path + 1; other != paths_.end(); ++other) {
+      if (other->pc == path->pc && !other->wait) path->lanes |= std::exchange(other->lanes, 0);
+    }
+    std::erase_if(joins_, [&](const Join& join) {
+      return join.pc == path->pc && (join.lanes & live_ & ~path->lanes) == 0;
+    });
+  }
+  std::erase_if(paths_, [](const Path& path) { return path.lanes == 0; });
+}
+
+bool Warp::is_held(const Path& path) const {
+  return std::any_of(joins_.begin(), joins_.end(), [&](const Join& join) {
+    return join.pc == path.pc && (join.lanes & path.lanes) != 0;
+  });
+}
+
+LaneMask Warp::executing_lanes(const Path& path) const {
+  const std::optional<Operand>& guard = program_.instructions[path.pc].guard;
+  return guard ? path.lanes & read_predicate(*guard) : path.lanes;
+}
+
+/// The lanes that have yet to reach the path's next instruction before it can execute.
+LaneMask Warp::missing_lanes(const Path& path) const {
+  const Instruction& next = program_.instructions[path.pc];
+  if (next.gather == Instruction::Gather::none) return 0;
+  const bool whole_warp = next.gather == Instruction::Gather::warp;
+  const Values members = read(next.members);
+  LaneMask needed = 0;
+  for_each_lane(executing_lanes(path), [&](int lane) {
+    needed |= whole_warp ? all_lanes : static_cast<LaneMask>(members[lane]);
+  });
+  return needed & live_ & ~path.lanes;
+}
+
+void Warp::step() {
+  Path& path = paths_.front();
+  active_ = executing_lanes(path);
+  instruction_ = &program_.instructions[path.pc++];
+  if (active_ == 0) return;
+  if (instruction_->gather == Instruction::Gather::warp && active_ != live_) {
+    fault(origin(), text("the whole warp has to execute it, but only lanes {:#010x} do", active_));
+  }
+  switch (instruction_->flow) {
+    case Instruction::Flow::next:
+      return instruction_->action(*this);
+    case Instruction::Flow::branch:
+      return branch();
+    case Instruction::Flow::exit:
+      return exit_lanes();
+  }
+}
+
+void Warp::branch() {
+  const std::vector<size_t>& targets = instruction_->targets;
+  const size_t next = paths_.front().pc;
+  const LaneMask lanes = paths_.front().lanes;
+
+  LaneMask first_taken = active_;
+  size_t first_target = targets[0];
+  if (instruction_->selector) {
+    const Values selected = read(*instruction_->selector);
+    for_each_lane(active_, [&](int lane) {
+      if (selected[lane] >= targets.size()) {
+        fault(origin(lane),
+              text("index {} is past its {} targets", selected[lane], targets.size()));
+      }
+      if (lane == first_active()) first_target = targets[selected[lane]];
+      if (targets[selected[lane]] == first_target) return;
+      first_taken &= ~(LaneMask{1} << lane);
+      paths_.push_back({targets[selected[lane]], LaneMask{1} << lane});
+    });
+  }
+  if (lanes != active_) paths_.push_back({next, lanes & ~active_});
+  if (lanes != first_taken) joins_.push_back({instruction_->join, lanes});
+  paths_.front().pc = first_target;
+  paths_.front().lanes = first_taken;
+  if (first_target < next) close_loop();
+}
+
+void Warp::exit_lanes() {
+  note_effect();
+  live_ &= ~active_;
+  paths_.front().lanes &= ~active_;
+  if (paths_.front().lanes == 0) paths_.erase(paths_.begin());
+  if (exited()) release_barriers(block_);
+}
+
+/// The running path has just branched backwards.
+void Warp::close_loop() {
+  const LaneMask lanes = paths_.front().lanes;
+  const bool turn_is_over = ++loop_trips_ % trips_per_turn == 0;
+  if (lap_ && lap_->branch == instruction_ && lap_->lanes == lanes) {
+    Lap lap = *std::exchange(lap_, std::nullopt);
+    if (lap_was_idle(lap)) return park(std::move(lap.polls));
+  } else if (lap_ && ++lap_->other_branches > max_other_branches) {
+    lap_.reset();
+  }
+  if (!lap_ && (std::exchange(polled_, false) || turn_is_over)) lap_ = Lap{instruction_, lanes};
+  if (turn_is_over && paths_.size() > 1) {
+    joins_.clear();
+    std::rotate(paths_.begin(), paths_.begin() + 1, paths_.end());
+  }
+}
+
+bool Warp::lap_was_idle(const Lap& lap) {
+  const void* polled = lap.polls.empty() ? nullptr : lap.polls.front().data;
+  const bool same_poll = std::exchange(last_polled_, polled) == polled && polled != nullptr;
+  fruitless_laps_ = same_poll && polled_ ? fruitless_laps_ + 1 : 0;
+  return fruitless_laps_ > max_fruitless_laps ||
+         std::all_of(lap.old_rows.begin(), lap.old_rows.end(),
+                     [&](const auto& old) { return registers_[old.first] == old.second; });
+}
+
+void Warp::park(std::vector<Poll> polls) {
+  fruitless_laps_ = 0;
+  const auto shared = std::make_shared<const std::vector<Poll>>(std::move(polls));
+  const auto changed = [](const Poll& poll) { return poll.current() != poll.seen; };
+  wait([=] { return std::any_of(shared->begin(), shared->end(), changed); },
+       [=] { return describe_spin(*shared); });
+  if (!shared->empty()) paths_.front().wait->instruction = shared->front().origin.instruction;
+}
+
+std::vector<Waiter> Warp::waiters() const {
+  std::vector<Waiter> waiters;
+  for (const Path& path : paths_) {
+    if (path.wait) waiters.push_back({path.wait->instruction, path.wait->describe()});
+  }
+  if (!waiters.empty()) return waiters;  // Any other lanes only wait for these.
+  for (const Path& path : paths_) {
+    const Instruction& next = program_.instructions[path.pc];
+    waiters.push_back(
+        {&next, text("lanes {:#010x} of its warp to reach `{}`", missing_lanes(path), next.name)});
+  }
+  return waiters;
+}
+
+}  // namespace inlay::emulator

@@ -1,0 +1,175 @@
+// A warp: its registers, and the paths into which branches have split its lanes.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/emulator/observer.h"
+#include "inlay/runtime/emulator/program.h"
+
+namespace inlay::emulator {
+
+struct Address;
+struct Block;
+
+/// The instruction, and its executor, that an access or a fault is due to.
+struct Origin {
+  Block* block = nullptr;
+  int thread = 0;
+  const Instruction* instruction = nullptr;
+  Agent agent = Agent::thread;
+};
+
+/// Some bits of memory, as a loop last read them.
+struct Poll {
+  enum class Kind : uint8_t { memory, mbarrier, clock };
+
+  Kind kind = Kind::memory;
+  Origin origin{};
+  uint64_t address = 0;
+  const void* data = nullptr;
+  size_t bytes = 0;  ///< At most 8.
+  uint64_t mask = ~uint64_t{0};
+  uint64_t seen = 0;
+
+  uint64_t current() const;
+};
+
+/// What some lanes of a warp wait for.
+struct Waiter {
+  const Instruction* instruction = nullptr;
+  std::string what{};
+};
+
+/// The TMA stores that one thread has committed together.
+struct BulkGroup {
+  int unread = 0;
+  int unwritten = 0;
+};
+
+void for_each_lane(LaneMask lanes, const auto& visit) {
+  for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
+}
+
+class Warp {
+ public:
+  using Row = std::array<uint32_t, warp_size>;
+
+  Warp(Block& block, int index);
+
+  // For the scheduler.
+
+  /// Executes up to `budget` instructions, and returns whether it could execute any.
+  bool run(int budget);
+  bool exited() const { return live_ == 0; }
+  /// Lets lanes go on that only wait to reconverge. Returns whether there may be any.
+  bool abandon_joins();
+  std::vector<Waiter> waiters() const;
+
+  // For actions.
+
+  Block& block() const { return block_; }
+  int index() const { return index_; }
+  /// The lanes that execute the current instruction.
+  LaneMask active() const { return active_; }
+  int first_active() const { return std::countr_zero(active_); }
+  Origin origin(int lane, Agent agent = Agent::thread) const;
+  Origin origin() const { return origin(first_active()); }
+
+  Values read(const Operand& operand) const;
+  Values read(const Address& address) const;
+  /// Reads an operand that has to be the same in all active lanes.
+  uint64_t read_uniform(const Operand& operand) const;
+  LaneMask read_predicate(const Operand& operand) const;
+  /// Writes the active lanes.
+  void write(const Operand& operand, const Values& values);
+  void write_uniform(const Operand& operand, uint64_t value);
+  /// A register of at most 32 bits, for work that completes behind the warp's back.
+  Row& row(const Operand& operand) { return registers_[operand.value]; }
+  std::byte* local_memory(int lane);
+
+  /// Stops the current path after this instruction until `try_finish` first returns true.
+  void wait(std::function<bool()> try_finish, std::function<std::string()> describe);
+  /// The current instruction did something that others can see, so it is not part of a spin.
+  void note_effect();
+  /// The current instruction read something that a spin could be waiting on.
+  void note_poll(Poll poll);
+
+  // What the asynchronous units and barriers keep for each warp.
+
+  /// For each lane that has any; the last group is still open.
+  std::map<int, std::deque<std::shared_ptr<BulkGroup>>> bulk_groups;
+  uint64_t wgmmas_issued = 0;
+  std::deque<uint64_t> wgmma_groups;  ///< `wgmmas_issued` at each commit.
+  uint64_t cluster_arrivals = 0;
+  uint64_t cluster_waits = 0;
+  int register_budget = 0;
+
+ private:
+  struct Wait {
+    const Instruction* instruction = nullptr;
+    std::function<bool()> try_finish{};
+    std::function<std::string()> describe{};
+  };
+
+  struct Path {
+    size_t pc = 0;
+    LaneMask lanes = 0;
+    std::optional<Wait> wait{};
+  };
+
+  /// These lanes parted, and the first to reach `pc` wait there for the rest.
+  struct Join {
+    size_t pc = 0;
+    LaneMask lanes = 0;
+  };
+
+  /// One trip around a loop, recorded to learn whether it changes anything.
+  struct Lap {
+    const Instruction* branch = nullptr;
+    LaneMask lanes = 0;
+    int other_branches = 0;
+    std::map<size_t, Row> old_rows{};
+    std::vector<Poll> polls{};
+  };
+
+  bool pick_path();
+  void merge_paths();
+  bool is_held(const Path& path) const;
+  LaneMask executing_lanes(const Path& path) const;
+  LaneMask missing_lanes(const Path& path) const;
+  void step();
+  void branch();
+  void exit_lanes();
+  void close_loop();
+  bool lap_was_idle(const Lap& lap);
+  void park(std::vector<Poll> polls);
+  void write_row(size_t index, const Values& values, int shift);
+
+  Block& block_;
+  const Program& program_;
+  int index_;
+  std::vector<Row> registers_;
+  std::vector<std::byte> local_memory_;
+
+  LaneMask live_;
+  std::vector<Path> paths_;  ///< The first is the one that runs.
+  std::vector<Join> joins_;
+  const Instruction* instruction_ = nullptr;
+  LaneMask active_ = 0;
+
+  std::optional<Lap> lap_;
+  bool polled_ = false;
+  uint64_t loop_trips_ = 0;
+  const void* last_polled_ = nullptr;
+  int fruitless_laps_ = 0;
+};
+
+}  // namespace inlay::emulator

@@ -1,0 +1,292 @@
+// Warpgroup matrix multiplication. A wgmma reads its operands and writes its accumulator in one
+// event, some time after the last of its four warps has issued it; a warpgroup's run in order.
+#include <charconv>
+#include <cstring>
+
+#include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/decoder.h"
+#include "inlay/runtime/emulator/floats.h"
+#include "inlay/runtime/emulator/report.h"
+
+namespace inlay::emulator {
+namespace {
+
+constexpr int rows = 64;
+constexpr int max_columns = 256;
+/// Every input type has this many bytes along K.
+constexpr int depth_bytes = 32;
+constexpr int unit_bytes = 16;
+
+/// An input type. Another is another `widen`: floats hold all of their products exactly.
+struct Element {
+  int bytes = 0;
+  void (*widen)(const std::byte* from, int count, float* to, ptrdiff_t stride) = nullptr;
+
+  int depth() const { return depth_bytes / bytes; }
+};
+
+template <float (*value)(uint32_t)>
+void widen_halves(const std::byte* from, int count, float* to, ptrdiff_t stride) {
+  for (ptrdiff_t i = 0; i < count; ++i) {
+    uint16_t bits = 0;
+    std::memcpy(&bits, from + 2 * i, sizeof bits);
+    to[i * stride] = value(bits);
+  }
+}
+
+Element take_element(Decoder& d) {
+  if (d.require_one_of({"f16", "bf16"}) == 0) return {2, widen_halves<f16_value>};
+  return {2, widen_halves<bf16_value>};
+}
+
+struct Input {
+  Element element{};
+  int extent = 0;  ///< M or N.
+  bool k_major = true;
+  std::vector<Operand> registers{};  ///< Empty if it is in shared memory.
+  Operand descriptor{};
+};
+
+/// An input's values, indexed [k][m or n].
+using Panel = std::array<std::array<float, max_columns>, depth_bytes>;
+using ProductRow = std::array<float, max_columns>;
+
+/// Where a matrix descriptor puts each byte.
+struct SharedLayout {
+  uint64_t start;
+  uint64_t leading_offset;
+  uint64_t stride_offset;
+  uint64_t swizzle_bytes;
+
+  explicit SharedLayout(uint64_t descriptor)
+      : start((descriptor & low_bits(14)) << 4),
+        leading_offset((descriptor >> 16 & low_bits(14)) << 4),
+        stride_offset((descriptor >> 32 & low_bits(14)) << 4),
+        swizzle_bytes(descriptor >> 62 == 0 ? 0 : 256 >> (descriptor >> 62)) {}
+
+  /// `byte` runs along the contiguous axis and `line` along the other. Eight lines make a group.
+  uint64_t address(bool k_major, uint64_t line, uint64_t byte) const {
+    const uint64_t span = swizzle_bytes != 0 ? swizzle_bytes : unit_bytes;
+    const bool exchanged = !k_major && swizzle_bytes == 0;
+    const uint64_t next_group = exchanged ? leading_offset : stride_offset;
+    const uint64_t next_span = exchanged ? stride_offset : leading_offset;
+    return swizzle(
+        start + line / 8 * next_group + line % 8 * span + byte / span * next_span + byte % span,
+        swizzle_bytes);
+  }
+};
+
+void read_shared(const Origin& origin, const Input& input, uint64_t descriptor, Panel& panel) {
+  const SharedLayout layout(descriptor);
+  const Element element = input.element;
+  const int lines = input.k_major ? input.extent : element.depth();
+  const int line_bytes = input.k_major ? depth_bytes : input.extent * element.bytes;
+  for (int line = 0; line < lines; ++line) {
+    for (int byte = 0; byte < line_bytes; byte += unit_bytes) {
+      const uint64_t address =
+          map_to_block(layout.address(input.k_major, line, byte), origin.block->rank_in_cluster);
+      const std::byte* data =
+          access(origin, AccessKind::read, {Space::shared, address, unit_bytes});
+      const int along = byte / element.bytes;
+      element.widen(data, unit_bytes / element.bytes,
+                    input.k_major ? &panel[along][line] : &panel[line][along],
+                    input.k_major ? max_columns : 1);
+    }
+  }
+}
+
+Warp& warp_of(const Origin& origin, int index) {
+  return origin.block->warps[origin.thread / warp_size + index];
+}
+
+void read_registers(const Origin& origin, const Input& input, Panel& panel) {
+  const int per_register = 4 / input.element.bytes;
+  for (int warp = 0; warp < warpgroup_warps; ++warp) {
+    for (int i = 0; i < 4; ++i) {
+      const Warp::Row& words = warp_of(origin, warp).row(input.registers[i]);
+      for (int lane = 0; lane < warp_size; ++lane) {
+        const int row = 16 * warp + 8 * (i % 2) + lane / 4;
+        const int k = per_register * (4 * (i / 2) + lane % 4);
+        input.element.widen(reinterpret_cast<const std::byte*>(&words[lane]), per_register,
+                            &panel[k][row], max_columns);
+      }
+    }
+  }
+}
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void multiply_row(const Panel& a, const Panel& b, int row, int depth, int columns, float sign,
+                  float* __restrict product) {
+  constexpr int step = 8;
+  std::fill_n(product, columns, 0.0F);
+  for (int k = 0; k < depth; k += step) {
+    std::array<float, step> factors{};
+    for (int i = 0; i < step; ++i) factors[i] = sign * a[k + i][row];
+    for (int column = 0; column < columns; ++column) {
+      float sum = product[column];
+      for (int i = 0; i < step; ++i) sum += factors[i] * b[k + i][column];
+      product[column] = sum;
+    }
+  }
+}
+
+/// A decoded wgmma.mma_async.
+struct Multiplication {
+  Input a{};
+  Input b{};
+  Type::Kind result = Type::Kind::f32;
+  std::vector<Operand> accumulator{};
+  Operand accumulates{};
+  float sign = 1;
+
+  void execute(const Origin& origin, const Wgmma& issued) const {
+    const auto panels = std::make_unique_for_overwrite<std::array<Panel, 2>>();
+    auto& [a_panel, b_panel] = *panels;
+    if (a.registers.empty()) {
+      read_shared(origin, a, issued.a_descriptor, a_panel);
+    } else {
+      read_registers(origin, a, a_panel);
+    }
+    read_shared(origin, b, issued.b_descriptor, b_panel);
+    ProductRow product;
+    for (int row = 0; row < rows; ++row) {
+      multiply_row(a_panel, b_panel, row, a.element.depth(), b.extent, sign, product.data());
+      accumulate(warp_of(origin, row / 16), row % 16, product, issued.accumulates);
+    }
+  }
+
+  /// Four lanes hold a row. Of every eight columns, each has two neighbouring ones.
+  void accumulate(Warp& warp, int row, const ProductRow& product, bool adds) const {
+    const int first_lane = 4 * (row % 8);
+    for (int column = 0; column < b.extent; column += 8) {
+      const int pair = column / 4 + row / 8;
+      for (int odd = 0; odd < 2; ++odd) {
+        const bool packed = result != Type::Kind::f32;
+        uint32_t* words = &warp.row(accumulator[packed ? pair : 2 * pair + odd])[first_lane];
+        for (int lane = 0; lane < 4; ++lane) {
+          const float term = product[column + 2 * lane + odd];
+          uint32_t& word = words[lane];
+          if (packed) {
+            const int shift = 16 * odd;
+            const uint64_t sum = float_bits(result, adds ? f16_value(word >> shift) + term : term);
+            word = (word & (0xffff'0000U >> shift)) | static_cast<uint32_t>(sum << shift);
+          } else {
+            word = std::bit_cast<uint32_t>(adds ? std::bit_cast<float>(word) + term : term);
+          }
+        }
+      }
+    }
+  }
+};
+
+WgmmaQueue& queue_of(const Warp& warp) {
+  return warp.block().wgmmas[warp.index() / warpgroup_warps];
+}
+
+uint64_t read_descriptor(const Warp& warp, const Input& input) {
+  if (!input.registers.empty()) return 0;
+  const uint64_t descriptor = warp.read_uniform(input.descriptor);
+  if (const uint64_t base_offset = descriptor >> 49 & 7) {
+    fault(warp.origin(),
+          text("the emulator supports only a base offset of 0, not {}", base_offset));
+  }
+  return descriptor;
+}
+
+void issue(Warp& warp, const Multiplication& multiplication) {
+  Origin origin = warp.origin(0, Agent::wgmma);
+  origin.thread -= origin.thread % warpgroup_size;
+  if (origin.thread + warpgroup_size > warp.block().launch().threads) {
+    fault(warp.origin(), "it needs a whole warpgroup of 128 threads");
+  }
+  const Wgmma mine{origin.instruction, read_descriptor(warp, multiplication.a),
+                   read_descriptor(warp, multiplication.b),
+                   warp.read_uniform(multiplication.accumulates) != 0};
+  WgmmaQueue& queue = queue_of(warp);
+  const size_t position = warp.wgmmas_issued++ - queue.completed;
+  if (position == queue.pending.size()) queue.pending.push_back(mine);
+  Wgmma& shared = queue.pending[position];
+  if (shared.instruction != mine.instruction || shared.a_descriptor != mine.a_descriptor ||
+      shared.b_descriptor != mine.b_descriptor || shared.accumulates != mine.accumulates) {
+    fault(warp.origin(),
+          "the warps of a warpgroup have to issue the same wgmma with the same operands");
+  }
+  warp.note_effect();
+  if (++shared.issuers < warpgroup_warps) return;
+  shared.execute = [origin, &multiplication, &shared] { multiplication.execute(origin, shared); };
+  // Events come in any order, so each one runs whichever wgmma is the oldest.
+  warp.block().cluster.post([&queue] {
+    queue.pending.front().execute();
+    queue.pending.pop_front();
+    ++queue.completed;
+  });
+}
+
+int take_columns(Decoder& d, int depth) {
+  const std::string_view shape = d.accept_prefix("m64n").value_or("m64n");
+  int columns = 0;
+  std::from_chars(shape.begin() + 4, shape.end(), columns);
+  if (columns < 8 || columns > max_columns || columns % 8 != 0 ||
+      shape != text("m64n{}k{}", columns, depth)) {
+    d.refuse(text("the shape has to be m64nNk{}, with N a multiple of 8 up to 256", depth));
+  }
+  return columns;
+}
+
+Action decode_multiplication(Decoder& d) {
+  Multiplication m;
+  m.result = d.require_one_of({"f32", "f16"}) == 0 ? Type::Kind::f32 : Type::Kind::f16;
+  m.a = {take_element(d), rows};
+  m.b = {take_element(d), take_columns(d, m.a.element.depth())};
+  if (m.a.element.widen != m.b.element.widen) d.refuse("A and B have to be of one type");
+
+  m.accumulator = d.destinations(word_type, m.b.extent / (m.result == Type::Kind::f32 ? 2 : 4));
+  if (d.next_is(Argument::Form::vector)) {
+    m.a.registers = d.destinations(word_type, 4);
+  } else {
+    m.a.descriptor = d.source(long_type);
+  }
+  for (const std::vector<Operand>* operands : {&m.accumulator, &m.a.registers}) {
+    for (const Operand& operand : *operands) {
+      if (operand.register_bits != 32) d.refuse("its vectors have to hold 32-bit registers");
+    }
+  }
+  m.b.descriptor = d.source(long_type);
+  m.accumulates = d.source(predicate_type);
+  for (int input = 0; input < 2; ++input) m.sign *= static_cast<float>(d.immediate(-1, 1));
+  if (m.sign == 0) d.refuse("the scales of A and B have to be 1 or -1");
+  if (m.a.registers.empty()) m.a.k_major = d.immediate(0, 1) == 0;
+  m.b.k_major = d.immediate(0, 1) == 0;
+  return [m = std::move(m)](Warp& warp) { issue(warp, m); };
+}
+
+Action decode_wait_group(Decoder& d) {
+  return [newest = d.immediate(0, INT32_MAX)](Warp& warp) {
+    uint64_t awaited = 0;
+    for (auto& groups = warp.wgmma_groups; std::ssize(groups) > newest; groups.pop_front()) {
+      awaited = groups.front();
+    }
+    warp.wait([&queue = queue_of(warp), awaited] { return queue.completed >= awaited; },
+              [] { return "a wgmma that not all warps of the warpgroup have issued"; });
+  };
+}
+
+}  // namespace
+
+Action decode_wgmma_op(Decoder& d) {
+  if (d.opcode() != "wgmma") return {};
+  d.require("sync");
+  d.require("aligned");
+  d.gather_warp();
+  if (d.accept("fence")) return do_nothing;
+  if (d.accept("wait_group")) return decode_wait_group(d);
+  if (d.accept("commit_group")) {
+    return [](Warp& warp) { warp.wgmma_groups.push_back(warp.wgmmas_issued); };
+  }
+  d.require("mma_async");
+  return decode_multiplication(d);
+}
+
+}  // namespace inlay::emulator
