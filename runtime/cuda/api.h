@@ -21,7 +21,6 @@ enum class Result : int {
   invalid_context = 201,
   invalid_ptx = 218,
   unsupported_ptx_version = 222,
-  not_found = 500,
   not_ready = 600,
   illegal_address = 700,
   launch_timeout = 702,

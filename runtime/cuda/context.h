@@ -37,8 +37,8 @@ class Context {
   /// Waits for the GPU and releases what was retired before the call.
   void wait_and_release();
 
-  /// Hold it while enqueueing a kernel, so that none starts between a look at the streams and
-  /// the release that it allows.
+  /// Hold it while starting a kernel or a capture, so that none starts between a look at the
+  /// streams and the release that it allows.
   [[nodiscard]] static std::shared_lock<std::shared_mutex> hold_off_releases();
 
  private:

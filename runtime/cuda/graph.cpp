@@ -23,6 +23,7 @@ class Capture {
  public:
   explicit Capture(const Stream& stream) : stream_(stream.native_handle(), abandon) {
     const ContextScope scope = bind_context(stream);
+    const auto hold = Context::hold_off_releases();
     const Result result = driver().begin_capture(stream_.get(), CaptureMode::relaxed);
     if (result != Result::success) std::ignore = stream_.release();
     check(result, "capture a stream");

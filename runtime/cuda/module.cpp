@@ -85,7 +85,7 @@ int64_t Module::count_resident_blocks(int sm_count) const {
           "count the blocks that fit an SM");
     return int64_t{count} * sm_count;
   }
-  LaunchAttribute cluster{};
+  LaunchAttribute cluster;
   const LaunchConfig config = configure(cluster_size_, nullptr, cluster);
   check(driver().get_active_clusters(&count, function_, &config),
         "count the clusters that fit the GPU");

@@ -9,6 +9,7 @@
 
 #include "inlay/tests/support/devices.h"
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an error outside the tests should end the run.
 int main(int argc, char** argv) {
   if (inlay::test::on_gpu() && inlay::Device::hopper_ordinals().empty()) {
     std::puts("skipped: these tests need a Hopper GPU");

@@ -1,0 +1,122 @@
+// Compiling this file checks our declarations of the driver against the toolkit's.
+#include <cstddef>
+#include <cuda.h>
+#include <string_view>
+#include <type_traits>
+
+#include "inlay/runtime/backend.h"
+#include "inlay/runtime/cuda/api.h"
+
+namespace inlay::detail::cuda {
+namespace {
+
+constexpr bool same(auto ours, auto theirs) {
+  return sizeof ours == sizeof theirs && static_cast<int>(ours) == static_cast<int>(theirs);
+}
+
+static_assert(same(Result::success, CUDA_SUCCESS));
+static_assert(same(Result::invalid_value, CUDA_ERROR_INVALID_VALUE));
+static_assert(same(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY));
+static_assert(same(Result::deinitialized, CUDA_ERROR_DEINITIALIZED));
+static_assert(same(Result::no_device, CUDA_ERROR_NO_DEVICE));
+static_assert(same(Result::invalid_context, CUDA_ERROR_INVALID_CONTEXT));
+static_assert(same(Result::invalid_ptx, CUDA_ERROR_INVALID_PTX));
+static_assert(same(Result::unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
+static_assert(same(Result::not_ready, CUDA_ERROR_NOT_READY));
+static_assert(same(Result::illegal_address, CUDA_ERROR_ILLEGAL_ADDRESS));
+static_assert(same(Result::launch_timeout, CUDA_ERROR_LAUNCH_TIMEOUT));
+static_assert(same(Result::peer_access_already_enabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED));
+static_assert(same(Result::assertion, CUDA_ERROR_ASSERT));
+static_assert(same(Result::hardware_stack_error, CUDA_ERROR_HARDWARE_STACK_ERROR));
+static_assert(same(Result::launch_failed, CUDA_ERROR_LAUNCH_FAILED));
+
+static_assert(same(DeviceAttribute::sm_count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+static_assert(same(DeviceAttribute::l2_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
+static_assert(same(DeviceAttribute::capability_major,
+                   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+static_assert(same(DeviceAttribute::capability_minor,
+                   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+static_assert(same(DeviceAttribute::max_shared_bytes,
+                   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+static_assert(same(FunctionAttribute::max_dynamic_shared_bytes,
+                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+static_assert(same(FunctionAttribute::non_portable_clusters,
+                   CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED));
+
+static_assert(same(JitOption::info_log, CU_JIT_INFO_LOG_BUFFER));
+static_assert(same(JitOption::info_log_bytes, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES));
+static_assert(same(JitOption::error_log, CU_JIT_ERROR_LOG_BUFFER));
+static_assert(same(JitOption::error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES));
+static_assert(same(JitOption::verbose, CU_JIT_LOG_VERBOSE));
+
+static_assert(same(MapType::u8, CU_TENSOR_MAP_DATA_TYPE_UINT8));
+static_assert(same(MapType::u16, CU_TENSOR_MAP_DATA_TYPE_UINT16));
+static_assert(same(MapType::u32, CU_TENSOR_MAP_DATA_TYPE_UINT32));
+static_assert(same(MapType::i32, CU_TENSOR_MAP_DATA_TYPE_INT32));
+static_assert(same(MapType::u64, CU_TENSOR_MAP_DATA_TYPE_UINT64));
+static_assert(same(MapType::i64, CU_TENSOR_MAP_DATA_TYPE_INT64));
+static_assert(same(MapType::f16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16));
+static_assert(same(MapType::f32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32));
+static_assert(same(MapType::bf16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16));
+static_assert(same(MapInterleave::none, CU_TENSOR_MAP_INTERLEAVE_NONE));
+static_assert(same(MapSwizzle::none, CU_TENSOR_MAP_SWIZZLE_NONE));
+static_assert(same(MapSwizzle::bytes_32, CU_TENSOR_MAP_SWIZZLE_32B));
+static_assert(same(MapSwizzle::bytes_64, CU_TENSOR_MAP_SWIZZLE_64B));
+static_assert(same(MapSwizzle::bytes_128, CU_TENSOR_MAP_SWIZZLE_128B));
+static_assert(same(MapPromotion::bytes_128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B));
+static_assert(same(MapFill::zeros, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+static_assert(sizeof(TensorMap) == sizeof(CUtensorMap));
+static_assert(alignof(TensorMap) >= alignof(CUtensorMap));
+
+static_assert(same(CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED));
+static_assert(same(CaptureStatus::none, CU_STREAM_CAPTURE_STATUS_NONE));
+static_assert(same(CaptureStatus::active, CU_STREAM_CAPTURE_STATUS_ACTIVE));
+static_assert(same(stream_non_blocking, CU_STREAM_NON_BLOCKING));
+
+static_assert(same(LaunchAttributeId::cluster_dimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION));
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value.clusterDim.x));
+static_assert(sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
+static_assert(offsetof(LaunchConfig, grid) == offsetof(CUlaunchConfig, gridDimX));
+static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+
+// Our handles are all void*, and our enumerations are our own, so types match only in shape.
+template <typename Ours, typename Theirs>
+constexpr bool same_shape() {
+  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
+    return false;
+  } else if constexpr (std::is_same_v<Ours, Handle> || std::is_same_v<Ours, Theirs>) {
+    return true;
+  } else if constexpr (std::is_pointer_v<Ours>) {
+    return same_shape<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+  } else {
+    return sizeof(Ours) == sizeof(Theirs) && std::is_enum_v<Ours> == std::is_enum_v<Theirs>;
+  }
+}
+
+template <typename Ours, typename Theirs>
+constexpr bool same_call = false;
+template <typename... Ours, typename... Theirs>
+  requires(sizeof...(Ours) == sizeof...(Theirs))
+constexpr bool same_call<Result (*)(Ours...), CUresult(Theirs...)> =
+    (same_shape<Ours, Theirs>() && ...);
+
+// The header renames a function when it gets a new version. The new timer takes the same
+// arguments, but drivers before CUDA 12.8 lack it.
+constexpr bool is_current(std::string_view symbol, std::string_view renamed) {
+  return symbol == renamed || symbol == "cuEventElapsedTime";
+}
+
+#define INLAY_TEXT_OF(expanded) #expanded
+#define INLAY_CHECK(name, symbol, parameters)                                  \
+  static_assert(same_call<decltype(Driver::name), decltype(symbol)>, #symbol); \
+  static_assert(is_current(#symbol, INLAY_TEXT_OF(symbol)), #symbol);
+INLAY_CUDA_FUNCTIONS(INLAY_CHECK)
+INLAY_CUDA_OPTIONAL_FUNCTIONS(INLAY_CHECK)
+
+}  // namespace
+}  // namespace inlay::detail::cuda

@@ -1,0 +1,253 @@
+// Every rule that a launch checks, and what reaches the driver when none is broken.
+#include <bit>
+#include <limits>
+
+#include "inlay/tests/runtime/cuda/fake_gpus.h"
+
+namespace inlay::test {
+namespace {
+
+const Expr rows = Expr::extent(0);
+const Expr pitch = Expr::extent(1);
+
+// scale(x: f16[rows, 64] with a pitch, factor: f32, y: f16[rows, 64]); x is copied by TMA.
+CompiledKernel scale_kernel() {
+  return for_double(
+      {.name = "scale",
+       .signature = {.extents = {{"rows", 1, 1000, {"k.cpp", 1}}, {"pitch", 8, 4096, {"k.cpp", 2}}},
+                     .operands = {{.name = "x",
+                                   .dtype = f16,
+                                   .shape = {rows, number(64)},
+                                   .strides = {pitch, number(1)},
+                                   .declared_at = {"k.cpp", 3}},
+                                  {.name = "factor",
+                                   .kind = OperandKind::scalar,
+                                   .declared_at = {"k.cpp", 4}},
+                                  {.name = "y",
+                                   .kind = OperandKind::output,
+                                   .dtype = f16,
+                                   .shape = {rows, number(64)},
+                                   .strides = {number(64), number(1)},
+                                   .declared_at = {"k.cpp", 5}}}},
+       .launch = {.blocks = ceil_div(rows, 8),
+                  .parameters = {{ParameterKind::scalar, 1},
+                                 {ParameterKind::tensor_map, 0},
+                                 {ParameterKind::address, 2},
+                                 {ParameterKind::extent, 0}},
+                  .tensor_maps = {{.sizes = {number(64), rows},
+                                   .byte_strides = {times(pitch, 2)},
+                                   .box = {64, 8},
+                                   .swizzle_bytes = 128}}}});
+}
+
+// One matrix, whose sizes and strides are all open.
+CompiledKernel open_kernel(OperandKind kind) {
+  CompiledKernel kernel = idle_kernel();
+  for (const char* name : {"m", "n", "row_step", "column_step"}) {
+    kernel.signature.extents.push_back({name, 1, INT64_MAX});
+  }
+  kernel.signature.operands = {{.name = "t",
+                                .kind = kind,
+                                .dtype = u8,
+                                .shape = {Expr::extent(0), Expr::extent(1)},
+                                .strides = {Expr::extent(2), Expr::extent(3)}}};
+  return kernel;
+}
+
+struct Launches : FakeGpus {
+  std::string refusal(const Instance& instance, const auto&... arguments) {
+    const size_t before = driver.launches.size();
+    std::string message = message_of<ArgumentError>([&] { instance(stream, arguments...); });
+    CHECK(driver.launches.size() == before);
+    return message;
+  }
+
+  Instance scalar_instance(DType dtype) const {
+    CompiledKernel kernel = idle_kernel();
+    kernel.signature.operands = {{.name = "s", .kind = OperandKind::scalar, .dtype = dtype}};
+    kernel.launch.parameters = {{ParameterKind::scalar, 0}};
+    return {for_double(kernel), gpu0};
+  }
+
+  uint64_t bits_of(DType dtype, auto value) {
+    scalar_instance(dtype)(stream, value);
+    return driver.launches.back().parameter(0);
+  }
+
+  FakeTensorMap last_map() const { return driver.launches.back().parameter<FakeTensorMap>(1); }
+
+  Instance scale{scale_kernel(), gpu0};
+  TensorView x{0x1000, f16, {20, 64}, {72, 1}};
+  TensorView y{0x8000, f16, {20, 64}};
+};
+
+TEST_CASE_METHOD(Launches, "a launch binds its extents and packs its parameters") {
+  scale(stream, x, 0.5, y);
+  const FakeLaunch& launch = driver.launches.at(0);
+  CHECK(launch.blocks == 3);
+  CHECK(launch.threads == 128);
+  CHECK(launch.parameter(0) == std::bit_cast<uint32_t>(0.5F));
+  CHECK(launch.parameter(2) == 0x8000);
+  CHECK(launch.parameter(3) == 20);
+  const FakeTensorMap map = last_map();
+  CHECK(map.base == 0x1000);
+  CHECK(map.sizes == std::array<uint64_t, 5>{64, 20});
+  CHECK(map.byte_strides == std::array<uint64_t, 4>{144});
+  CHECK(map.box == std::array<uint32_t, 5>{64, 8});
+  CHECK(map.type == detail::cuda::MapType::f16);
+  CHECK(map.swizzle == detail::cuda::MapSwizzle::bytes_128);
+}
+
+TEST_CASE_METHOD(Launches, "the count and the kinds of arguments are checked") {
+  CHECK(refusal(scale, x, y) == "k.cpp:3: scale: takes 3 arguments (x, factor, y), but got 2");
+  CHECK(refusal(scale, 1, 1, y) == "k.cpp:3: scale: operand 'x' is a tensor, but got a number");
+  CHECK(refusal(scale, x, y, y) ==
+        "k.cpp:4: scale: operand 'factor' is a scalar f32, but got a tensor");
+}
+
+TEST_CASE_METHOD(Launches, "a tensor that breaks a rule is refused") {
+  const auto [tensor, complaint] = GENERATE(table<TensorView, std::string>({
+      {{0x8000, bf16, {20, 64}}, "must have type f16, but has bf16"},
+      {{0x8000, f16, {1280}}, "must be 2-dimensional, but has shape [1280]"},
+      {{0x8000, f16, {20, 65}}, "must have size 64 in dimension 1, but has 65"},
+      {{0x8000, f16, {21, 64}}, "must have size rows = 20 in dimension 0, but has 21"},
+      {{0x8000, f16, {-20, 64}}, "has a negative size in its shape [-20, 64]"},
+      {{0x8000, f16, {20, 64}, {128, 1}}, "must have stride 64 in dimension 0, but has 128"},
+      {{0x8000, f16, {20, 64}, {1}},
+       "needs a stride for each dimension, but has shape [20, 64] and strides [1]"},
+      {{0x8002, f16, {20, 64}}, "must be aligned to 16 bytes, but is at 0x8002"},
+      {{0, f16, {20, 64}}, "is not empty, but has a null address"},
+  }));
+  CHECK(refusal(scale, x, 1, tensor) == "k.cpp:5: scale: operand 'y' " + complaint);
+  scale(stream, x, 1, y);
+  CHECK(driver.launches.size() == 1);
+}
+
+TEST_CASE_METHOD(Launches, "an extent keeps to its declaration") {
+  CHECK(refusal(scale, TensorView{0x1000, f16, {1001, 64}}, 1, y) ==
+        "k.cpp:1: scale: operand 'x' makes extent 'rows' 1001, but it must be at most 1000");
+  x.strides = {68, 1};
+  CHECK(refusal(scale, x, 1, y) ==
+        "k.cpp:2: scale: operand 'x' makes extent 'pitch' 68, but it must be a multiple of 8");
+  x.strides = {-64, 1};
+  CHECK_CONTAINS(refusal(scale, x, 1, y), "'pitch' -64, but it must be at least 0");
+}
+
+TEST_CASE_METHOD(Launches, "the stride of a dimension of size 1 does not matter") {
+  scale(stream, TensorView{0x1000, f16, {1, 64}, {3, 1}}, 1,
+        TensorView{0x8000, f16, {1, 64}, {0, 1}});
+  CHECK(last_map().sizes[1] == 1);
+  CHECK(last_map().byte_strides[0] == 16);
+}
+
+TEST_CASE_METHOD(Launches, "empty tensors are legal") {
+  const TensorView odd{0x3, f16, {0, 64}, {5, 7}};
+  const Buffer none = gpu0.allocate(f16, {0, 64});
+  scale(stream, odd, 1, none);
+  CHECK(driver.launches.empty());
+
+  CompiledKernel kernel = scale_kernel();
+  kernel.launch.blocks = number(1);
+  const Instance always(kernel, gpu0);
+  always(stream, x, 1, y);
+  always(stream, odd, 1, none);
+  CHECK(driver.launches.at(1).parameters.at(1) == std::vector<std::byte>(128));
+}
+
+TEST_CASE_METHOD(Launches, "sizes are multiplied in 64 bits, with overflow checked") {
+  const Instance reader(open_kernel(OperandKind::input), gpu0);
+  reader(stream, TensorView{0x1000, u8, {7168, 300000}});
+  CHECK(driver.launches.size() == 1);
+  const int64_t huge = int64_t{1} << 32;
+  CHECK_CONTAINS(refusal(reader, TensorView{0x1000, u8, {huge, huge}}), "overflows 64 bits");
+  CHECK_CONTAINS(refusal(reader, TensorView{0x1000, u8, {3, 2}, {INT64_MAX, 1}}),
+                 "overflows 64 bits");
+}
+
+TEST_CASE_METHOD(Launches, "only an input may overlap itself") {
+  const Instance reader(open_kernel(OperandKind::input), gpu0);
+  const Instance writer(open_kernel(GENERATE(OperandKind::output, OperandKind::in_out)), gpu0);
+  for (const Shape& strides : {Shape{0, 1}, Shape{7, 1}, Shape{1, 1}, Shape{1, 3}}) {
+    const TensorView tensor{0x1000, u8, {4, 8}, strides};
+    reader(stream, tensor);
+    CHECK_CONTAINS(refusal(writer, tensor), "its dimensions must not overlap");
+  }
+  for (const Shape& strides : {Shape{8, 1}, Shape{1, 4}, Shape{15, 2}}) {
+    writer(stream, TensorView{0x1000, u8, {4, 8}, strides});
+  }
+  CHECK(driver.launches.size() == 7);
+}
+
+TEST_CASE_METHOD(Launches, "a scalar arrives in its operand's type") {
+  CHECK(bits_of(i8, -128) == 0x80);
+  CHECK(bits_of(i32, 3.0) == 3);
+  CHECK(bits_of(boolean, true) == 1);
+  CHECK(bits_of(i64, INT64_MIN + 1) == 0x8000'0000'0000'0001);
+  CHECK(bits_of(u64, UINT64_MAX) == UINT64_MAX);
+  CHECK(bits_of(f32, uint64_t{1} << 63) == std::bit_cast<uint32_t>(0x1p63F));
+  CHECK(bits_of(bf16, 1.001) == 0x3F80);
+  CHECK(bits_of(f16, std::numeric_limits<double>::infinity()) == 0x7C00);
+}
+
+TEST_CASE_METHOD(Launches, "a scalar that does not fit is refused") {
+  CHECK(refusal(scalar_instance(i8), 128) == "idle: operand 's' is i8, which cannot hold 128");
+  CHECK_CONTAINS(refusal(scalar_instance(u64), -1), "cannot hold -1");
+  CHECK_CONTAINS(refusal(scalar_instance(i64), UINT64_MAX), "cannot hold 18446744073709551615");
+  CHECK_CONTAINS(refusal(scalar_instance(i32), 0.5), "cannot hold 0.5");
+  CHECK_CONTAINS(refusal(scalar_instance(i32), std::numeric_limits<double>::quiet_NaN()), "nan");
+  CHECK_CONTAINS(refusal(scalar_instance(boolean), 2), "cannot hold 2");
+  CHECK_CONTAINS(refusal(scalar_instance(f32), 16777217), "cannot hold 16777217");
+  CHECK_CONTAINS(refusal(scalar_instance(f16), 1e6), "cannot hold 1000000");
+}
+
+TEST_CASE_METHOD(Launches, "a stream or a buffer of another device is refused") {
+  CHECK_CONTAINS(refusal(scale, x, 1, gpu1.allocate(f16, {20, 64})),
+                 "operand 'y' is a buffer of another device (Fake H100 PCIe #1)");
+  stream = gpu1.create_stream();
+  CHECK_CONTAINS(refusal(scale, x, 1, y), "the stream is of another device");
+}
+
+TEST_CASE_METHOD(Launches, "a grid has limits") {
+  CompiledKernel kernel = scale_kernel();
+  kernel.launch.blocks = times(rows, 1 << 30);
+  CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y),
+                 "0 to 2147483647 blocks, but this one would have 21474836480");
+  kernel.launch.blocks = times(rows, -1);
+  CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y), "would have -20");
+  kernel.launch.blocks = rows;
+  kernel.launch.cluster_size = 8;
+  CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y),
+                 "20 blocks is not a whole number of clusters of 8");
+}
+
+TEST_CASE_METHOD(Launches, "what TMA cannot address is refused") {
+  CompiledKernel kernel = scale_kernel();
+  detail::TensorMapRecipe& recipe = kernel.launch.tensor_maps[0];
+  SECTION("start") {
+    recipe.base_offset = number(-8);
+    CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y), "the copied view is at 0xff8");
+  }
+  SECTION("stride") {
+    recipe.byte_strides = {pitch};
+    CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y), "has a stride of 72 bytes");
+  }
+  SECTION("size") {
+    recipe.sizes[1] = times(rows, 1 << 30);
+    CHECK_CONTAINS(refusal({kernel, gpu0}, x, 1, y), "at most 2^32, but has size 21474836480");
+  }
+}
+
+TEST_CASE_METHOD(Launches, "a tensor map is encoded again only when it changes") {
+  scale(stream, x, 1, y);
+  scale(stream, x, 2, y);
+  CHECK(calls_of("cuTensorMapEncodeTiled") == 1);
+  x.address = 0x2000;
+  scale(stream, x, 2, y);
+  CHECK(last_map().base == 0x2000);
+  x.strides = {80, 1};
+  scale(stream, x, 2, y);
+  CHECK(last_map().byte_strides[0] == 160);
+}
+
+}  // namespace
+}  // namespace inlay::test

@@ -1,0 +1,446 @@
+#include "inlay/tests/runtime/cuda/fake_driver.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <sstream>
+
+using namespace inlay::detail::cuda;
+using namespace inlay::test;
+
+// The runtime's own declarations, so that a definition which differs does not compile.
+#define INLAY_DECLARE(name, symbol, parameters) extern "C" Result symbol parameters;
+INLAY_CUDA_FUNCTIONS(INLAY_DECLARE)
+INLAY_CUDA_OPTIONAL_FUNCTIONS(INLAY_DECLARE)
+
+namespace {
+
+using Graph = std::vector<FakeLaunch>;
+
+struct Stream {
+  int gpu;
+  bool busy = false;
+  double clock_us = 0;
+  std::optional<Graph> capture{};
+  std::vector<std::function<void()>> host_functions{};
+};
+
+struct Module {
+  int gpu;
+  std::vector<size_t> parameter_bytes{};
+  bool loaded = false;
+  unsigned shared_limit = 48 << 10;
+};
+
+struct Machine {
+  FakeDriver controls;
+  std::array<int, 2> contexts{0, 1};
+  std::map<uint64_t, FakeAllocation> allocations;
+  std::set<Stream*> streams;
+};
+
+// Never destroyed, so that calls during exit find it.
+Machine& machine() {
+  static auto* const instance = new Machine;
+  return *instance;
+}
+
+struct ContextStack {
+  std::array<int*, 8> contexts;
+  size_t depth;
+};
+thread_local ContextStack stack;
+
+Stream& stream_of(Handle handle) { return *static_cast<Stream*>(handle); }
+Module& module_of(Handle handle) { return *static_cast<Module*>(handle); }
+
+constexpr int no_context = -1;
+
+// Runs one driver call, which needs the context of `gpu` to be current.
+Result call(const char* symbol, int gpu, const std::function<Result()>& body) {
+  FakeDriver& controls = fake_driver();
+  if (controls.shut_down) return Result::deinitialized;
+  controls.calls.emplace_back(symbol);
+  if (controls.failures.contains(symbol)) return controls.failures.at(symbol);
+  if (gpu != no_context && gpu != fake_current_gpu()) return Result::invalid_context;
+  return body();
+}
+
+// The same for a call that cannot otherwise fail.
+Result act(const char* symbol, int gpu, const std::function<void()>& body) {
+  return call(symbol, gpu, [&] {
+    body();
+    return Result::success;
+  });
+}
+
+// For calls that take whichever context is current, but need one.
+int some_gpu() { return std::max(fake_current_gpu(), 0); }
+
+int owner_of(Pointer address) {
+  return std::prev(machine().allocations.upper_bound(address))->second.gpu;
+}
+
+void* host(Pointer address) { return reinterpret_cast<void*>(address); }
+
+size_t free_bytes() {
+  size_t bytes = fake_driver().gpus.at(some_gpu()).memory_bytes;
+  for (const auto& [address, allocation] : machine().allocations) {
+    if (allocation.gpu == some_gpu()) bytes -= allocation.bytes;
+  }
+  return bytes;
+}
+
+void finish(Stream& stream) {
+  for (const auto& function : std::exchange(stream.host_functions, {})) function();
+  stream.busy = false;
+}
+
+void wait_for_gpu() {
+  for (Stream* stream : machine().streams) {
+    if (stream->gpu != fake_current_gpu()) continue;
+    fake_driver().stalls += stream->busy ? 1 : 0;
+    finish(*stream);
+  }
+}
+
+void enqueue(Stream& stream, const FakeLaunch& launch) {
+  if (stream.capture) return stream.capture->push_back(launch);
+  stream.busy = true;
+  stream.clock_us += launch.blocks;
+  fake_driver().launches.push_back(launch);
+  if (fake_driver().on_launch) fake_driver().on_launch(launch);
+}
+
+unsigned cluster_size_of(const LaunchConfig& config) {
+  return config.attribute_count == 0 ? 1 : config.attributes->value[0];
+}
+
+}  // namespace
+
+namespace inlay::test {
+
+FakeDriver& fake_driver() { return machine().controls; }
+
+const std::map<uint64_t, FakeAllocation>& fake_allocations() { return machine().allocations; }
+
+int fake_current_gpu() { return stack.depth == 0 ? -1 : *stack.contexts.at(stack.depth - 1); }
+
+std::string fake_ptx(const std::vector<size_t>& parameter_bytes) {
+  std::string text = ".version 8.7\n";
+  for (const size_t bytes : parameter_bytes) text += std::to_string(bytes) + " ";
+  return text;
+}
+
+}  // namespace inlay::test
+
+// Start-up and devices.
+
+Result cuInit(unsigned) {
+  return act(__func__, no_context, [] {});
+}
+
+Result cuDriverGetVersion(int* version) {
+  return act(__func__, no_context, [&] { *version = fake_driver().version; });
+}
+
+Result cuGetErrorName(Result result, const char** name) {
+  *name = result == Result::no_device ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_FAKE";
+  return Result::success;
+}
+
+Result cuGetErrorString(Result, const char** text) {
+  *text = "the double refused";
+  return Result::success;
+}
+
+Result cuDeviceGetCount(int* count) {
+  return act(__func__, no_context, [&] { *count = 2; });
+}
+
+Result cuDeviceGet(int* device, int ordinal) {
+  return act(__func__, no_context, [&] { *device = ordinal; });
+}
+
+Result cuDeviceGetName(char* name, int size, int device) {
+  return act(__func__, no_context, [&] { fake_driver().gpus.at(device).name.copy(name, size); });
+}
+
+Result cuDeviceGetAttribute(int* value, DeviceAttribute attribute, int device) {
+  const FakeGpu& gpu = fake_driver().gpus.at(device);
+  const std::map<DeviceAttribute, int> values{
+      {DeviceAttribute::sm_count, gpu.sm_count},
+      {DeviceAttribute::l2_bytes, 50 << 20},
+      {DeviceAttribute::capability_major, gpu.capability.first},
+      {DeviceAttribute::capability_minor, gpu.capability.second},
+      {DeviceAttribute::max_shared_bytes, 232448}};
+  return act(__func__, no_context, [&] { *value = values.at(attribute); });
+}
+
+Result cuDeviceCanAccessPeer(int* possible, int device, int) {
+  return act(__func__, no_context, [&] { *possible = fake_driver().gpus.at(device).reaches_peer; });
+}
+
+// Contexts.
+
+Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
+  return act(__func__, no_context, [&] { *context = &machine().contexts.at(device); });
+}
+
+Result cuCtxGetCurrent(Handle* context) {
+  return act(__func__, no_context,
+             [&] { *context = stack.depth == 0 ? nullptr : stack.contexts.at(stack.depth - 1); });
+}
+
+Result cuCtxPushCurrent_v2(Handle context) {
+  return act(__func__, no_context,
+             [&] { stack.contexts.at(stack.depth++) = static_cast<int*>(context); });
+}
+
+Result cuCtxPopCurrent_v2(Handle* context) {
+  return act(__func__, some_gpu(), [&] { *context = stack.contexts.at(--stack.depth); });
+}
+
+Result cuCtxSynchronize() { return act(__func__, some_gpu(), wait_for_gpu); }
+
+Result cuCtxEnablePeerAccess(Handle peer, unsigned) {
+  return call(__func__, some_gpu(), [&] {
+    const bool added =
+        fake_driver().peer_access.emplace(some_gpu(), *static_cast<int*>(peer)).second;
+    return added ? Result::success : Result::peer_access_already_enabled;
+  });
+}
+
+// Memory.
+
+Result cuMemGetInfo_v2(size_t* available, size_t* total) {
+  return act(__func__, some_gpu(), [&] {
+    *available = free_bytes();
+    *total = fake_driver().gpus.at(some_gpu()).memory_bytes;
+  });
+}
+
+Result cuMemAlloc_v2(Pointer* address, size_t bytes) {
+  return call(__func__, some_gpu(), [&] {
+    if (bytes == 0) return Result::invalid_value;
+    if (bytes > free_bytes()) return Result::out_of_memory;
+    void* memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
+    *address = reinterpret_cast<Pointer>(std::memset(memory, 0xCD, bytes));
+    machine().allocations[*address] = {some_gpu(), bytes};
+    return Result::success;
+  });
+}
+
+Result cuMemFree_v2(Pointer address) {
+  return act(__func__, owner_of(address), [&] {
+    wait_for_gpu();
+    machine().allocations.erase(address);
+    std::free(host(address));
+  });
+}
+
+Result cuMemcpyHtoD_v2(Pointer to, const void* from, size_t bytes) {
+  return act(__func__, owner_of(to), [&] { std::memcpy(host(to), from, bytes); });
+}
+
+Result cuMemcpyDtoH_v2(void* to, Pointer from, size_t bytes) {
+  return act(__func__, owner_of(from), [&] { std::memcpy(to, host(from), bytes); });
+}
+
+Result cuMemsetD8_v2(Pointer to, unsigned char value, size_t bytes) {
+  return act(__func__, owner_of(to), [&] { std::memset(host(to), value, bytes); });
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, Pointer from, size_t bytes, Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [&] { std::memcpy(to, host(from), bytes); });
+}
+
+Result cuMemcpyDtoDAsync_v2(Pointer to, Pointer from, size_t bytes, Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [&] { std::memmove(host(to), host(from), bytes); });
+}
+
+// Streams and events.
+
+Result cuStreamCreate(Handle* stream, unsigned flags) {
+  if (flags != stream_non_blocking) return Result::invalid_value;
+  return act(__func__, some_gpu(),
+             [&] { *stream = *machine().streams.insert(new Stream{some_gpu()}).first; });
+}
+
+Result cuStreamDestroy_v2(Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [&] {
+    machine().streams.erase(&stream_of(stream));
+    delete &stream_of(stream);
+  });
+}
+
+Result cuStreamQuery(Handle stream) {
+  return call(__func__, stream_of(stream).gpu, [&] {
+    stream_of(stream).capture.reset();  // As on a GPU, a query ruins a capture.
+    return stream_of(stream).busy ? Result::not_ready : Result::success;
+  });
+}
+
+Result cuStreamSynchronize(Handle stream) {
+  if (stream == nullptr) return act(__func__, some_gpu(), [] {});
+  return act(__func__, stream_of(stream).gpu, [&] { finish(stream_of(stream)); });
+}
+
+Result cuLaunchHostFunc(Handle stream, void (*function)(void*), void* data) {
+  return act(__func__, stream_of(stream).gpu,
+             [&] { stream_of(stream).host_functions.emplace_back([=] { function(data); }); });
+}
+
+Result cuEventCreate(Handle* event, unsigned) {
+  return act(__func__, some_gpu(), [&] { *event = new double(0); });
+}
+
+Result cuEventDestroy_v2(Handle event) {
+  return act(__func__, no_context, [&] { delete static_cast<double*>(event); });
+}
+
+Result cuEventRecord(Handle event, Handle stream) {
+  return act(__func__, stream_of(stream).gpu,
+             [&] { *static_cast<double*>(event) = stream_of(stream).clock_us; });
+}
+
+Result cuStreamWaitEvent(Handle stream, Handle event, unsigned) {
+  double& clock = stream_of(stream).clock_us;
+  return act(__func__, stream_of(stream).gpu,
+             [&] { clock = std::max(clock, *static_cast<double*>(event)); });
+}
+
+Result cuEventElapsedTime(float* milliseconds, Handle start, Handle stop) {
+  const double microseconds = *static_cast<double*>(stop) - *static_cast<double*>(start);
+  return act(__func__, some_gpu(), [&] { *milliseconds = static_cast<float>(microseconds / 1e3); });
+}
+
+// Kernels.
+
+Result cuModuleLoadDataEx(Handle* handle, const void* image, unsigned count, JitOption* options,
+                          void** values) {
+  for (unsigned index = 0; index < count; ++index) {
+    const bool fails = fake_driver().failures.contains(__func__);
+    if (options[index] == (fails ? JitOption::error_log : JitOption::info_log)) {
+      std::snprintf(static_cast<char*>(values[index]), 32, fails ? "line 7: bad" : "0 spills");
+    }
+  }
+  return act(__func__, some_gpu(), [&] {
+    auto* module = new Module{some_gpu()};
+    std::istringstream text(std::strchr(static_cast<const char*>(image), '\n'));
+    for (size_t bytes = 0; text >> bytes;) module->parameter_bytes.push_back(bytes);
+    *handle = module;
+  });
+}
+
+Result cuModuleUnload(Handle module) {
+  return act(__func__, module_of(module).gpu, [&] {
+    wait_for_gpu();
+    delete &module_of(module);
+  });
+}
+
+Result cuModuleGetFunction(Handle* function, Handle module, const char*) {
+  return act(__func__, module_of(module).gpu, [&] { *function = module; });
+}
+
+Result cuFuncLoad(Handle function) {
+  return act(__func__, module_of(function).gpu, [&] { module_of(function).loaded = true; });
+}
+
+Result cuFuncSetAttribute(Handle function, FunctionAttribute attribute, int value) {
+  return act(__func__, module_of(function).gpu, [&] {
+    if (attribute == FunctionAttribute::max_dynamic_shared_bytes) {
+      module_of(function).shared_limit = value;
+    }
+  });
+}
+
+Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle function, int, size_t) {
+  return act(__func__, module_of(function).gpu, [&] { *blocks = 1; });
+}
+
+// As on a GPU, some SMs are left over in each group that clusters cannot straddle.
+Result cuOccupancyMaxActiveClusters(int* clusters, Handle function, const LaunchConfig* config) {
+  const int groups = fake_driver().gpus.at(some_gpu()).sm_count / 22;
+  return act(__func__, module_of(function).gpu,
+             [&] { *clusters = groups * static_cast<int>(22 / cluster_size_of(*config)); });
+}
+
+Result cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** parameters, void**) {
+  const Module& module = module_of(function);
+  Stream& stream = stream_of(config->stream);
+  return call(__func__, stream.gpu, [&] {
+    if (module.gpu != stream.gpu || config->shared_bytes > module.shared_limit ||
+        config->grid[0] == 0) {
+      return Result::invalid_value;
+    }
+    if (!module.loaded) wait_for_gpu();
+    FakeLaunch launch{stream.gpu, config->grid[0], config->block[0], cluster_size_of(*config),
+                      config->shared_bytes};
+    for (const size_t bytes : module.parameter_bytes) {
+      const auto* first = static_cast<const std::byte*>(*parameters++);
+      launch.parameters.emplace_back(first, first + bytes);
+    }
+    enqueue(stream, launch);
+    return Result::success;
+  });
+}
+
+Result cuTensorMapEncodeTiled(void* map, MapType type, uint32_t rank, void* base,
+                              const uint64_t* sizes, const uint64_t* byte_strides,
+                              const uint32_t* box, const uint32_t*, MapInterleave,
+                              MapSwizzle swizzle, MapPromotion, MapFill) {
+  return act(__func__, some_gpu(), [&] {
+    FakeTensorMap encoded{
+        .base = reinterpret_cast<uint64_t>(base), .type = type, .swizzle = swizzle};
+    std::copy_n(sizes, rank, encoded.sizes.begin());
+    std::copy_n(byte_strides, rank - 1, encoded.byte_strides.begin());
+    std::copy_n(box, rank, encoded.box.begin());
+    std::memcpy(map, &encoded, sizeof encoded);
+  });
+}
+
+// Graphs.
+
+Result cuStreamBeginCapture_v2(Handle stream, CaptureMode) {
+  return act(__func__, stream_of(stream).gpu, [&] { stream_of(stream).capture.emplace(); });
+}
+
+Result cuStreamIsCapturing(Handle stream, CaptureStatus* status) {
+  return act(__func__, stream_of(stream).gpu, [&] {
+    *status = stream_of(stream).capture ? CaptureStatus::active : CaptureStatus::none;
+  });
+}
+
+Result cuStreamEndCapture(Handle stream, Handle* graph) {
+  return call(__func__, no_context, [&] {
+    if (!stream_of(stream).capture) return Result::invalid_value;
+    *graph = new Graph(*std::exchange(stream_of(stream).capture, {}));
+    return Result::success;
+  });
+}
+
+Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned long long) {
+  return act(__func__, some_gpu(), [&] { *executable = new Graph(*static_cast<Graph*>(graph)); });
+}
+
+Result cuGraphUpload(Handle, Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [] {});
+}
+
+Result cuGraphLaunch(Handle executable, Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [&] {
+    for (const FakeLaunch& launch : *static_cast<Graph*>(executable)) {
+      enqueue(stream_of(stream), launch);
+    }
+  });
+}
+
+Result cuGraphDestroy(Handle graph) {
+  return act(__func__, no_context, [&] { delete static_cast<Graph*>(graph); });
+}
+
+Result cuGraphExecDestroy(Handle executable) { return cuGraphDestroy(executable); }

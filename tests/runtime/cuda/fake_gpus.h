@@ -1,0 +1,53 @@
+// What the tests against the driver's double share.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "inlay/runtime/instance.h"
+#include "inlay/tests/runtime/cuda/fake_driver.h"
+#include "inlay/tests/runtime/expressions.h"
+#include "inlay/tests/support/catch.h"
+
+namespace inlay::test {
+
+using ParameterKind = detail::Parameter::Kind;
+
+/// Starts each case from idle GPUs with nothing allocated, and default settings.
+struct FakeGpus {
+  FakeGpus() {
+    // Each transfer waits for its GPU, and each synchronisation then releases the leftovers.
+    for (const Device& gpu : {gpu0, gpu1}) gpu.allocate(u8, {1}).fill_bytes(std::byte{0});
+    for (const Device& gpu : {gpu0, gpu1}) gpu.create_stream().synchronize();
+    driver = {};
+  }
+
+  int64_t calls_of(const std::string& symbol) const {
+    return std::ranges::count(driver.calls, symbol);
+  }
+
+  FakeDriver& driver = (fake_driver() = {});
+  Device gpu0 = Device::cuda(0);
+  Device gpu1 = Device::cuda(1);
+  Stream stream = gpu0.create_stream();
+};
+
+/// Gives a kernel the text that the double expects of it.
+inline CompiledKernel for_double(CompiledKernel kernel) {
+  std::vector<size_t> bytes;
+  bytes.reserve(kernel.launch.parameters.size());
+  for (const detail::Parameter& parameter : kernel.launch.parameters) {
+    const size_t each = parameter.kind == ParameterKind::tensor_map ? 128 : 8;
+    bytes.push_back(each * (parameter.of_every_rank ? kernel.signature.ranks : 1));
+  }
+  kernel.ptx = fake_ptx(bytes);
+  return kernel;
+}
+
+/// It takes nothing.
+inline CompiledKernel idle_kernel(Expr blocks = number(1)) {
+  return for_double({.name = "idle", .launch = {.entry = "idle", .blocks = std::move(blocks)}});
+}
+
+}  // namespace inlay::test
