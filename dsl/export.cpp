@@ -1,0 +1,120 @@
+#include "inlay/dsl/export.h"
+
+#include <algorithm>
+#include <charconv>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <mutex>
+
+namespace inlay {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<KernelDescription> exports;
+};
+
+// Never destroyed: its functions may belong to a library that is unloaded first.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+[[noreturn]] void refuse(std::string_view name, std::string_view rule, std::string_view value) {
+  throw ArgumentError(fmt::format("{} must be {}, not '{}'", name, rule, value));
+}
+
+template <typename Number>
+Number parse_number(std::string_view name, std::string_view rule, const std::string& text) {
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto [stop, status] = std::from_chars(text.data(), end, number);
+  if (status != std::errc() || stop != end) refuse(name, rule, text);
+  return number;
+}
+
+}  // namespace
+
+Parameters::Parameters(Settings settings, int ranks)
+    : settings_(std::move(settings)), ranks_(ranks) {}
+
+bool Parameters::has(std::string_view name) const { return settings_.contains(name); }
+
+const std::string& Parameters::text(std::string_view name) const {
+  const auto found = settings_.find(name);
+  if (found == settings_.end()) {
+    throw ArgumentError(fmt::format("{0} has no value; give {0}=VALUE", name));
+  }
+  return found->second;
+}
+
+int64_t Parameters::integer(std::string_view name) const {
+  return parse_number<int64_t>(name, "a 64-bit integer", text(name));
+}
+
+double Parameters::real(std::string_view name) const {
+  return parse_number<double>(name, "a number", text(name));
+}
+
+bool Parameters::flag(std::string_view name) const { return choice(name, {"true", "false"}) == 0; }
+
+DType Parameters::dtype(std::string_view name) const {
+  const std::optional<DType> parsed = parse_dtype(text(name));
+  if (!parsed) refuse(name, "an element type such as bf16, f32 or i32", text(name));
+  return *parsed;
+}
+
+size_t Parameters::choice(std::string_view name,
+                          std::initializer_list<std::string_view> choices) const {
+  const auto* found = std::ranges::find(choices, text(name));
+  if (found == choices.end()) refuse(name, fmt::to_string(fmt::join(choices, " or ")), text(name));
+  return found - choices.begin();
+}
+
+Kernel KernelFactory::operator()(const Parameters& parameters) const {
+  if (!build_) throw ArgumentError("an Export needs `.build`, a function that returns a Kernel");
+  return build_(parameters);
+}
+
+int64_t OutputElement::operator[](size_t dimension) const {
+  if (dimension >= index.size()) {
+    throw ArgumentError(fmt::format("the reference asks for dimension {} of {}, which has {}",
+                                    dimension, operand, index.size()));
+  }
+  return index[dimension];
+}
+
+InputArray::InputArray(std::string name, Shape shape)
+    : name_(std::move(name)), shape_(std::move(shape)) {}
+
+double InputArray::operator()(const OutputElement& element) const {
+  return load(offset_of(element.index));
+}
+
+double InputArray::at(std::initializer_list<int64_t> index) const { return load(offset_of(index)); }
+
+int64_t InputArray::offset_of(std::span<const int64_t> index) const {
+  bool inside = index.size() == shape_.size();
+  int64_t offset = 0;
+  for (size_t dimension = 0; inside && dimension < index.size(); ++dimension) {
+    inside = index[dimension] >= 0 && index[dimension] < shape_[dimension];
+    if (inside) offset = offset * shape_[dimension] + index[dimension];
+  }
+  if (!inside) {
+    throw ArgumentError(fmt::format("the reference reads {}[{}], but the shape is [{}]", name_,
+                                    fmt::join(index, ", "), fmt::join(shape_, ", ")));
+  }
+  return offset;
+}
+
+Export::Export(KernelDescription description) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().exports.push_back(std::move(description));
+}
+
+std::vector<KernelDescription> detail::take_exports() {
+  const std::scoped_lock lock(registry().mutex);
+  return std::exchange(registry().exports, {});
+}
+
+}  // namespace inlay
