@@ -1,0 +1,49 @@
+find_package(CLI11 REQUIRED)
+
+# Everything but the grammar, so that tests can reach it.
+add_library(inlay_command STATIC
+  bench/bench.cpp
+  bench/benchmarks.cpp
+  bench/compile_bench.cpp
+  bench/report.cpp
+  bench/sweep.cpp
+  bench/timing.cpp
+  bench/workload.cpp
+  command/binding.cpp
+  command/checker.cpp
+  command/files.cpp
+  command/host_array.cpp
+  command/inspect.cpp
+  command/job.cpp
+  command/kernel_file.cpp
+  command/library_kernels.cpp
+  command/npy.cpp
+  command/operand_set.cpp
+  command/run.cpp)
+inlay_configure_target(inlay_command)
+target_link_libraries(inlay_command PUBLIC inlay::runtime PRIVATE ${CMAKE_DL_LIBS})
+set_source_files_properties(command/kernel_file.cpp PROPERTIES
+  COMPILE_DEFINITIONS "INLAY_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\"")
+
+find_path(INLAY_CUBLASLT_INCLUDE_DIR cublasLt.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH)
+if(CUDAToolkit_FOUND AND INLAY_CUBLASLT_INCLUDE_DIR)
+  target_sources(inlay_command PRIVATE bench/cublaslt.cpp)
+  target_include_directories(inlay_command SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_source_files_properties(bench/cublaslt.cpp PROPERTIES
+    COMPILE_DEFINITIONS "INLAY_CUDA_LIBRARY_DIR=\"${CUDAToolkit_LIBRARY_DIR}\"")
+else()
+  message(STATUS "No CUDA toolkit with cublasLt.h: leaving out the cuBLASLt baseline of `inlay bench`")
+  target_sources(inlay_command PRIVATE bench/cublaslt_missing.cpp)
+endif()
+
+if(TARGET inlay::inlay)
+  target_link_libraries(inlay_command PUBLIC inlay::inlay)
+
+  add_executable(inlay_cli command/main.cpp)
+  inlay_configure_target(inlay_cli)
+  set_target_properties(inlay_cli PROPERTIES OUTPUT_NAME inlay)
+  target_compile_definitions(inlay_cli PRIVATE "INLAY_VERSION=\"${PROJECT_VERSION}\"")
+  # CLI11 is slow to optimise, and runs once.
+  target_compile_options(inlay_cli PRIVATE -O0)
+  target_link_libraries(inlay_cli PRIVATE inlay_command CLI11::CLI11)
+endif()

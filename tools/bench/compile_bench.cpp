@@ -1,0 +1,92 @@
+#include "inlay/tools/bench/compile_bench.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <fmt/format.h>
+
+#include "inlay/tools/bench/report.h"
+#include "inlay/tools/bench/workload.h"
+#include "inlay/tools/command/files.h"
+
+namespace inlay::command {
+namespace {
+
+constexpr int compilations = 9;
+constexpr int emulations = 3;
+
+Settings cube(const std::string& side) { return {{"m", side}, {"n", side}, {"k", side}}; }
+
+std::vector<double> times_us(int count, const auto& action) {
+  std::vector<double> times;
+  while (std::ssize(times) < count) {
+    const auto start = std::chrono::steady_clock::now();
+    action();
+    const auto elapsed = std::chrono::steady_clock::now() - start;
+    times.push_back(std::chrono::duration<double, std::micro>(elapsed).count());
+  }
+  return times;
+}
+
+// getrusage would also count the parent's memory, from before this program was executed.
+double peak_resident_megabytes() {
+  const std::string status = read_file("/proc/self/status");
+  constexpr std::string_view field = "VmHWM:";
+  const size_t found = status.find(field);
+  if (found == std::string::npos) throw FileError("/proc/self/status does not give peak memory");
+  return std::strtod(status.c_str() + found + field.size(), nullptr) * 1024 / 1e6;
+}
+
+JsonObject json_of(const char* stage, const Settings& sizes, const char* device, double time_us) {
+  JsonObject json;
+  json.text("kernel", "matmul")
+      .settings("params", sizes)
+      .text("device", device)
+      .text("stage", stage);
+  return json.number("time_us", time_us).text("baseline", {}).number("baseline_us", {});
+}
+
+void time_compiler(const KernelDescription& matmul, bool json) {
+  const Settings sizes = cube("4096");
+  const std::vector<double> times =
+      times_us(compilations, [&] { compile(make_job(matmul, sizes, {}).kernel); });
+  const double megabytes = peak_resident_megabytes();
+  if (json) {
+    JsonObject object = json_of("compile", sizes, "host", median(times));
+    fmt::print("{}\n", object.number("first_us", times.front()).number("peak_mb", megabytes).str());
+  } else {
+    fmt::print(
+        "matmul {}, recording to PTX: first {:.1f} ms, median {:.1f} ms, peak memory {:.0f} MB\n",
+        spell(sizes), times.front() / 1e3, median(times) / 1e3, megabytes);
+  }
+}
+
+void time_emulator(const KernelDescription& matmul, bool json) {
+  const Settings sizes = cube("512");
+  const Job job = make_job(matmul, sizes, {});
+  const Workload workload(job, Mesh::emulated(1));
+  const MeshInstance instance(compile(job.kernel), workload.mesh);
+  const auto launch = [&](size_t set) {
+    instance.launch(workload.sets[set].arguments_by_rank());
+    workload.mesh.synchronize();
+  };
+  const Contender emulated{workload.streams(), launch};
+  const Verdict verdict = workload.checker.check(workload.run(emulated), workload.rerun(emulated));
+  if (verdict.is_wrong) throw DeviceFault("the emulated matmul is wrong: " + verdict.text);
+
+  const double time = median(times_us(emulations, [&] { launch(0); }));
+  if (json) {
+    fmt::print("{}\n", json_of("emulate", sizes, "emulator", time).str());
+  } else {
+    fmt::print("matmul {}, emulated: median {:.1f} ms\n", spell(sizes), time / 1e3);
+  }
+}
+
+}  // namespace
+
+void bench_compile(bool json) {
+  const KernelDescription matmul = find_kernel("matmul");
+  time_compiler(matmul, json);
+  time_emulator(matmul, json);
+}
+
+}  // namespace inlay::command

@@ -1,0 +1,30 @@
+// NVIDIA's matmul library, opened on first use.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "inlay/dsl/kernels/matmul_config.h"
+#include "inlay/runtime/device.h"
+
+namespace inlay::command {
+
+/// The algorithms that cuBLASLt's first eight heuristics give for out = a @ b, with f32
+/// accumulation and a 64 MiB workspace.
+class CublasLtMatmul {
+ public:
+  /// The views are row-major examples of the operands. Throws DeviceError when the library is
+  /// missing or has no algorithm.
+  CublasLtMatmul(const Device& device, const TensorView& a, const TensorView& b,
+                 const TensorView& out, BLayout b_layout);
+
+  size_t algorithm_count() const;
+  void enqueue(size_t algorithm, const Stream& stream, const TensorView& a, const TensorView& b,
+               const TensorView& out) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace inlay::command

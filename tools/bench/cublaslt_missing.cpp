@@ -1,0 +1,17 @@
+// Stands in for cublaslt.cpp in a build without the CUDA toolkit.
+#include "inlay/runtime/error.h"
+#include "inlay/tools/bench/cublaslt.h"
+
+namespace inlay::command {
+
+CublasLtMatmul::CublasLtMatmul(const Device&, const TensorView&, const TensorView&,
+                               const TensorView&, BLayout) {
+  throw DeviceError("this build left cuBLASLt out, because CMake found no CUDA toolkit");
+}
+
+size_t CublasLtMatmul::algorithm_count() const { return 0; }
+
+void CublasLtMatmul::enqueue(size_t, const Stream&, const TensorView&, const TensorView&,
+                             const TensorView&) const {}
+
+}  // namespace inlay::command

@@ -1,0 +1,139 @@
+#include "inlay/tools/bench/report.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <fmt/format.h>
+
+#include "inlay/tools/command/job.h"
+
+namespace inlay::command {
+namespace {
+
+// The bytes of the character that `text` starts with, or 0 if it is not well-formed UTF-8.
+size_t character_length(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text.front());
+  const size_t length = std::countl_one(lead);
+  if (length == 0) return 1;
+  if (length == 1 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7f >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array<uint32_t, 5> smallest{0, 0, 0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  return code >= smallest[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  while (!text.empty()) {
+    const size_t length = character_length(text);
+    const auto first = static_cast<uint8_t>(text.front());
+    if (length == 0 || first < ' ') {
+      json += fmt::format("\\u{:04x}", length == 0 ? 0xfffd : first);
+    } else {
+      if (first == '"' || first == '\\') json += '\\';
+      json += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return json + '"';
+}
+
+bool spells_integer(const std::string& text) {
+  return std::to_string(std::strtoll(text.c_str(), nullptr, 10)) == text;
+}
+
+std::optional<double> tflops(const Measurement& measurement) {
+  if (!measurement.flops || measurement.status != Measurement::Status::timed) return std::nullopt;
+  return *measurement.flops / measurement.timing.us / 1e6;
+}
+
+void add_timing(JsonObject& json, const std::string& prefix, const std::optional<Timing>& timing) {
+  json.number(prefix + "_us", timing ? std::optional(timing->us) : std::nullopt);
+  if (timing && timing->sustained_us) json.number(prefix + "_sustained_us", timing->sustained_us);
+}
+
+}  // namespace
+
+std::optional<double> Measurement::speed() const {
+  if (status != Status::timed || baselines.empty() || !baselines[0].timing) return std::nullopt;
+  return baselines[0].timing->us / timing.us;
+}
+
+std::string to_text(const Measurement& measurement) {
+  std::string line = measurement.kernel;
+  if (measurement.ranks > 1) line += fmt::format(" --ranks {}", measurement.ranks);
+  if (!measurement.chosen.empty()) line += " " + spell(measurement.chosen);
+  if (measurement.status != Measurement::Status::timed) {
+    const bool is_wrong = measurement.status == Measurement::Status::wrong;
+    return fmt::format("{}: {}: {}", line, is_wrong ? "WRONG" : "refused",
+                       measurement.remark.substr(0, measurement.remark.find('\n')));
+  }
+
+  const Timing& own = measurement.timing;
+  line += fmt::format(": {:.1f} us", own.us);
+  if (const auto rate = tflops(measurement)) line += fmt::format(", {:.0f} TFLOP/s", *rate);
+  if (own.sustained_us) line += fmt::format(", sustained {:.1f} us", *own.sustained_us);
+  if (measurement.baselines.empty()) line += "; " + measurement.remark;
+  for (const auto& [name, timing] : measurement.baselines) {
+    if (!timing) {
+      line += fmt::format("; no {}", name);
+      continue;
+    }
+    line +=
+        fmt::format("; {:.3f}x the speed of {} ({:.1f} us)", timing->us / own.us, name, timing->us);
+    if (!own.sustained_us || !timing->sustained_us) continue;
+    line += fmt::format(", sustained {:.3f}x", *timing->sustained_us / *own.sustained_us);
+  }
+  return line;
+}
+
+std::string to_json(const Measurement& measurement) {
+  constexpr std::array statuses{"timed", "refused", "wrong"};
+  const bool is_timed = measurement.status == Measurement::Status::timed;
+  JsonObject json;
+  json.text("kernel", measurement.kernel)
+      .settings("params", measurement.all)
+      .text("device", measurement.device)
+      .number("ranks", measurement.ranks)
+      .text("status", statuses.at(static_cast<size_t>(measurement.status)));
+  add_timing(json, "time", is_timed ? std::optional(measurement.timing) : std::nullopt);
+  if (measurement.baselines.empty()) json.text("baseline", {}).number("baseline_us", {});
+  for (size_t i = 0; i < measurement.baselines.size(); ++i) {
+    const std::string key = i == 0 ? "baseline" : fmt::format("baseline{}", i + 1);
+    json.text(key, measurement.baselines[i].name);
+    add_timing(json, key, measurement.baselines[i].timing);
+  }
+  return json.number("speed", measurement.speed())
+      .number("tflops", tflops(measurement))
+      .text("remark", measurement.remark)
+      .str();
+}
+
+JsonObject& JsonObject::text(std::string_view key, std::optional<std::string_view> value) {
+  return add(key, value ? json_string(*value) : "null");
+}
+
+JsonObject& JsonObject::number(std::string_view key, std::optional<double> value) {
+  return add(key, value && std::isfinite(*value) ? fmt::format("{:.7g}", *value) : "null");
+}
+
+JsonObject& JsonObject::settings(std::string_view key, const Settings& values) {
+  JsonObject object;
+  for (const auto& [name, value] : values) {
+    object.add(name, spells_integer(value) ? value : json_string(value));
+  }
+  return add(key, object.str());
+}
+
+JsonObject& JsonObject::add(std::string_view key, std::string_view json) {
+  members_ += fmt::format("{}{}: {}", members_.empty() ? "" : ", ", json_string(key), json);
+  return *this;
+}
+
+}  // namespace inlay::command

@@ -1,0 +1,192 @@
+#include "inlay/tools/bench/sweep.h"
+
+#include <algorithm>
+#include <fmt/format.h>
+
+namespace inlay::command {
+namespace {
+
+constexpr size_t most_combinations = 10'000;
+
+void check_combinations(size_t count) {
+  if (count <= most_combinations) return;
+  throw ArgumentError(fmt::format("the lists make {} combinations or more, and the limit is {}",
+                                  count, most_combinations));
+}
+
+std::vector<std::string> split_list(const std::string& name, const std::string& list) {
+  std::vector<std::string> items;
+  for (size_t start = 0; start <= list.size(); start += items.back().size() + 1) {
+    items.push_back(list.substr(start, list.find(',', start) - start));
+    if (items.back().empty())
+      throw ArgumentError(fmt::format("{}={} has an empty item", name, list));
+  }
+  return items;
+}
+
+std::vector<Settings> combinations(const Settings& lists) {
+  std::vector<Settings> all{{}};
+  for (const auto& [name, list] : lists) {
+    const std::vector<std::string> items = split_list(name, list);
+    check_combinations(all.size() * items.size());
+    std::vector<Settings> extended;
+    for (const Settings& settings : all) {
+      for (const std::string& item : items) extended.emplace_back(settings)[name] = item;
+    }
+    all = std::move(extended);
+  }
+  return all;
+}
+
+Settings overridden(const Settings& settings, Settings changes) {
+  changes.insert(settings.begin(), settings.end());
+  return changes;
+}
+
+// A problem's data and its checked baselines, which all of its configurations are timed beside.
+class Arena {
+ public:
+  Arena(const Job& job, const Benchmark& benchmark, const Rig& rig)
+      : rig_(rig), workload_(job, Mesh::split(rig.device, job.parameters.ranks())) {
+    for (const Baseline& baseline : benchmark.baselines) enter(baseline);
+  }
+
+  void measure(const CompiledKernel& kernel, Measurement& result) const {
+    const MeshInstance instance(kernel, workload_.mesh,
+                                {.largest_extents = workload_.binding.extents});
+    if (const std::string log = instance.load_log(); log.find("C75") != std::string::npos) {
+      rig_.warn("the driver's assembler says: " + log);
+    }
+    const Contender own{workload_.streams(), [&](size_t set) {
+                          instance.launch(workload_.sets[set].arguments_by_rank());
+                        }};
+    result.all = overridden(result.all, workload_.binding.parameters.settings());
+    const Verdict verdict = check(own);
+    result.remark = verdict.text;
+    result.status = verdict.is_wrong ? Measurement::Status::wrong : Measurement::Status::timed;
+    if (!verdict.is_wrong) time(own, result);
+  }
+
+ private:
+  void enter(const Baseline& baseline) {
+    std::optional<Contender> contender;
+    try {
+      contender = baseline.prepare(workload_, rig_.timer);
+    } catch (const DeviceError& error) {
+      return rig_.warn(fmt::format("no {} baseline: {}", baseline.name, error.what()));
+    }
+    std::vector<Output> outputs = workload_.run(*contender);
+    const Verdict verdict = workload_.checker.check_loosely(outputs, workload_.rerun(*contender));
+    if (verdict.is_wrong) {
+      throw DeviceFault(fmt::format("the {} baseline is wrong: {}", baseline.name, verdict.text));
+    }
+    rivals_.emplace(baseline.name, *contender);
+    witness_ = baseline.name;
+    witness_outputs_ = std::move(outputs);
+  }
+
+  Verdict check(const Contender& own) const {
+    const std::vector<Output> outputs = workload_.run(own);
+    Verdict verdict = workload_.checker.check(outputs, workload_.rerun(own));
+    if (verdict.is_wrong || witness_.empty()) return verdict;
+    Verdict comparison = workload_.checker.compare(outputs, witness_outputs_, witness_);
+    if (!comparison.is_wrong) comparison.text = verdict.text + "; " + comparison.text;
+    return comparison;
+  }
+
+  void time(const Contender& own, Measurement& result) const {
+    std::vector<Contender> contenders{own};
+    std::vector<Timing*> timings{&result.timing};
+    for (BaselineTiming& baseline : result.baselines) {
+      const auto rival = rivals_.find(baseline.name);
+      if (rival == rivals_.end()) continue;
+      contenders.push_back(rival->second);
+      timings.push_back(&baseline.timing.emplace(Timing{}));
+    }
+    const std::vector<double> bursts = rig_.timer(contenders, workload_.sets.size(), Load::bursts);
+    for (size_t i = 0; i < timings.size(); ++i) timings[i]->us = bursts[i];
+    if (!rig_.sustained) return;
+    const std::vector<double> sustained =
+        rig_.timer(contenders, workload_.sets.size(), Load::sustained);
+    for (size_t i = 0; i < timings.size(); ++i) timings[i]->sustained_us = sustained[i];
+  }
+
+  const Rig& rig_;
+  Workload workload_;
+  std::map<std::string, Contender> rivals_;
+  /// The last baseline, the most independent, whose every element each result is compared with.
+  std::string witness_;
+  std::vector<Output> witness_outputs_;
+};
+
+}  // namespace
+
+std::vector<SweepGroup> plan_sweep(const Benchmark& benchmark, const Settings& given,
+                                   std::optional<int> ranks) {
+  Settings problem_lists;
+  Settings tuning_lists;
+  for (const auto& setting : given) {
+    const bool tunes = std::ranges::count(benchmark.tuning_parameters, setting.first) > 0;
+    (tunes ? tuning_lists : problem_lists).insert(setting);
+  }
+  const std::vector<Settings> problems = combinations(problem_lists);
+  const std::vector<Settings> configurations = combinations(tuning_lists);
+  check_combinations(problems.size() * configurations.size());
+
+  const bool has_size = std::ranges::any_of(
+      benchmark.size_parameters, [&](const std::string& name) { return given.contains(name); });
+  const bool runs_suite = !benchmark.suite.empty() && !has_size;
+  std::vector<std::optional<int>> rank_counts{ranks};
+  if (runs_suite && !ranks)
+    rank_counts.assign(benchmark.suite_ranks.begin(), benchmark.suite_ranks.end());
+
+  std::vector<SweepGroup> groups;
+  for (const Settings& base : runs_suite ? benchmark.suite : std::vector<Settings>(1)) {
+    for (const std::optional<int>& count : rank_counts) {
+      for (const Settings& problem : problems) {
+        groups.push_back({overridden(base, problem), count, configurations});
+      }
+    }
+  }
+  return groups;
+}
+
+void measure(const KernelDescription& kernel, const Benchmark& benchmark, const SweepGroup& group,
+             const Rig& rig) {
+  std::optional<Arena> arena;
+  for (const Settings& configuration : group.configurations) {
+    const Settings chosen = overridden(group.problem, configuration);
+    const Parameters parameters = parameters_with_defaults(kernel, chosen, group.ranks);
+    Measurement result{.kernel = kernel.name,
+                       .device = rig.device.info().name,
+                       .ranks = parameters.ranks(),
+                       .chosen = chosen,
+                       .all = parameters.settings()};
+    for (const Baseline& baseline : benchmark.baselines)
+      result.baselines.push_back({baseline.name});
+    const auto refuse = [&](const Error& error) {
+      result.status = Measurement::Status::refused;
+      result.remark = error.what();
+    };
+    try {
+      const Job job = make_job(kernel, chosen, group.ranks);
+      result.ranks = job.parameters.ranks();
+      if (benchmark.implied_settings) {
+        result.all = overridden(benchmark.implied_settings(job.parameters), result.all);
+      }
+      if (benchmark.flops) result.flops = benchmark.flops(job.parameters);
+      const CompiledKernel compiled = compile(job.kernel);
+      if (!arena) arena.emplace(job, benchmark, rig);
+      arena->measure(compiled, result);
+    } catch (const ConfigError& error) {
+      refuse(error);
+    } catch (const KernelError& error) {
+      refuse(error);
+    } catch (const ResourceError& error) {
+      refuse(error);
+    }
+    rig.report(result);
+  }
+}
+
+}  // namespace inlay::command

@@ -1,0 +1,36 @@
+// Checking and timing a kernel at every point that a command line asks for.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "inlay/tools/bench/benchmarks.h"
+#include "inlay/tools/bench/report.h"
+
+namespace inlay::command {
+
+/// A problem, and the configurations to try on it.
+struct SweepGroup {
+  Settings problem{};
+  std::optional<int> ranks{};
+  std::vector<Settings> configurations{};
+};
+
+/// Expands comma-separated lists into all their combinations, over the benchmark's suite unless a
+/// size is given. Throws ArgumentError for an empty item or too many combinations.
+std::vector<SweepGroup> plan_sweep(const Benchmark& benchmark, const Settings& given,
+                                   std::optional<int> ranks);
+
+struct Rig {
+  Device device;  ///< All ranks share it.
+  Timer timer;
+  bool sustained = false;
+  std::function<void(const Measurement&)> report;
+  std::function<void(std::string_view)> warn;
+};
+
+/// Reports a measurement for each configuration. One that is refused or wrong does not stop it.
+void measure(const KernelDescription& kernel, const Benchmark& benchmark, const SweepGroup& group,
+             const Rig& rig);
+
+}  // namespace inlay::command

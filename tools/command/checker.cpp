@@ -1,0 +1,235 @@
+#include "inlay/tools/command/checker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <fmt/format.h>
+#include <random>
+
+namespace inlay::command {
+namespace {
+
+constexpr std::byte second_poison{0x5a};
+constexpr int64_t fewest_samples = 1024;
+constexpr int64_t most_samples = int64_t{1} << 22;
+// Both are fractions of an output's root mean square.
+constexpr double default_tolerance = 1e-5;
+constexpr double library_slack = 1.0 / 32;
+
+// Counts the reads, which are the one measure of a reference's cost that repeats from run to run.
+class CountedInputs final : public Inputs {
+ public:
+  CountedInputs(const HostArrays& arrays, const Parameters& parameters) : parameters_(parameters) {
+    for (const auto& [name, array] : arrays) arrays_.try_emplace(name, name, array, reads_);
+  }
+
+  const InputArray& operator[](std::string_view operand) const override {
+    const auto found = arrays_.find(operand);
+    if (found == arrays_.end()) {
+      throw ArgumentError(fmt::format("the reference reads '{}', which is not an input", operand));
+    }
+    return found->second;
+  }
+  const Parameters& parameters() const override { return parameters_; }
+  int64_t reads() const { return reads_; }
+
+ private:
+  class Array final : public InputArray {
+   public:
+    Array(const std::string& name, const HostArray& array, int64_t& reads)
+        : InputArray(name, array.shape()), array_(array), reads_(reads) {}
+
+   private:
+    double load(int64_t offset) const override {
+      ++reads_;
+      return array_.value(offset);
+    }
+
+    const HostArray& array_;
+    int64_t& reads_;
+  };
+
+  const Parameters& parameters_;
+  int64_t reads_ = 0;
+  std::map<std::string, Array, std::less<>> arrays_;
+};
+
+// One offset from each of `count` even stretches, so that no large part goes unseen.
+std::vector<int64_t> spread_offsets(int64_t size, int64_t count, uint64_t seed) {
+  std::mt19937_64 generator(seed);
+  std::vector<int64_t> offsets;
+  for (int64_t start = 0; std::ssize(offsets) < count;) {
+    const int64_t length = (size - start) / (count - std::ssize(offsets));
+    offsets.push_back(start + static_cast<int64_t>(generator() % length));
+    start += length;
+  }
+  return offsets;
+}
+
+// Whether a value of a type is as near to an exact one as it has to be.
+class Closeness {
+ public:
+  explicit Closeness(DType dtype) : dtype_(dtype), is_float_(is_float(dtype)) {
+    if (!is_float_) return;
+    epsilon_ = decode_element(dtype, encode_element(dtype, 1) + 1) - 1;
+    smallest_ = decode_element(dtype, 1);
+  }
+
+  bool accepts(double got, double exact, double tolerance) const {
+    const double allowed = tolerance + epsilon_ * std::abs(exact) + smallest_;
+    if (std::isfinite(exact) && std::abs(got - exact) <= allowed) return true;
+    if (!is_float_ || std::isfinite(got)) return false;
+    if (std::isnan(got) || std::isnan(exact)) return std::isnan(got) && std::isnan(exact);
+    const double farthest = std::isinf(exact) ? exact : exact + std::copysign(tolerance, got);
+    return decode_element(dtype_, encode_element(dtype_, farthest)) == got;
+  }
+
+ private:
+  DType dtype_;
+  bool is_float_;
+  double epsilon_ = 0;
+  double smallest_ = 0;
+};
+
+// The elements of an output that fail a check.
+struct Failures {
+  int64_t count = 0;
+  int64_t first = 0;
+  double first_wanted = 0;
+
+  void add(int64_t offset, double wanted = 0) {
+    if (count++ > 0) return;
+    first = offset;
+    first_wanted = wanted;
+  }
+};
+
+std::string element_name(const Output& output, int64_t offset) {
+  return output.spec.name + bracketed(index_at(output.array.shape(), offset)) +
+         (output.rank ? fmt::format(" of rank {}", *output.rank) : "");
+}
+
+Verdict mismatch(const Output& output, const Failures& failures, int64_t checked,
+                 std::string_view source) {
+  return {true, fmt::format("{} of {} checked elements differ from {}; {} is {:.9g}, not {:.9g}",
+                            failures.count, checked, source, element_name(output, failures.first),
+                            output.array.value(failures.first), failures.first_wanted)};
+}
+
+uint64_t element_of(std::byte filler, DType dtype) {
+  return (0x0101010101010101 * static_cast<uint64_t>(filler)) >> (64 - bit_width(dtype));
+}
+
+Verdict check_all_written(const std::vector<Output>& outputs, const Checker::Rerun& rerun) {
+  std::vector<Output> second_run;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Output& output = outputs[i];
+    if (output.spec.kind != OperandKind::output) continue;
+    const uint64_t first_filler = element_of(poison, output.spec.dtype);
+    const uint64_t second_filler = element_of(second_poison, output.spec.dtype);
+    Failures unwritten;
+    for (int64_t offset = 0; offset < output.array.size(); ++offset) {
+      if (output.array.bits(offset) != first_filler) continue;
+      if (second_run.empty()) second_run = rerun(second_poison);
+      // An element that the kernel really sets to the poison's value has that value again.
+      if (second_run[i].array.bits(offset) != first_filler) unwritten.add(offset);
+    }
+    if (unwritten.count > 0) {
+      const bool always = second_run[i].array.bits(unwritten.first) == second_filler;
+      return {true, fmt::format("{} of {} elements were {}; the first is {}", unwritten.count,
+                                output.array.size(),
+                                always ? "never written" : "written by only one of two launches",
+                                element_name(output, unwritten.first))};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Checker::Checker(const KernelDescription& description, const Binding& binding,
+                 const HostArrays& inputs, uint64_t seed, int64_t budget)
+    : has_reference_(description.reference != nullptr), seed_(seed) {
+  const CountedInputs counted(inputs, binding.parameters);
+  for (const BoundOperand& operand : binding.operands) {
+    if (!has_reference_ || !operand.is_written()) continue;
+    const int64_t size = element_count(operand.whole_shape);
+    const auto sample = [&](int64_t count) {
+      std::vector<Sample> samples;
+      for (const int64_t offset : spread_offsets(size, std::min(count, size), seed)) {
+        const Shape index = index_at(operand.whole_shape, offset);
+        samples.push_back({offset, description.reference(counted, {operand.spec.name, index})});
+      }
+      return samples;
+    };
+    const int64_t reads_before = counted.reads();
+    const int64_t probes = std::max<int64_t>(std::ssize(sample(16)), 1);
+    const int64_t cost = std::max<int64_t>((counted.reads() - reads_before) / probes, 1);
+
+    Expectation& expectation = expectations_[operand.spec.name];
+    expectation.samples = sample(std::clamp(budget / cost, fewest_samples, most_samples));
+    double squares = 0;
+    for (const auto& [offset, expected] : expectation.samples) {
+      if (std::isfinite(expected.value)) squares += expected.value * expected.value;
+    }
+    if (size > 0) expectation.root_mean_square = std::sqrt(squares / expectation.samples.size());
+  }
+}
+
+Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun) const {
+  return check(outputs, rerun, 0);
+}
+
+Verdict Checker::check_loosely(const std::vector<Output>& outputs, const Rerun& rerun) const {
+  return check(outputs, rerun, library_slack);
+}
+
+Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun, double slack) const {
+  if (Verdict written = check_all_written(outputs, rerun); written.is_wrong) return written;
+  if (!has_reference_) {
+    return {false,
+            "the result was not checked: the kernel has no reference (no output element "
+            "was left unwritten)"};
+  }
+  int64_t checked = 0;
+  int64_t total = 0;
+  for (const Output& output : outputs) {
+    const auto& [samples, scale] = expectations_.at(output.spec.name);
+    const double usual = is_float(output.spec.dtype) ? default_tolerance * scale : 0;
+    const Closeness closeness(output.spec.dtype);
+    Failures wrong;
+    for (const auto& [offset, expected] : samples) {
+      const double tolerance = expected.tolerance.value_or(usual) + slack * scale;
+      if (!closeness.accepts(output.array.value(offset), expected.value, tolerance)) {
+        wrong.add(offset, expected.value);
+      }
+    }
+    if (wrong.count > 0) return mismatch(output, wrong, std::ssize(samples), "the reference");
+    checked += std::ssize(samples);
+    total += output.array.size();
+  }
+  if (checked == total) return {false, fmt::format("all {} elements match the reference", total)};
+  return {false, fmt::format("all {} elements were written, and a sample of {} (seed {}) matches "
+                             "the reference",
+                             total, checked, seed_)};
+}
+
+Verdict Checker::compare(const std::vector<Output>& outputs, const std::vector<Output>& others,
+                         std::string_view others_name) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const HostArray& ours = outputs[i].array;
+    const HostArray& theirs = others.at(i).array;
+    const double tolerance =
+        library_slack * expectations_.at(outputs[i].spec.name).root_mean_square;
+    const Closeness closeness(ours.dtype());
+    Failures wrong;
+    for (int64_t offset = 0; offset < ours.size(); ++offset) {
+      if (ours.bits(offset) == theirs.bits(offset)) continue;
+      const double wanted = theirs.value(offset);
+      if (!closeness.accepts(ours.value(offset), wanted, tolerance)) wrong.add(offset, wanted);
+    }
+    if (wrong.count > 0) return mismatch(outputs[i], wrong, ours.size(), others_name);
+  }
+  return {false, fmt::format("all elements agree with {}", others_name)};
+}
+
+}  // namespace inlay::command

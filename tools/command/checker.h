@@ -1,0 +1,60 @@
+// Judges what a launch wrote.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "inlay/tools/command/operand_set.h"
+
+namespace inlay::command {
+
+/// What outputs are filled with before a launch. As any float, it is a NaN that no GPU produces.
+inline constexpr std::byte poison{0xff};
+
+struct Verdict {
+  bool is_wrong = false;
+  std::string text{};  ///< What was checked, or what is wrong.
+};
+
+/// The reference's values for one set of inputs.
+class Checker {
+ public:
+  /// A reference may read this many input elements for each output: enough for a 512^3 matmul.
+  /// An output that needs more is sampled.
+  static constexpr int64_t default_budget = int64_t{1} << 28;
+
+  Checker(const KernelDescription& description, const Binding& binding, const HostArrays& inputs,
+          uint64_t seed, int64_t budget = default_budget);
+
+  /// Launches again with the same inputs, after filling the outputs with the given byte.
+  using Rerun = std::function<std::vector<Output>(std::byte)>;
+
+  /// Checks that every element was written, and compares with the reference if there is one.
+  /// `rerun` settles whether elements that still look like poison were written so.
+  Verdict check(const std::vector<Output>& outputs, const Rerun& rerun) const;
+
+  /// The same, allowing for the partial sums that another library may round.
+  Verdict check_loosely(const std::vector<Output>& outputs, const Rerun& rerun) const;
+  /// Compares every element with another library's result, as loosely.
+  Verdict compare(const std::vector<Output>& outputs, const std::vector<Output>& others,
+                  std::string_view others_name) const;
+
+ private:
+  struct Sample {
+    int64_t offset;
+    Expected expected;
+  };
+  struct Expectation {
+    std::vector<Sample> samples;
+    double root_mean_square = 0;
+  };
+
+  Verdict check(const std::vector<Output>& outputs, const Rerun& rerun, double slack) const;
+
+  bool has_reference_;
+  uint64_t seed_;
+  std::map<std::string, Expectation> expectations_;
+};
+
+}  // namespace inlay::command

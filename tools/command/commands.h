@@ -1,0 +1,49 @@
+// The subcommands. Each prints to standard output, and throws an Error for bad input.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace inlay::command {
+
+enum class ExitStatus : uint8_t {
+  fine = 0,
+  wrong = 1,  ///< A wrong result or a device fault.
+  bad_input = 2,
+};
+
+/// What all subcommands take.
+struct KernelChoice {
+  std::string kernel{};  ///< Empty stands for the whole library.
+  std::vector<std::string> parameters{};
+  std::optional<int> ranks{};
+};
+
+struct DumpOptions {
+  std::string emit = "ir";
+  std::optional<std::string> after{};
+  std::optional<std::string> output{};
+};
+
+struct RunOptions {
+  std::string device = "auto";
+  std::optional<int> sms{};
+  std::optional<int> launches{};
+  uint64_t seed = 0;
+  std::vector<std::string> inputs{};
+  std::vector<std::string> outputs{};
+};
+
+struct BenchOptions {
+  bool json = false;
+  bool sustained = false;
+};
+
+ExitStatus list(const KernelChoice& choice);
+ExitStatus dump(const KernelChoice& choice, const DumpOptions& options);
+ExitStatus run(const KernelChoice& choice, const RunOptions& options);
+ExitStatus bench(const KernelChoice& choice, const BenchOptions& options);
+
+}  // namespace inlay::command

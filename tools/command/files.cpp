@@ -1,0 +1,165 @@
+#include "inlay/tools/command/files.h"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <system_error>
+#include <unistd.h>
+#include <utility>
+
+#include "inlay/runtime/error.h"
+
+namespace inlay::command {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void throw_errno(int code = errno) {
+  throw std::system_error(code, std::generic_category());
+}
+
+// Runs `action`, and says what was being done to which file if the system refuses.
+auto attempt(std::string_view verb, const std::string& path, const auto& action) {
+  try {
+    return action();
+  } catch (const std::system_error& error) {
+    throw FileError(fmt::format("cannot {} {}: {}", verb, path, error.code().message()));
+  }
+}
+
+class Descriptor {
+ public:
+  Descriptor(const fs::path& path, int flags)
+      : value_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    if (value_ < 0) throw_errno();
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(value_); }
+
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
+void write_all(int descriptor, std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = write(descriptor, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) throw_errno();
+    if (written > 0) contents.remove_prefix(written);
+  }
+}
+
+int own_descriptor_of(const struct stat& file) {
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat own{};
+    if (fstat(descriptor, &own) == 0 && own.st_dev == file.st_dev && own.st_ino == file.st_ino) {
+      return descriptor;
+    }
+  }
+  return -1;
+}
+
+// Unlike fs::canonical, this lets the last link point to a file that does not exist yet.
+fs::path follow_links(fs::path path) {
+  path = fs::absolute(path);
+  while (fs::is_symlink(path)) path = path.parent_path() / fs::read_symlink(path);
+  return fs::canonical(path.parent_path()) / path.filename();
+}
+
+fs::path system_temporary_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+}
+
+}  // namespace
+
+void check_readable(const std::string& path) {
+  attempt("read", path, [&] {
+    if (access(path.c_str(), R_OK) != 0) throw_errno();
+    if (fs::is_directory(path)) throw_errno(EISDIR);
+  });
+}
+
+std::string read_file(const std::string& path) {
+  return attempt("read", path, [&] {
+    const Descriptor file(path, O_RDONLY);
+    std::string contents;
+    std::array<char, 1 << 16> piece{};
+    while (const ssize_t got = read(file.get(), piece.data(), piece.size())) {
+      if (got < 0 && errno != EINTR) throw_errno();
+      if (got > 0) contents.append(piece.data(), got);
+    }
+    return contents;
+  });
+}
+
+TemporaryFolder::TemporaryFolder() : TemporaryFolder(system_temporary_folder()) {}
+
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  std::string name = fs::absolute(parent) / ".inlay-XXXXXX";
+  sigset_t endings;
+  sigemptyset(&endings);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&endings, signal);
+  pthread_sigmask(SIG_BLOCK, &endings, &previous_mask_);
+  attempt("write in", parent, [&] {
+    if (mkdtemp(name.data()) != nullptr) return;
+    const int cause = errno;
+    pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr);
+    throw_errno(cause);
+  });
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+  pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr);
+}
+
+OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
+  attempt("write", path_, [&] {
+    struct stat file{};
+    if (stat(path_.c_str(), &file) == 0) {
+      own_descriptor_ = own_descriptor_of(file);
+      if (own_descriptor_ >= 0) return;
+      if (S_ISDIR(file.st_mode)) throw_errno(EISDIR);
+      if (access(path_.c_str(), W_OK) != 0) throw_errno();
+      if (!S_ISREG(file.st_mode)) return;
+    } else if (errno != ENOENT) {
+      throw_errno();
+    }
+    replaced_ = follow_links(path_);
+    const TemporaryFolder trial(replaced_.parent_path());
+  });
+}
+
+bool OutputFile::is_standard_output() const { return own_descriptor_ == STDOUT_FILENO; }
+
+bool OutputFile::replaces_same_file_as(const OutputFile& other) const {
+  return !replaced_.empty() && replaced_ == other.replaced_;
+}
+
+void OutputFile::write(std::string_view contents) const {
+  attempt("write", path_, [&] { write_contents(contents); });
+}
+
+void OutputFile::write_contents(std::string_view contents) const {
+  if (own_descriptor_ >= 0) return write_all(own_descriptor_, contents);
+  if (replaced_.empty()) return write_all(Descriptor(path_, O_WRONLY).get(), contents);
+
+  const TemporaryFolder aside(replaced_.parent_path());
+  const fs::path draft = aside.path() / "draft";
+  const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
+  write_all(file.get(), contents);
+  if (fsync(file.get()) != 0) throw_errno();
+  if (fs::exists(replaced_)) fs::permissions(draft, fs::status(replaced_).permissions());
+  fs::rename(draft, replaced_);
+}
+
+}  // namespace inlay::command

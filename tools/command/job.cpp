@@ -1,0 +1,140 @@
+#include "inlay/tools/command/job.h"
+
+#include <algorithm>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "inlay/tools/command/files.h"
+#include "inlay/tools/command/kernel_file.h"
+#include "inlay/tools/command/library_kernels.h"
+
+namespace inlay::command {
+namespace {
+
+std::string names_of(const std::vector<KernelDescription>& kernels) {
+  std::vector<std::string_view> names;
+  names.reserve(kernels.size());
+  for (const KernelDescription& kernel : kernels) names.emplace_back(kernel.name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
+KernelDescription describe_dumped_kernel(const std::string& path) {
+  const Kernel kernel = Kernel::parse(read_file(path), path);
+  return {.name = kernel.name(),
+          .build = [kernel] { return kernel; },
+          .ranks = kernel.signature().ranks};
+}
+
+// The declared parameters, and the extents and scalars, which need no declaration.
+std::vector<std::string> parameter_names(const Job& job) {
+  std::vector<std::string> names;
+  const auto add = [&](const std::string& name) {
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  };
+  for (const ParameterSpec& parameter : job.description.parameters) add(parameter.name);
+  for (const ExtentSpec& extent : job.kernel.signature().extents) add(extent.name);
+  for (const OperandSpec& operand : job.kernel.signature().operands) {
+    if (operand.kind == OperandKind::scalar) add(operand.name);
+  }
+  return names;
+}
+
+void check_request(const Job& job) {
+  const std::vector<std::string> known = parameter_names(job);
+  for (const auto& [name, value] : job.given) {
+    if (std::ranges::count(known, name) > 0) continue;
+    throw ArgumentError(
+        fmt::format("{} has no parameter '{}'; it has {}", job.description.name, name,
+                    known.empty() ? "none" : fmt::to_string(fmt::join(known, ", "))));
+  }
+  const int written_for = job.kernel.signature().ranks;
+  if (written_for != job.parameters.ranks()) {
+    throw ArgumentError(fmt::format("{} is written for --ranks {}, not {}", job.description.name,
+                                    written_for, job.parameters.ranks()));
+  }
+}
+
+}  // namespace
+
+std::vector<KernelDescription> find_kernels(const std::string& kernel) {
+  if (kernel.ends_with(".mlir")) return {describe_dumped_kernel(kernel)};
+  if (kernel.ends_with(".cpp")) return load_kernel_file(kernel);
+
+  constexpr std::string_view separator = ".cpp:";
+  const size_t found = kernel.rfind(separator);
+  const bool is_in_file = found != std::string::npos;
+  const std::string path = is_in_file ? kernel.substr(0, found + separator.size() - 1) : "";
+  const std::string name = is_in_file ? kernel.substr(found + separator.size()) : kernel;
+  const std::vector<KernelDescription> all =
+      is_in_file ? load_kernel_file(path) : library_kernels();
+  const auto chosen = std::ranges::find(all, name, &KernelDescription::name);
+  if (chosen != all.end()) return {*chosen};
+  if (is_in_file) {
+    throw ArgumentError(fmt::format("{} has no kernel '{}'; it has {}", path, name, names_of(all)));
+  }
+  throw ArgumentError(fmt::format(
+      "there is no kernel '{}'; give one of {}, or FILE.cpp or FILE.mlir", name, names_of(all)));
+}
+
+KernelDescription find_kernel(const std::string& kernel) {
+  const std::vector<KernelDescription> all = find_kernels(kernel);
+  if (all.size() > 1) {
+    throw ArgumentError(fmt::format("{0} has the kernels {1}; pick one, as in {0}:{2}", kernel,
+                                    names_of(all), all.front().name));
+  }
+  return all.front();
+}
+
+Settings parse_settings(const std::vector<std::string>& words, std::string_view form) {
+  Settings settings;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos || equals == 0 || equals + 1 == word.size()) {
+      throw ArgumentError(fmt::format("expected {}, not '{}'", form, word));
+    }
+    if (!settings.emplace(word.substr(0, equals), word.substr(equals + 1)).second) {
+      throw ArgumentError(fmt::format("{} is given twice", word.substr(0, equals)));
+    }
+  }
+  return settings;
+}
+
+std::string spell(const Settings& settings) {
+  std::string line;
+  for (const auto& [name, value] : settings) {
+    line += fmt::format("{}{}={}", line.empty() ? "" : " ", name, value);
+  }
+  return line;
+}
+
+Parameters parameters_with_defaults(const KernelDescription& description, const Settings& given,
+                                    std::optional<int> ranks) {
+  if (description.ranks < 1 || description.launches < 1 || description.sms < 0) {
+    throw ArgumentError(fmt::format(
+        "{} needs .ranks and .launches of at least 1 and .sms of at least 0, not {}, {} and {}",
+        description.name, description.ranks, description.launches, description.sms));
+  }
+  Settings settings = given;
+  for (const ParameterSpec& parameter : description.parameters) {
+    if (!parameter.default_value.empty()) settings.emplace(parameter.name, parameter.default_value);
+  }
+  return Parameters(std::move(settings), ranks.value_or(description.ranks));
+}
+
+Job make_job(const KernelDescription& description, const Settings& given, std::optional<int> ranks,
+             const Shapes& input_shapes) {
+  Parameters parameters = parameters_with_defaults(description, given, ranks);
+  if (description.infer && !input_shapes.empty()) {
+    Settings settings = given;
+    settings.merge(description.infer(input_shapes, parameters));
+    parameters = parameters_with_defaults(description, settings, ranks);
+  }
+  const Kernel kernel = description.build(parameters);
+  // A kernel with a fixed number of ranks need not declare it as well.
+  if (!ranks) parameters = Parameters(parameters.settings(), kernel.signature().ranks);
+  Job job{description, given, parameters, kernel};
+  check_request(job);
+  return job;
+}
+
+}  // namespace inlay::command

@@ -1,0 +1,15 @@
+// A user's C++ kernel file, built with the host compiler and loaded into this process.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "inlay/dsl/export.h"
+
+namespace inlay::command {
+
+/// The file's exports: at least one, with distinct names. The compiler's messages go to standard
+/// error. Throws FileError.
+std::vector<KernelDescription> load_kernel_file(const std::string& path);
+
+}  // namespace inlay::command

@@ -1,0 +1,170 @@
+#include "inlay/tools/command/library_kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "inlay/dsl/kernels/all_gather_matmul.h"
+#include "inlay/dsl/kernels/matmul.h"
+
+namespace inlay::command {
+namespace {
+
+template <typename T>
+struct TuningField {
+  const char* name;
+  T TuningConfig::* member;
+  const char* help;
+};
+
+constexpr std::array<TuningField<int64_t>, 7> integer_fields{{
+    {"tile_m", &TuningConfig::tile_m, "Rows of one compute warpgroup's tile"},
+    {"tile_n", &TuningConfig::tile_n, "Columns of one compute warpgroup's tile"},
+    {"tile_k", &TuningConfig::tile_k, "Depth of one pipeline step"},
+    {"max_concurrent_steps", &TuningConfig::max_concurrent_steps, "Pipeline stages"},
+    {"epi_tile_m", &TuningConfig::epi_tile_m, "Rows of the pieces in which a tile is stored"},
+    {"epi_tile_n", &TuningConfig::epi_tile_n, "Columns of those pieces"},
+    {"grid_tile_width", &TuningConfig::grid_tile_width, "Width of the strips of tiles"},
+}};
+
+constexpr std::array<TuningField<MatmulDimension>, 2> dimension_fields{{
+    {"grid_minor_dim", &TuningConfig::grid_minor_dim, "m or n: along which that width lies"},
+    {"wg_dimension", &TuningConfig::wg_dimension, "m or n: along which two warpgroups sit"},
+}};
+
+constexpr const char* cluster_field = "cluster_dimension";
+
+const char* spelling(MatmulDimension dimension) {
+  return dimension == MatmulDimension::m ? "m" : "n";
+}
+
+MatmulDimension dimension_of(const Parameters& parameters, std::string_view name) {
+  return parameters.choice(name, {"m", "n"}) == 0 ? MatmulDimension::m : MatmulDimension::n;
+}
+
+BLayout b_layout_of(const Parameters& parameters) {
+  return parameters.choice("b_layout", {"kn", "nk"}) == 0 ? BLayout::kn : BLayout::nk;
+}
+
+bool is_tuned(const Parameters& parameters) {
+  return std::ranges::any_of(settings_of({}),
+                             [&](const auto& field) { return parameters.has(field.first); });
+}
+
+std::vector<ParameterSpec> matmul_parameters(ParameterSpec m, ParameterSpec n) {
+  std::vector<ParameterSpec> specs{
+      std::move(m),
+      std::move(n),
+      {"k", "256", "Columns of a"},
+      {"dtype", "bf16", "Of a and b: f16 or bf16"},
+      {"out_dtype", "", "f16, bf16 or f32; dtype by default"},
+      {"b_layout", "kn", "kn or nk: how b is stored"},
+      {"dynamic_m", "false", "Leave m open until launch"},
+  };
+  for (const auto& field : integer_fields) specs.push_back({field.name, "", field.help});
+  for (const auto& field : dimension_fields) specs.push_back({field.name, "", field.help});
+  specs.push_back({cluster_field, "", "none, m or n: along which two blocks multicast"});
+  return specs;
+}
+
+// A file of another rank is left for the check of its shape to refuse.
+Settings infer_matmul_sizes(const Shapes& shapes, const Parameters& parameters) {
+  Settings sizes;
+  if (const auto b = shapes.find("b"); b != shapes.end() && b->second.size() == 2) {
+    const size_t k_dimension = b_layout_of(parameters) == BLayout::kn ? 0 : 1;
+    sizes["k"] = std::to_string(b->second[k_dimension]);
+    sizes["n"] = std::to_string(b->second[1 - k_dimension] / parameters.ranks());
+  }
+  if (const auto a = shapes.find("a"); a != shapes.end() && a->second.size() == 2) {
+    sizes["m"] = std::to_string(a->second[0] / parameters.ranks());
+    sizes["k"] = std::to_string(a->second[1]);
+  }
+  return sizes;
+}
+
+// The tolerance is the running error bound of an f32 sum that truncates, as tensor cores do. For
+// normal inputs it is about 0.05 at k = 8192, where one dropped step of 16 is off by about 4.
+Expected matmul_reference(const Inputs& inputs, const OutputElement& out) {
+  const InputArray& a = inputs["a"];
+  const InputArray& b = inputs["b"];
+  const bool b_is_kn = b_layout_of(inputs.parameters()) == BLayout::kn;
+  const int64_t row = out[0];
+  const int64_t column = out[1];
+  double sum = 0;
+  double magnitudes = 0;
+  for (int64_t i = 0; i < a.shape()[1]; ++i) {
+    const double product = a(row, i) * (b_is_kn ? b(i, column) : b(column, i));
+    sum += product;
+    magnitudes += std::abs(sum) + std::abs(product);
+  }
+  return {sum, magnitudes * 0x1p-23};
+}
+
+Kernel build_matmul(const Parameters& parameters) {
+  return matmul(matmul_problem(parameters), tuning_config(parameters));
+}
+
+Kernel build_all_gather_matmul(const Parameters& parameters) {
+  const MatmulProblem problem = matmul_problem(parameters);
+  if (!is_tuned(parameters)) return all_gather_matmul(problem, parameters.ranks());
+  return all_gather_matmul(problem, parameters.ranks(), tuning_config(parameters));
+}
+
+}  // namespace
+
+std::vector<KernelDescription> library_kernels() {
+  return {
+      {.name = "matmul",
+       .summary = "out = a @ b, accumulated in f32",
+       .build = build_matmul,
+       .parameters = matmul_parameters({"m", "256", "Rows of a"}, {"n", "256", "Columns of out"}),
+       .infer = infer_matmul_sizes,
+       .reference = matmul_reference},
+      {.name = "all_gather_matmul",
+       .summary = "out = a @ b, while the ranks' rows of a travel round a ring",
+       .build = build_all_gather_matmul,
+       .parameters = matmul_parameters({"m", "128", "One rank's rows of a"},
+                                       {"n", "128", "One rank's columns of out"}),
+       .ranks = 4,
+       .launches = 2,
+       .infer = infer_matmul_sizes,
+       .reference = matmul_reference},
+  };
+}
+
+MatmulProblem matmul_problem(const Parameters& parameters) {
+  MatmulProblem problem{.n = parameters.integer("n"),
+                        .k = parameters.integer("k"),
+                        .dtype = parameters.dtype("dtype"),
+                        .b_layout = b_layout_of(parameters)};
+  if (!parameters.flag("dynamic_m")) problem.m = parameters.integer("m");
+  if (parameters.has("out_dtype")) problem.out_dtype = parameters.dtype("out_dtype");
+  return problem;
+}
+
+TuningConfig tuning_config(const Parameters& parameters) {
+  TuningConfig config = default_config(matmul_problem(parameters));
+  for (const auto& field : integer_fields) {
+    if (parameters.has(field.name)) config.*field.member = parameters.integer(field.name);
+  }
+  for (const auto& field : dimension_fields) {
+    if (parameters.has(field.name)) config.*field.member = dimension_of(parameters, field.name);
+  }
+  if (parameters.has(cluster_field)) {
+    const bool clustered = parameters.choice(cluster_field, {"none", "m", "n"}) != 0;
+    config.cluster_dimension =
+        clustered ? std::optional(dimension_of(parameters, cluster_field)) : std::nullopt;
+  }
+  return config;
+}
+
+Settings settings_of(const TuningConfig& config) {
+  Settings settings;
+  for (const auto& field : integer_fields)
+    settings[field.name] = std::to_string(config.*field.member);
+  for (const auto& field : dimension_fields) settings[field.name] = spelling(config.*field.member);
+  settings[cluster_field] = config.cluster_dimension ? spelling(*config.cluster_dimension) : "none";
+  return settings;
+}
+
+}  // namespace inlay::command

@@ -1,0 +1,125 @@
+// The `inlay` command: its grammar, and how errors become exit statuses.
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+#include <CLI/CLI.hpp>
+
+#include "inlay/runtime/error.h"
+#include "inlay/tools/command/commands.h"
+
+namespace inlay::command {
+namespace {
+
+constexpr int most_ranks = 64;
+constexpr int most_sms = 1024;
+constexpr int most_launches = 1'000'000;
+
+CLI::App* add_subcommand(CLI::App& app, const char* name, const char* description,
+                         KernelChoice& choice) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("KERNEL", choice.kernel, "A library kernel, FILE.cpp[:name] or FILE.mlir");
+  command->add_option("PARAMETERS", choice.parameters, "name=value; `inlay list` shows them");
+  command->add_option("--ranks", choice.ranks, "How many ranks run the kernel")
+      ->check(CLI::Range(1, most_ranks));
+  return command;
+}
+
+void add_options(CLI::App& command, DumpOptions& options) {
+  command.get_option("KERNEL")->required();
+  command.add_option("--emit", options.emit, "ir (the default), lowered, llvm, ptx or resources");
+  command.add_option("--after", options.after, "Show the MLIR after this pass")->type_name("PASS");
+  command.add_option("-o,--output", options.output, "Write to this file")->type_name("FILE");
+}
+
+void add_options(CLI::App& command, RunOptions& options) {
+  command.get_option("KERNEL")->required();
+  command.add_option("--device", options.device, "auto: a Hopper GPU, or else the emulator")
+      ->check(CLI::IsMember({"auto", "cuda", "emulator"}));
+  command.add_option("--sms", options.sms, "SMs for each rank")->check(CLI::Range(1, most_sms));
+  command.add_option("--launches", options.launches, "Launch this often, with new random data")
+      ->check(CLI::Range(1, most_launches));
+  command.add_option("--seed", options.seed, "Of the random data and the emulator's schedule")
+      ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}));
+  command.add_option("--in", options.inputs, "An input's whole array; others are random")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
+  command.add_option("--out", options.outputs, "Where to write an output's whole array")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
+}
+
+void add_options(CLI::App& command, BenchOptions& options) {
+  command.add_flag("--json", options.json, "Print a JSON object a line");
+  command.add_flag("--sustained", options.sustained, "Also time each side under a long load");
+  command.footer(
+      "A parameter may be a list, as in tile_k=32,64: every combination is timed.\n"
+      "`inlay bench compile` times the compiler and the emulator, and needs no GPU.");
+}
+
+ExitStatus parse_and_execute(int argc, char** argv) {
+  CLI::App app("Inspect, run and time Hopper kernels written with Inlay", "inlay");
+  app.set_version_flag("--version", "inlay " INLAY_VERSION);
+  app.require_subcommand(0, 1);
+
+  KernelChoice choice;
+  DumpOptions dump_options;
+  RunOptions run_options;
+  BenchOptions bench_options;
+  CLI::App* listing = add_subcommand(app, "list", "Show operands, parameters and defaults", choice);
+  CLI::App* dumping = add_subcommand(app, "dump", "Show a kernel's IR, PTX or resources", choice);
+  CLI::App* running = add_subcommand(app, "run", "Run a kernel and check its result", choice);
+  CLI::App* timing = add_subcommand(app, "bench", "Time a kernel beside its baseline", choice);
+  add_options(*dumping, dump_options);
+  add_options(*running, run_options);
+  add_options(*timing, bench_options);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? ExitStatus::fine : ExitStatus::bad_input;
+  }
+  if (listing->parsed()) return list(choice);
+  if (dumping->parsed()) return dump(choice, dump_options);
+  if (running->parsed()) return run(choice, run_options);
+  if (timing->parsed()) return bench(choice, bench_options);
+  std::fputs(app.help().c_str(), stderr);
+  return ExitStatus::bad_input;
+}
+
+ExitStatus fail(ExitStatus status, const char* message) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "inlay: %s\n", message);
+  return status;
+}
+
+ExitStatus execute(int argc, char** argv) {
+  try {
+    const ExitStatus status = parse_and_execute(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw FileError(std::string("cannot write to standard output: ") + std::strerror(errno));
+    }
+    return status;
+  } catch (const DeviceFault& fault) {
+    return fail(ExitStatus::wrong, fault.what());
+  } catch (const InternalError& bug) {
+    return fail(ExitStatus::wrong, bug.what());
+  } catch (const std::bad_alloc&) {
+    return fail(ExitStatus::bad_input, "the host is out of memory; give smaller sizes");
+  } catch (const std::exception& error) {
+    return fail(ExitStatus::bad_input, error.what());
+  } catch (...) {
+    return fail(ExitStatus::bad_input, "the kernel file threw something that is not an exception");
+  }
+}
+
+}  // namespace
+}  // namespace inlay::command
+
+int main(int argc, char** argv) {
+  // A write past the file size limit then fails like any other, and its draft is removed.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return static_cast<int>(inlay::command::execute(argc, argv));
+}

@@ -1,0 +1,115 @@
+#include "inlay/tools/command/operand_set.h"
+
+#include <algorithm>
+
+namespace inlay::command {
+
+bool OperandSet::Operand::is_whole_and_dense() const {
+  return shape == whole_shape && strides == row_major_strides(shape);
+}
+
+size_t OperandSet::Operand::byte_offset_in_whole(size_t rank) const {
+  if (!spec.sharded_dim || element_count(shape) == 0) return 0;
+  const int dimension = *spec.sharded_dim;
+  return rank * shape[dimension] * row_major_strides(whole_shape)[dimension] *
+         element_bytes(spec.dtype);
+}
+
+void OperandSet::Operand::write(const HostArray& whole) const {
+  if (is_whole_and_dense()) {
+    for (const Shard& shard : shards) shard.storage.write_bytes(whole.bytes());
+    return;
+  }
+  std::vector<std::byte> staged(shards.front().storage.byte_count());
+  for (size_t rank = 0; rank < shards.size(); ++rank) {
+    copy_strided(staged.data(), strides, whole.bytes().data() + byte_offset_in_whole(rank),
+                 row_major_strides(whole_shape), shape, element_bytes(spec.dtype));
+    shards[rank].storage.write_bytes(staged);
+  }
+}
+
+void OperandSet::Operand::read(size_t rank, HostArray& whole) const {
+  const Buffer& storage = shards[rank].storage;
+  if (is_whole_and_dense()) return storage.read_bytes(whole.bytes());
+  std::vector<std::byte> staged(storage.byte_count());
+  storage.read_bytes(staged);
+  copy_strided(whole.bytes().data() + byte_offset_in_whole(rank), row_major_strides(whole_shape),
+               staged.data(), strides, shape, element_bytes(spec.dtype));
+}
+
+OperandSet::OperandSet(const Binding& binding, const Mesh& mesh) : mesh_(mesh) {
+  for (const BoundOperand& bound : binding.operands) {
+    Operand& operand = operands_.emplace_back(Operand{bound, {}});
+    for (int rank = 0; !bound.scalar && rank < mesh.size(); ++rank) {
+      const Buffer storage = mesh.device(rank).allocate(bound.spec.dtype, {bound.footprint()});
+      operand.shards.push_back(
+          {storage, {storage.view().address, bound.spec.dtype, bound.shape, bound.strides}});
+    }
+  }
+}
+
+void OperandSet::write_inputs(const HostArrays& inputs) const {
+  for (const Operand& operand : operands_) {
+    if (operand.spec.kind == OperandKind::input) operand.write(inputs.at(operand.spec.name));
+  }
+}
+
+void OperandSet::reset_outputs(const HostArrays& inputs, std::byte poison) const {
+  for (const Operand& operand : operands_) {
+    if (operand.spec.kind == OperandKind::in_out) operand.write(inputs.at(operand.spec.name));
+    if (operand.spec.kind != OperandKind::output) continue;
+    for (const Shard& shard : operand.shards) shard.storage.fill_bytes(poison);
+  }
+}
+
+std::vector<Output> OperandSet::read_outputs() const {
+  mesh_.synchronize();
+  std::vector<Output> outputs;
+  for (const Operand& operand : operands_) {
+    const bool is_replicated = !operand.spec.sharded_dim && mesh_.size() > 1;
+    for (int rank = 0; operand.is_written() && rank < mesh_.size(); ++rank) {
+      if (rank == 0 || is_replicated) {
+        outputs.push_back({operand.spec, is_replicated ? std::optional(rank) : std::nullopt,
+                           HostArray(operand.spec.dtype, operand.whole_shape)});
+      }
+      operand.read(rank, outputs.back().array);
+    }
+  }
+  return outputs;
+}
+
+void OperandSet::copy_from(const OperandSet& other) const {
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    for (int rank = 0; rank < std::ssize(operands_[i].shards); ++rank) {
+      mesh_.stream(rank).copy(operands_[i].shards[rank].storage,
+                              other.operands_[i].shards[rank].storage);
+    }
+  }
+}
+
+std::vector<std::vector<Argument>> OperandSet::arguments_by_rank() const {
+  std::vector<std::vector<Argument>> by_rank(mesh_.size());
+  for (size_t rank = 0; rank < by_rank.size(); ++rank) {
+    for (const Operand& operand : operands_) {
+      by_rank[rank].push_back(operand.scalar ? *operand.scalar : operand.shards[rank].view);
+    }
+  }
+  return by_rank;
+}
+
+const TensorView& OperandSet::view(std::string_view operand, int rank) const {
+  const auto found =
+      std::ranges::find(operands_, operand, [](const Operand& each) { return each.spec.name; });
+  if (found == operands_.end()) throw InternalError("no operand is named " + std::string(operand));
+  return found->shards.at(rank).view;
+}
+
+size_t OperandSet::byte_count() const {
+  size_t bytes = 0;
+  for (const Operand& operand : operands_) {
+    for (const Shard& shard : operand.shards) bytes += shard.storage.byte_count();
+  }
+  return bytes;
+}
+
+}  // namespace inlay::command

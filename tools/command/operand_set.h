@@ -1,0 +1,63 @@
+// Device memory for one launch's operands on every rank, and the sharding of whole arrays into it.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "inlay/runtime/mesh.h"
+#include "inlay/tools/command/binding.h"
+
+namespace inlay::command {
+
+/// The first Hopper GPU. Throws DeviceError, which says why there is none.
+inline Device first_gpu() {
+  const std::vector<int> ordinals = Device::hopper_ordinals();
+  return Device::cuda(ordinals.empty() ? 0 : ordinals.front());
+}
+
+/// A whole array that a launch wrote.
+struct Output {
+  OperandSpec spec;
+  std::optional<int> rank;  ///< Set when each of several ranks has a copy of its own.
+  HostArray array;
+};
+
+class OperandSet {
+ public:
+  OperandSet(const Binding& binding, const Mesh& mesh);
+
+  /// Uploads the operands that are only read.
+  void write_inputs(const HostArrays& inputs) const;
+  /// Uploads the in-out operands, and fills the outputs with `poison`.
+  void reset_outputs(const HostArrays& inputs, std::byte poison) const;
+  /// Waits for the mesh.
+  std::vector<Output> read_outputs() const;
+  /// Enqueues a copy of every operand from a set of the same binding.
+  void copy_from(const OperandSet& other) const;
+
+  /// They borrow from this set.
+  std::vector<std::vector<Argument>> arguments_by_rank() const;
+  const TensorView& view(std::string_view operand, int rank) const;
+  /// Over all operands and ranks.
+  size_t byte_count() const;
+
+ private:
+  struct Shard {
+    Buffer storage;
+    TensorView view;
+  };
+  struct Operand : BoundOperand {
+    std::vector<Shard> shards;  ///< By rank; a scalar has none.
+
+    bool is_whole_and_dense() const;
+    size_t byte_offset_in_whole(size_t rank) const;
+    void write(const HostArray& whole) const;
+    void read(size_t rank, HostArray& whole) const;
+  };
+
+  Mesh mesh_;
+  std::vector<Operand> operands_;
+};
+
+}  // namespace inlay::command
