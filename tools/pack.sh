@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Packs the built command, libraries, headers and GPU tests into .pack/, to be copied to a GPU
+# machine that has no MLIR. There, .pack/run starts them.
+# shellcheck source=tools/common.sh
+source "$(dirname "$0")/common.sh"
+
+pack=$root/.pack
+tree=$(mktemp -d)
+trap 'rm -rf "$tree"' EXIT
+mkdir -p "$tree"/{bin,lib,include}
+
+programs=(inlay)
+while read -r name; do programs+=("${name}_test"); done < <(
+  ctest --test-dir "$build" --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.cuda$/\1/p')
+for program in "${programs[@]}"; do
+  if [[ -x $build/bin/$program ]]; then
+    strip -o "$tree/bin/$program" "$build/bin/$program"
+  else
+    echo "Leaving out $program, which is not built." >&2
+  fi
+done
+for library in "$build"/lib/libinlay*.so*; do strip -o "$tree/lib/${library##*/}" "$library"; done
+(cd "$build/include" &&
+  find -L inlay \( -path inlay/tests -o -path inlay/tools \) -prune -o -type f -name '*.h' \
+    -exec cp -L --parents -t "$tree/include" {} +)
+
+rm -rf "$pack"
+mkdir "$pack"
+tar -C "$tree" -c bin lib include | xz -1 -T "$jobs" >"$pack/inlay.tar.xz"
+cp "$root/tools/run_packed.sh" "$pack/run"
+echo "Packed $(cd "$tree/bin" && echo *) into $pack ($(du -sh "$pack" | cut -f1))."
