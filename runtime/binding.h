@@ -32,7 +32,10 @@ class Binding {
   void bind_scratch(size_t operand, const Allocation& memory);
 
   int64_t scratch_bytes(size_t operand);
-  int64_t evaluate(const Expr& expr) const { return expr.evaluate(extents_, sm_count_); }
+  int64_t evaluate(const Expr& expr) const {
+    // Most are constants, and a launch evaluates dozens.
+    return expr.kind == Expr::Kind::constant ? expr.value : expr.evaluate(extents_, sm_count_);
+  }
   std::span<const int64_t> extents() const { return extents_; }
   const Operand& operand(size_t index) const { return operands_[index]; }
   const std::string& label() const { return label_; }

@@ -119,10 +119,4 @@ Stream Device::create_stream() const {
   return Stream(std::make_shared<detail::StreamState>(backend_));
 }
 
-// Stands in until the emulator is linked.
-[[gnu::weak]] std::vector<std::shared_ptr<detail::Backend>> detail::open_emulated_machine(
-    int, const EmulatorOptions&) {
-  throw DeviceError("this build has no emulator");
-}
-
 }  // namespace inlay

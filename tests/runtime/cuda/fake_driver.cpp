@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
+#include <list>
 #include <optional>
 #include <sstream>
 
@@ -39,6 +39,7 @@ struct Machine {
   std::array<int, 2> contexts{0, 1};
   std::map<uint64_t, FakeAllocation> allocations;
   std::set<Stream*> streams;
+  std::list<Graph> graphs;  ///< Kept to the end, as some outlive the shutdown.
 };
 
 // Never destroyed, so that calls during exit find it.
@@ -418,13 +419,14 @@ Result cuStreamIsCapturing(Handle stream, CaptureStatus* status) {
 Result cuStreamEndCapture(Handle stream, Handle* graph) {
   return call(__func__, no_context, [&] {
     if (!stream_of(stream).capture) return Result::invalid_value;
-    *graph = new Graph(*std::exchange(stream_of(stream).capture, {}));
+    *graph = &machine().graphs.emplace_back(*std::exchange(stream_of(stream).capture, {}));
     return Result::success;
   });
 }
 
 Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned long long) {
-  return act(__func__, some_gpu(), [&] { *executable = new Graph(*static_cast<Graph*>(graph)); });
+  return act(__func__, some_gpu(),
+             [&] { *executable = &machine().graphs.emplace_back(*static_cast<Graph*>(graph)); });
 }
 
 Result cuGraphUpload(Handle, Handle stream) {
@@ -440,7 +442,7 @@ Result cuGraphLaunch(Handle executable, Handle stream) {
 }
 
 Result cuGraphDestroy(Handle graph) {
-  return act(__func__, no_context, [&] { delete static_cast<Graph*>(graph); });
+  return act(__func__, no_context, [&] { static_cast<Graph*>(graph)->clear(); });
 }
 
 Result cuGraphExecDestroy(Handle executable) { return cuGraphDestroy(executable); }
