@@ -22,8 +22,10 @@ function(inlay_add_test name)
   add_test(NAME ${name} COMMAND ${target})
   if(test_ON_DEVICES)
     add_test(NAME ${name}.cuda COMMAND ${target} "[device],[gpu]")
+    # PTX from the driver's cache loads with an empty log, which would hide spills.
     set_tests_properties(${name}.cuda PROPERTIES
-      ENVIRONMENT INLAY_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+      ENVIRONMENT "INLAY_TEST_DEVICE=cuda;CUDA_CACHE_DISABLE=1"
+      SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
   endif()
 endfunction()
 
