@@ -64,7 +64,8 @@ class KernelFactory {
   template <std::invocable<const Parameters&> F>
   KernelFactory(F build) : build_(std::move(build)) {}
   template <std::invocable<> F>
-  KernelFactory(F build) : build_([build](const Parameters&) { return build(); }) {}
+  KernelFactory(F build)
+      : build_([build = std::move(build)](const Parameters&) { return build(); }) {}
 
   /// Throws ArgumentError when there is no function.
   Kernel operator()(const Parameters& parameters) const;

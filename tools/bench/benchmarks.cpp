@@ -70,7 +70,7 @@ Contender gathered_matmul(const Workload& workload, const Timer&) {
   MatmulProblem problem = matmul_problem(workload.binding.parameters);
   problem.m = products.operands(0, 0).a.shape[0];
   const MeshInstance instance(compile(matmul(problem)), workload.mesh);
-  return {workload.streams(), [=](size_t set) {
+  return {workload.mesh.streams(), [=](size_t set) {
             std::vector<std::vector<Argument>> by_rank;
             for (int rank = 0; rank < products.ranks(); ++rank) {
               const auto [a, b, out] = products.operands(set, rank);
@@ -97,7 +97,7 @@ Contender fastest_cublaslt(const Workload& workload, const Timer& timer) {
     };
     try {
       enqueue(0);
-      candidates.push_back({{stream}, enqueue});
+      candidates.push_back({workload.mesh.streams().first(1), enqueue});
     } catch (const DeviceError&) {
       // A heuristic is only a proposal, which the library may still refuse.
       if (candidates.empty() && algorithm + 1 == library.algorithm_count()) throw;

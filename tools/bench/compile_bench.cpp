@@ -69,7 +69,7 @@ void time_emulator(const KernelDescription& matmul, bool json) {
     instance.launch(workload.sets[set].arguments_by_rank());
     workload.mesh.synchronize();
   };
-  const Contender emulated{workload.streams(), launch};
+  const Contender emulated{workload.mesh.streams(), launch};
   const Verdict verdict = workload.checker.check(workload.run(emulated), workload.rerun(emulated));
   if (verdict.is_wrong) throw DeviceFault("the emulated matmul is wrong: " + verdict.text);
 

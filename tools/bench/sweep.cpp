@@ -57,7 +57,7 @@ class Arena {
     if (const std::string log = instance.load_log(); log.find("C75") != std::string::npos) {
       rig_.warn("the driver's assembler says: " + log);
     }
-    const Contender own{workload_.streams(), [&](size_t set) {
+    const Contender own{workload_.mesh.streams(), [&](size_t set) {
                           instance.launch(workload_.sets[set].arguments_by_rank());
                         }};
     result.all = overridden(result.all, workload_.binding.parameters.settings());

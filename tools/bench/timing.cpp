@@ -60,7 +60,7 @@ class Replay {
   }
 
  private:
-  std::vector<Stream> streams_;
+  std::span<const Stream> streams_;
   size_t launches_;
   std::vector<Graph> graphs_;
 };

@@ -12,7 +12,7 @@ namespace inlay::command {
 
 /// One way to do the work.
 struct Contender {
-  std::vector<Stream> streams;
+  std::span<const Stream> streams;
   /// Enqueues one launch on the operand set with the given number.
   std::function<void(size_t)> enqueue;
 };

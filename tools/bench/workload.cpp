@@ -43,11 +43,4 @@ Checker::Rerun Workload::rerun(const Contender& contender) const {
   return [this, &contender](std::byte filler) { return run(contender, filler); };
 }
 
-std::vector<Stream> Workload::streams() const {
-  std::vector<Stream> all;
-  all.reserve(mesh.size());
-  for (int rank = 0; rank < mesh.size(); ++rank) all.push_back(mesh.stream(rank));
-  return all;
-}
-
 }  // namespace inlay::command

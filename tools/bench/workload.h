@@ -15,7 +15,6 @@ struct Workload {
   /// Runs the contender once on the first set, whose outputs are first filled with `filler`.
   std::vector<Output> run(const Contender& contender, std::byte filler = poison) const;
   Checker::Rerun rerun(const Contender& contender) const;
-  std::vector<Stream> streams() const;
 
   Mesh mesh;
   Binding binding;

@@ -21,7 +21,7 @@ std::string names_of(const std::vector<KernelDescription>& kernels) {
 KernelDescription describe_dumped_kernel(const std::string& path) {
   const Kernel kernel = Kernel::parse(read_file(path), path);
   return {.name = kernel.name(),
-          .build = [kernel] { return kernel; },
+          .build = [kernel] { return Kernel(kernel); },
           .ranks = kernel.signature().ranks};
 }
 

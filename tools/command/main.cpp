@@ -2,6 +2,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -13,7 +14,7 @@
 namespace inlay::command {
 namespace {
 
-constexpr int most_ranks = 64;
+constexpr int most_ranks = 16;
 constexpr int most_sms = 1024;
 constexpr int most_launches = 1'000'000;
 
@@ -121,5 +122,7 @@ ExitStatus execute(int argc, char** argv) {
 int main(int argc, char** argv) {
   // A write past the file size limit then fails like any other, and its draft is removed.
   std::signal(SIGXFSZ, SIG_IGN);
+  // Ranks that share a GPU need a hardware queue each, and by default the driver makes only eight.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   return static_cast<int>(inlay::command::execute(argc, argv));
 }
