@@ -333,14 +333,14 @@ class Parser {
     return argument;
   }
 
-  void parse_label(std::string_view name) {
+  void parse_label(std::string_view name, int line) {
     NameScope& scope = scopes_[scope_];
     if (lexer_.accept(".branchtargets")) {
       do scope.target_lists[name].push_back(lexer_.take_name());
       while (lexer_.accept(","));
       lexer_.expect(";");
     } else if (!scope.labels.insert({name, program_.instructions.size()}).second) {
-      lexer_.refuse(text("the label `{}` is defined twice", name));
+      throw Refusal{line, text("the label `{}` is defined twice", name)};
     }
   }
 
@@ -352,7 +352,7 @@ class Parser {
       if (instruction.guard->register_bits != 1) lexer_.refuse("a guard has to be a predicate");
     }
     const std::string_view name = lexer_.take_name();
-    if (!instruction.guard && lexer_.accept(":")) return parse_label(name);
+    if (!instruction.guard && lexer_.accept(":")) return parse_label(name, instruction.ptx_line);
     instruction.name = name;
 
     std::vector<Argument> arguments;
