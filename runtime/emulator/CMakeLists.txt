@@ -14,6 +14,7 @@ set(sources
   reconvergence.cpp
   report.cpp
   scheduler.cpp
+  spin_detector.cpp
   tma.cpp
   warp.cpp
   warp_ops.cpp

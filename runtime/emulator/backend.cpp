@@ -153,6 +153,13 @@ class EmulatedDevice final : public detail::Backend {
     transfer(from, to.size(), [&](std::byte* data) { std::copy_n(data, to.size(), to.begin()); });
   }
 
+  void read_after(detail::BackendStream& stream, std::span<std::byte> to,
+                  DeviceAddress from) override {
+    stream.synchronize();
+    const std::scoped_lock lock(host_->mutex);
+    std::copy_n(host_->machine.memory.find_for_copy(from, to.size()), to.size(), to.begin());
+  }
+
   void fill(DeviceAddress to, std::byte value, size_t bytes) override {
     transfer(to, bytes, [&](std::byte* data) { std::fill_n(data, bytes, value); });
   }

@@ -21,6 +21,8 @@ inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_size = warpgroup_warps * warp_size;
 
 using LaneMask = uint32_t;
+/// 32 bits of a register, in each lane.
+using Row = std::array<uint32_t, warp_size>;
 /// An operand's value in each lane, extended to 64 bits as its type says.
 using Values = std::array<uint64_t, warp_size>;
 

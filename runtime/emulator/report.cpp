@@ -93,22 +93,19 @@ std::string describe_poll(const Poll& poll) {
 /// Everybody of one launch who waits for the same thing at the same line.
 struct FoldedWait {
   const Grid* grid = nullptr;
-  SourceLine where{};
-  int ptx_line = 0;
-  std::string what{};
+  Waiter waiter{};
   std::map<int64_t, Indices> warpgroups_of_block{};
+
+  SourceLine where() const { return source_line(*grid->program, *waiter.instruction); }
 };
 
 void fold_waits(const Block& block, std::vector<FoldedWait>& waits) {
   for (const Warp& warp : block.warps) {
     for (const Waiter& waiter : warp.waiters()) {
-      const FoldedWait wait{&block.grid(), source_line(block.program(), *waiter.instruction),
-                            waiter.instruction->ptx_line, waiter.what};
       auto same = std::find_if(waits.begin(), waits.end(), [&](const FoldedWait& other) {
-        return other.grid == wait.grid && other.ptx_line == wait.ptx_line &&
-               other.what == wait.what;
+        return other.grid == &block.grid() && other.waiter == waiter;
       });
-      if (same == waits.end()) same = waits.insert(same, wait);
+      if (same == waits.end()) same = waits.insert(same, {&block.grid(), waiter});
       same->warpgroups_of_block[block.index].insert(warp.index() / warpgroup_warps);
     }
   }
@@ -119,12 +116,12 @@ std::string describe_wait(const FoldedWait& wait) {
   for (const auto& [block, warpgroups] : wait.warpgroups_of_block) {
     blocks_with[warpgroups].insert(block);
   }
-  const std::string where =
-      wait.where.file.empty() ? text("PTX line {}", wait.ptx_line) : to_string(wait.where);
+  std::string where = to_string(wait.where());
+  if (where.empty()) where = text("PTX line {}", wait.waiter.instruction->ptx_line);
   std::string lines;
   for (const auto& [warpgroups, blocks] : blocks_with) {
     lines += text("\n  {}: rank {}, {}, {}: waiting for {}", where, wait.grid->rank,
-                  list("block", blocks), list("warpgroup", warpgroups), wait.what);
+                  list("block", blocks), list("warpgroup", warpgroups), wait.waiter.what);
   }
   return lines;
 }
@@ -158,9 +155,8 @@ void report_deadlock(std::span<const Grid* const> grids) {
                       grid->blocks - grid->started_blocks, grid->blocks);
   }
   // A wait on another block is more often the cause than the barrier waits that queue behind it.
-  std::stable_partition(waits.begin(), waits.end(), [](const FoldedWait& wait) {
-    return wait.what.find(" to change from ") != std::string::npos;
-  });
+  std::stable_partition(waits.begin(), waits.end(),
+                        [](const FoldedWait& wait) { return wait.waiter.polls_memory; });
   const Grid& blamed = waits.empty() ? *grids.front() : *waits.front().grid;
   std::string message = text("deadlock in `{}`, with seed {}", blamed.program->kernel->name,
                              blamed.machine.options.seed);
@@ -170,7 +166,7 @@ void report_deadlock(std::span<const Grid* const> grids) {
   if (waits.size() > max_listed_waits) {
     message += text("\n  and {} more waits", waits.size() - max_listed_waits);
   }
-  throw DeadlockError(message + unstarted, waits.empty() ? SourceLine{} : waits.front().where);
+  throw DeadlockError(message + unstarted, waits.empty() ? SourceLine{} : waits.front().where());
 }
 
 std::string describe_shared(const Block& block, uint64_t address) {

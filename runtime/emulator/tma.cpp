@@ -21,7 +21,7 @@ constexpr int max_rank = 5;
 constexpr int64_t max_box_bytes = 232'448;
 
 struct EncodedMap {
-  static constexpr uint64_t magic = 0x70616d'726f736e65;
+  static constexpr uint64_t magic = 0x7e50'0a11'0c8e'd5ed;
 
   uint64_t tag = magic;
   TensorMapDescription description{};

@@ -1,6 +1,5 @@
 // Lanes that a branch splits run as separate paths and meet again at its post-dominator, as they
-// do on the hardware. A path that goes round a loop without changing anything is a spin: it parks
-// until the memory that it read changes, which is how a deadlock comes to be seen.
+// do on the hardware. A path that spins is parked, which is how a deadlock comes to be seen.
 #include "inlay/runtime/emulator/warp.h"
 
 #include <algorithm>
@@ -14,21 +13,10 @@ namespace inlay::emulator {
 namespace {
 
 constexpr LaneMask all_lanes = ~LaneMask{0};
-/// After this many trips round loops a path yields to the others, and is checked for spinning
-/// even if it polls nothing.
+/// After this many trips round loops a path yields to the others.
 constexpr uint64_t trips_per_turn = 1024;
-/// A spin may hold this many backward branches besides the one that its lap starts at.
-constexpr int max_other_branches = 4;
-/// A loop that counts its polls never repeats itself; it is taken for a spin after this many.
-constexpr int max_fruitless_laps = 1 << 16;
 
 }  // namespace
-
-uint64_t Poll::current() const {
-  uint64_t value = 0;
-  std::memcpy(&value, data, bytes);
-  return value & mask;
-}
 
 Warp::Warp(Block& block, int index)
     : block_(block),
@@ -94,7 +82,7 @@ LaneMask Warp::read_predicate(const Operand& operand) const {
 
 void Warp::write_row(size_t index, const Values& values, int shift) {
   Row& row = registers_[index];
-  if (lap_) lap_->old_rows.try_emplace(index, row);
+  spin_detector_.note_write(index, row);
   const auto copy = [&](int lane) { row[lane] = static_cast<uint32_t>(values[lane] >> shift); };
   if (active_ != all_lanes) return for_each_lane(active_, copy);
   for (int lane = 0; lane < warp_size; ++lane) copy(lane);
@@ -124,20 +112,8 @@ void Warp::wait(std::function<bool()> try_finish, std::function<std::string()> d
 }
 
 void Warp::note_effect() {
-  lap_.reset();
-  polled_ = false;
-  fruitless_laps_ = 0;
+  spin_detector_.note_effect();
   ++block_.machine().effects;
-}
-
-void Warp::note_poll(Poll poll) {
-  polled_ |= poll.kind != Poll::Kind::memory || instruction_->order != Order::weak;
-  if (!lap_ || (!lap_->polls.empty() && lap_->polls.back().data == poll.data &&
-                lap_->polls.back().origin.instruction == instruction_)) {
-    return;
-  }
-  poll.seen = poll.current();
-  lap_->polls.push_back(poll);
 }
 
 bool Warp::run(int budget) {
@@ -267,43 +243,31 @@ void Warp::exit_lanes() {
 
 /// The running path has just branched backwards.
 void Warp::close_loop() {
-  const LaneMask lanes = paths_.front().lanes;
-  const bool turn_is_over = ++loop_trips_ % trips_per_turn == 0;
-  if (lap_ && lap_->branch == instruction_ && lap_->lanes == lanes) {
-    Lap lap = *std::exchange(lap_, std::nullopt);
-    if (lap_was_idle(lap)) return park(std::move(lap.polls));
-  } else if (lap_ && ++lap_->other_branches > max_other_branches) {
-    lap_.reset();
-  }
-  if (!lap_ && (std::exchange(polled_, false) || turn_is_over)) lap_ = Lap{instruction_, lanes};
-  if (turn_is_over && paths_.size() > 1) {
+  if (auto polls = spin_detector_.close_loop(*instruction_, paths_.front().lanes, registers_)) {
+    park(std::move(*polls));
+  } else if (++loop_trips_ % trips_per_turn == 0) {
     joins_.clear();
     std::rotate(paths_.begin(), paths_.begin() + 1, paths_.end());
   }
 }
 
-bool Warp::lap_was_idle(const Lap& lap) {
-  const void* polled = lap.polls.empty() ? nullptr : lap.polls.front().data;
-  const bool same_poll = std::exchange(last_polled_, polled) == polled && polled != nullptr;
-  fruitless_laps_ = same_poll && polled_ ? fruitless_laps_ + 1 : 0;
-  return fruitless_laps_ > max_fruitless_laps ||
-         std::all_of(lap.old_rows.begin(), lap.old_rows.end(),
-                     [&](const auto& old) { return registers_[old.first] == old.second; });
-}
-
 void Warp::park(std::vector<Poll> polls) {
-  fruitless_laps_ = 0;
   const auto shared = std::make_shared<const std::vector<Poll>>(std::move(polls));
   const auto changed = [](const Poll& poll) { return poll.current() != poll.seen; };
-  wait([=] { return std::any_of(shared->begin(), shared->end(), changed); },
-       [=] { return describe_spin(*shared); });
-  if (!shared->empty()) paths_.front().wait->instruction = shared->front().origin.instruction;
+  paths_.front().wait =
+      Wait{.instruction = shared->empty() ? instruction_ : shared->front().origin.instruction,
+           .try_finish = [=] { return std::any_of(shared->begin(), shared->end(), changed); },
+           .describe = [=] { return describe_spin(*shared); },
+           .polls_memory = std::any_of(shared->begin(), shared->end(), [](const Poll& poll) {
+             return poll.kind == Poll::Kind::memory;
+           })};
 }
 
 std::vector<Waiter> Warp::waiters() const {
   std::vector<Waiter> waiters;
   for (const Path& path : paths_) {
-    if (path.wait) waiters.push_back({path.wait->instruction, path.wait->describe()});
+    if (!path.wait) continue;
+    waiters.push_back({path.wait->instruction, path.wait->describe(), path.wait->polls_memory});
   }
   if (!waiters.empty()) return waiters;  // Any other lanes only wait for these.
   for (const Path& path : paths_) {

@@ -11,41 +11,19 @@
 #include <string>
 #include <vector>
 
-#include "inlay/runtime/emulator/observer.h"
-#include "inlay/runtime/emulator/program.h"
+#include "inlay/runtime/emulator/spin_detector.h"
 
 namespace inlay::emulator {
 
 struct Address;
-struct Block;
-
-/// The instruction, and its executor, that an access or a fault is due to.
-struct Origin {
-  Block* block = nullptr;
-  int thread = 0;
-  const Instruction* instruction = nullptr;
-  Agent agent = Agent::thread;
-};
-
-/// Some bits of memory, as a loop last read them.
-struct Poll {
-  enum class Kind : uint8_t { memory, mbarrier, clock };
-
-  Kind kind = Kind::memory;
-  Origin origin{};
-  uint64_t address = 0;
-  const void* data = nullptr;
-  size_t bytes = 0;  ///< At most 8.
-  uint64_t mask = ~uint64_t{0};
-  uint64_t seen = 0;
-
-  uint64_t current() const;
-};
 
 /// What some lanes of a warp wait for.
 struct Waiter {
   const Instruction* instruction = nullptr;
   std::string what{};
+  bool polls_memory = false;
+
+  bool operator==(const Waiter&) const = default;
 };
 
 /// The TMA stores that one thread has committed together.
@@ -60,8 +38,6 @@ void for_each_lane(LaneMask lanes, const auto& visit) {
 
 class Warp {
  public:
-  using Row = std::array<uint32_t, warp_size>;
-
   Warp(Block& block, int index);
 
   // For the scheduler.
@@ -100,7 +76,7 @@ class Warp {
   /// The current instruction did something that others can see, so it is not part of a spin.
   void note_effect();
   /// The current instruction read something that a spin could be waiting on.
-  void note_poll(Poll poll);
+  void note_poll(const Poll& poll) { spin_detector_.note_poll(poll); }
 
   // What the asynchronous units and barriers keep for each warp.
 
@@ -117,6 +93,7 @@ class Warp {
     const Instruction* instruction = nullptr;
     std::function<bool()> try_finish{};
     std::function<std::string()> describe{};
+    bool polls_memory = false;
   };
 
   struct Path {
@@ -131,15 +108,6 @@ class Warp {
     LaneMask lanes = 0;
   };
 
-  /// One trip around a loop, recorded to learn whether it changes anything.
-  struct Lap {
-    const Instruction* branch = nullptr;
-    LaneMask lanes = 0;
-    int other_branches = 0;
-    std::map<size_t, Row> old_rows{};
-    std::vector<Poll> polls{};
-  };
-
   bool pick_path();
   void merge_paths();
   bool is_held(const Path& path) const;
@@ -149,7 +117,6 @@ class Warp {
   void branch();
   void exit_lanes();
   void close_loop();
-  bool lap_was_idle(const Lap& lap);
   void park(std::vector<Poll> polls);
   void write_row(size_t index, const Values& values, int shift);
 
@@ -165,11 +132,8 @@ class Warp {
   const Instruction* instruction_ = nullptr;
   LaneMask active_ = 0;
 
-  std::optional<Lap> lap_;
-  bool polled_ = false;
+  SpinDetector spin_detector_;
   uint64_t loop_trips_ = 0;
-  const void* last_polled_ = nullptr;
-  int fruitless_laps_ = 0;
 };
 
 }  // namespace inlay::emulator

@@ -103,7 +103,7 @@ void read_registers(const Origin& origin, const Input& input, Panel& panel) {
   const int per_register = 4 / input.element.bytes;
   for (int warp = 0; warp < warpgroup_warps; ++warp) {
     for (int i = 0; i < 4; ++i) {
-      const Warp::Row& words = warp_of(origin, warp).row(input.registers[i]);
+      const Row& words = warp_of(origin, warp).row(input.registers[i]);
       for (int lane = 0; lane < warp_size; ++lane) {
         const int row = 16 * warp + 8 * (i % 2) + lane / 4;
         const int k = per_register * (4 * (i / 2) + lane % 4);

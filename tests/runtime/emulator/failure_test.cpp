@@ -44,7 +44,8 @@ TEST_CASE("PTX outside the subset is refused by name") {
 }
 
 TEST_CASE("damaged PTX is loaded or refused, and nothing else") {
-  const CompiledKernel whole = kernel_of({copy_input_to_shared(64) + wait_for_mbarrier("%smem", "0") + R"(
+  const CompiledKernel whole =
+      kernel_of({copy_input_to_shared(64) + wait_for_mbarrier("%smem", "0") + R"(
       .loc 1 2 3
       .local .align 8 .b8 depot[8];
       mov.b64 {%r0, _}, %rd0; cvt.rn.bf16x2.f32 %r0, 0f3F800000, 1.5;
@@ -78,10 +79,12 @@ TEST_CASE("launches and machines of a shape that cannot be are refused") {
   CHECK_CONTAINS(failure_of<DeviceError>({.directives = ".reqntid 128"}), "has to be 128");
   CHECK_CONTAINS(failure_of<DeviceError>({.shared_bytes = 232'449}), "shared memory is 232449");
   CHECK_CONTAINS(failure_of<DeviceError>({.blocks = 3, .cluster_size = 2}), "block count is 3");
-  CHECK_CONTAINS(failure_of<DeviceError>({.blocks = 8, .cluster_size = 8, .shared_bytes = 200'000}), "too few SMs");
+  CHECK_CONTAINS(failure_of<DeviceError>({.blocks = 8, .cluster_size = 8, .shared_bytes = 200'000}),
+                 "too few SMs");
   const Rig rig = emulated();
-  CHECK_CONTAINS(message_of<DeviceError>([&] { rig.stream().launch(*rig.load(kernel_of({})), {1}); }),
-                 "take 320 bytes, and 0 were given");
+  CHECK_CONTAINS(
+      message_of<DeviceError>([&] { rig.stream().launch(*rig.load(kernel_of({})), {1}); }),
+      "take 320 bytes, and 0 were given");
   CHECK_THROWS_AS(rig.device().allocate(SIZE_MAX), OutOfMemoryError);
   CHECK_THROWS_AS(rig.download(256, 1), DeviceError);
   CHECK_THROWS_AS(rig.device().enable_peer_access(emulated().device()), DeviceError);
@@ -102,8 +105,10 @@ TEST_CASE("misuse faults") {
       {"st.b32 [%map0], 0;", "parameters are read-only"},
       {"mbarrier.arrive.shared.b64 _, [%smem];", "(`stage` + 0) is not initialised"},
       {"mbarrier.init.shared.b64 [%smem], 0;", "arrivals, not 0"},
-      {"mbarrier.init.shared.b64 [%smem], 1; mbarrier.arrive.shared.b64 _, [%smem], 2;", "gets 2 arrivals"},
-      {"mbarrier.init.shared.b64 [%smem], 1; mbarrier.expect_tx.shared.b64 [%smem], 65536;", "its limit is 1048575"},
+      {"mbarrier.init.shared.b64 [%smem], 1; mbarrier.arrive.shared.b64 _, [%smem], 2;",
+       "gets 2 arrivals"},
+      {"mbarrier.init.shared.b64 [%smem], 1; mbarrier.expect_tx.shared.b64 [%smem], 65536;",
+       "its limit is 1048575"},
       {"bar.sync 16;", "0 to 15, not 16"},
       {"bar.sync 1, 48;", "not 48"},
       {"bar.sync %t;", "the same across the warp"},
@@ -111,7 +116,8 @@ TEST_CASE("misuse faults") {
       {"barrier.cluster.arrive; barrier.cluster.arrive;", "without having waited"},
       {"shfl.sync.idx.b32 %r0, %t, 0, 31, 1;", "lane 1 is not in its member mask"},
       {"WAYS: .branchtargets END; brx.idx %t, WAYS; END:", "index 1 is past its 1 targets"},
-      {"wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, 64, 64, 1, 1, 1, 0, 0;", "whole warpgroup"},
+      {"wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, 64, 64, 1, 1, 1, 0, 0;",
+       "whole warpgroup"},
       {"trap;", "it trapped"},
   }));
   CHECK_CONTAINS(failure_of<DeviceFault>({body}), problem);
@@ -121,7 +127,8 @@ TEST_CASE("a fault names its place, and leaves the machine usable") {
   CompiledKernel kernel = kernel_of({R"(
       setp.eq.u32 %p0, %t, 130; setp.eq.and.u32 %p0, %b, 2, %p0;
       .loc 1 41 1
-      @%p0 st.global.b32 [%in], 0;)", 256});
+      @%p0 st.global.b32 [%in], 0;)",
+                                     256});
   Rig rig = emulated();
   const DeviceAddress out = rig.upload(Words{0});
   const Probe store{"st.global.b32 [%out], 5;"};
@@ -143,7 +150,8 @@ TEST_CASE("a cluster peer's shared memory goes when it exits") {
   const Probe probe{R"(
       setp.eq.u32 %p0, %b, 1; @%p0 ret;
       barrier.cluster.arrive; barrier.cluster.wait;
-      mapa.shared::cluster.u32 %r0, %smem, 1; st.shared::cluster.b32 [%r0], 0;)", 32, 2, 2};
+      mapa.shared::cluster.u32 %r0, %smem, 1; st.shared::cluster.b32 [%r0], 0;)",
+                    32, 2, 2};
   CHECK_CONTAINS(failure_of<DeviceFault>(probe), "of cluster rank 1: block 1 has exited");
 }
 
@@ -166,20 +174,28 @@ TEST_CASE("peer memory needs peer access, which goes one way") {
 TEST_CASE("each kind of endless wait is a deadlock") {
   const auto [body, what] = GENERATE(table<std::string, std::string>({
       {spin_on_input, "to change from 0"},
-      {"L: atom.global.cas.b32 %r0, [%in], 1, 2; setp.ne.u32 %p0, %r0, 1; @%p0 bra L;", "to change from 0"},
-      {"L: add.u32 %r1, %r1, 1; ld.volatile.b32 %r0, [%in]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;", "to change from 0"},
+      {"L: atom.global.cas.b32 %r0, [%in], 1, 2; setp.ne.u32 %p0, %r0, 1; @%p0 bra L;",
+       "to change from 0"},
+      {"L: add.u32 %r1, %r1, 1; ld.volatile.b32 %r0, [%in]; setp.eq.u32 %p0, %r0, 0; @%p0 bra L;",
+       "to change from 0"},
+      {"OUTER: mov.b32 %r1, 0; INNER: ld.volatile.b32 %r0, [%in]; add.u32 %r1, %r1, 1;"
+       "setp.lt.u32 %p0, %r1, 20; @%p0 bra INNER; setp.eq.u32 %p0, %r0, 0; @%p0 bra OUTER;",
+       "to change from 0"},
       {"L: bra L;", "a loop that never ends"},
       {"L: mov.u64 %rd0, %globaltimer; setp.ne.u64 %p0, %rd0, 0; @%p0 bra L;", "the clock"},
       {"shr.u32 %r0, %t, 5; bar.sync %r0, 64;", "barrier 1, at which 32 of 64 threads"},
       {"barrier.cluster.wait;", "the cluster barrier, at which 4 warps"},
-      {"setp.eq.u32 %p0, %t, 0; @%p0 bra L; bar.sync 0; ret; L: bar.sync 0;", "lanes 0x00000001 of its warp"},
+      {"setp.eq.u32 %p0, %t, 0; @%p0 bra L; bar.sync 0; ret; L: bar.sync 0;",
+       "lanes 0x00000001 of its warp"},
       {"setmaxnreg.inc.sync.aligned.u32 232;", "registers, to go from 168 to 232"},
       {"mov.b32 %r0, 64; mov.b32 %r1, 64; setp.lt.u32 %p0, %t, 32;"
        "@%p0 wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, 64, 64, 1, 1, 1, 0, 0;"
        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
        "a wgmma that not all warps"},
   }));
-  CHECK_CONTAINS(failure_of<DeadlockError>({.body = body, .threads = 128, .directives = ".maxnreg 168"}), what);
+  CHECK_CONTAINS(
+      failure_of<DeadlockError>({.body = body, .threads = 128, .directives = ".maxnreg 168"}),
+      what);
 }
 
 TEST_CASE("a deadlock's report folds those who wait alike") {
@@ -199,10 +215,11 @@ TEST_CASE("a deadlock's report folds those who wait alike") {
 
 TEST_CASE("a deadlock's report names a semaphore") {
   using detail::ControlBlock;
-  CompiledKernel kernel = kernel_of({substitute(R"(
+  CompiledKernel kernel =
+      kernel_of({substitute(R"(
       SPIN: ld.acquire.gpu.global.b32 %r0, [%in+<counter>]; ld.relaxed.gpu.global.b32 %r1, [%in];
       or.b32 %r0, %r0, %r1; setp.eq.u32 %p0, %r0, 0; @%p0 bra SPIN;)",
-      {{"counter", sizeof(ControlBlock) + sizeof(uint32_t) * (5 + 3)}})});
+                            {{"counter", sizeof(ControlBlock) + sizeof(uint32_t) * (5 + 3)}})});
   kernel.launch.parameters[0].kind = detail::Parameter::Kind::control_block;
   kernel.launch.semaphores = {{"done", 0, 1}, {"ready", 1, 4}};
   Rig rig = emulated();
@@ -217,10 +234,12 @@ TEST_CASE("deadlines expire only when that is asked for") {
     SPIN:
       ld.acquire.sys.global.b32 %r0, [%in]; setp.ne.u32 %p0, %r0, 0; @%p0 ret;
       mov.u64 %rd1, %globaltimer; setp.lt.u64 %p0, %rd1, %rd0; @%p0 bra SPIN;
-      st.global.b32 [%slot], 1;)", 1};
+      st.global.b32 [%slot], 1;)",
+                    1};
   CHECK_CONTAINS(failure_of<DeadlockError>(timed), "to change from 0");
   CHECK(emulated({.expire_deadlines = true}).run(timed) == Words{1});
-  CHECK_CONTAINS(failure_of<DeadlockError>({spin_on_input}, {.expire_deadlines = true}), "to change from 0");
+  CHECK_CONTAINS(failure_of<DeadlockError>({spin_on_input}, {.expire_deadlines = true}),
+                 "to change from 0");
 }
 
 }  // namespace

@@ -1,12 +1,11 @@
 #include "inlay/tests/runtime/emulator/probe.h"
 
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <cstring>
+#include <spawn.h>
 #include <stdexcept>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "inlay/tests/support/devices.h"
 
@@ -90,7 +89,8 @@ CompiledKernel kernel_of(const Probe& probe) {
 }
 
 std::string copy_input_to_shared(int64_t bytes) {
-  const char* move = "add.u64 far, far, %in; ld.global.b32 word, [far]; st.shared.b32 [near], word;";
+  const char* move =
+      "add.u64 far, far, %in; ld.global.b32 word, [far]; st.shared.b32 [near], word;";
   return substitute(copy_loop, {{"move", move}, {"bytes", bytes}});
 }
 

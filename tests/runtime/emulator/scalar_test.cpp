@@ -27,12 +27,14 @@ uint64_t f(float value) { return std::bit_cast<uint32_t>(value); }
 
 /// Operands come from memory, so that the assembler cannot fold them.
 void check_cases(const std::vector<Case>& cases) {
-  std::string body = ".reg .b16 a16, b16, c16, d16; .reg .b32 a32, b32, c32, d32;"
-                     ".reg .b64 a64, b64, c64, d64; .reg .pred dp;";
+  std::string body =
+      ".reg .b16 a16, b16, c16, d16; .reg .b32 a32, b32, c32, d32;"
+      ".reg .b64 a64, b64, c64, d64; .reg .pred dp;";
   Words input;
   for (const Case& test : cases) {
     for (uint64_t operand : test.operands) {
-      input.insert(input.end(), {static_cast<uint32_t>(operand), static_cast<uint32_t>(operand >> 32)});
+      input.insert(input.end(),
+                   {static_cast<uint32_t>(operand), static_cast<uint32_t>(operand >> 32)});
     }
     body += substitute(R"(
       ld.b64 a64, [%in]; cvt.u32.u64 a32, a64; cvt.u16.u64 a16, a64;
@@ -110,7 +112,7 @@ TEST_CASE("shifts, fields and bytes", "[device]") {
       {"mov.b32 d32, {a16, b16}", {1, 2}, 0x0002'0001},
       {"mov.b64 d64, {a32, b32}", {ones, 2}, 0x2'ffff'ffff},
       {"mov.b64 {_, d32}, a64", {0x5'0000'0006}, 5},
-      {"{ .reg .b16 rest; mov.b32 {d16, rest}, a32; }", {0x0005'0006}, 6},
+      {"mov.b32 {d16, c16}, a32", {0x0005'0006}, 6},
       {"ld.global.s8 d32, [%in+1]", {0x8000}, 0xffff'ff80},
       {"ld.global.nc.u8 d16, [%in+1]", {0x8000}, 0x80},
       {"ld.global.v2.b16 {c16, d16}, [%in]", {0x0007'0008}, 7},
@@ -223,7 +225,9 @@ TEST_CASE("atomics leave the right value in memory", "[device]") {
       {"red.global.dec.u32 [%in], b32; ld.b32 d32, [%in]", {0, 7}, 7},
       {"red.global.xor.b32 [%in], b32; ld.b32 d32, [%in]", {6, 3}, 5},
       {"red.global.add.f32 [%in], b32; ld.b32 d32, [%in]", {f(1), f(2)}, f(3)},
-      {"red.add.noftz.f16x2 [%in], b32; ld.b32 d32, [%in]", {0x3c00'0001, 0x3c00'0001}, 0x4000'0002},
+      {"red.add.noftz.f16x2 [%in], b32; ld.b32 d32, [%in]",
+       {0x3c00'0001, 0x3c00'0001},
+       0x4000'0002},
       {"atom.acq_rel.gpu.global.exch.b32 d32, [%in], b32", {6, 3}, 6},
       {"atom.global.cas.b32 %r0, [%in], b32, c32; ld.b32 d32, [%in]", {6, 6, 9}, 9},
       {"atom.global.cas.b64 %rd0, [%in], b64, c64; ld.b64 d64, [%in]", {6, 5, 9}, 6},
@@ -234,7 +238,8 @@ TEST_CASE("atomics leave the right value in memory", "[device]") {
 Words map_triples(const std::string& ptx, const Words& input) {
   const std::string body = R"(
     sub.u64 %rd0, %slot, %out; mad.lo.u64 %rd0, %rd0, 4, %in;
-    ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%rd0];)" + ptx + "st.global.b32 [%slot], %r3;";
+    ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%rd0];)" +
+                           ptx + "st.global.b32 [%slot], %r3;";
   return Rig().run({.body = body, .threads = 256, .blocks = std::ssize(input) / 1024}, input);
 }
 
@@ -263,7 +268,9 @@ TEST_CASE("fma rounds as the host does in every mode", "[device]") {
 TEST_CASE("narrowing rounds as the host's encoder does", "[device]") {
   const DType dtype = GENERATE(f16, bf16);
   const Words input = random_floats();
-  const auto narrow = [&](size_t i) { return encode_element(dtype, std::bit_cast<float>(input[i])); };
+  const auto narrow = [&](size_t i) {
+    return encode_element(dtype, std::bit_cast<float>(input[i]));
+  };
   const Words expected = tabulate(input.size() / 4, [&](size_t i) {
     return static_cast<uint32_t>(narrow(4 * i) << 16 | narrow(4 * i + 1));
   });

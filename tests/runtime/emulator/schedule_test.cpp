@@ -25,11 +25,13 @@ TEST_CASE("fresh memory and registers hold poison") {
   Rig rig = emulated();
   const DeviceAddress fresh = rig.device().allocate(4);
   CHECK(rig.download(fresh, 1) == Words{~0U});
-  CHECK(rig.run({"ld.shared.b32 %r0, [%smem]; st.global.v2.b32 [%out], {%r0, %r1};", 2}) == Words(2, ~0U));
+  CHECK(rig.run({"ld.shared.b32 %r0, [%smem]; st.global.v2.b32 [%out], {%r0, %r1};", 2}) ==
+        Words(2, ~0U));
 }
 
 TEST_CASE("a stream's work runs in order, and keeps memory that is freed under it") {
-  const Probe twice{"ld.global.b32 %r0, [%in]; add.u32 %r0, %r0, %r0; st.global.b32 [%out], %r0;", 1};
+  const Probe twice{"ld.global.b32 %r0, [%in]; add.u32 %r0, %r0, %r0; st.global.b32 [%out], %r0;",
+                    1};
   CHECK(count_seeds(8, [&](Rig& rig) {
           const DeviceAddress value = rig.upload(Words{3});
           const DeviceAddress scratch = rig.device().allocate(4);
@@ -77,8 +79,9 @@ TEST_CASE("some seeds starve a block, or a rank, until the other has finished") 
   const std::string body = substitute(R"(
       mov.b32 %r1, 1; <ticket>
       L: red.global.add.u32 [%in], 1; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, <turns>; @%p0 bra L;)",
-      {{"ticket", take_ticket}, {"turns", turns}});
-  const int starved_blocks = count_seeds(32, [&](Rig& rig) { return rig.run({body, 1, 2})[0] == turns; });
+                                      {{"ticket", take_ticket}, {"turns", turns}});
+  const int starved_blocks =
+      count_seeds(32, [&](Rig& rig) { return rig.run({body, 1, 2})[0] == turns; });
   CHECK((starved_blocks > 0 && starved_blocks < 16));
 
   int late_ranks = 0;
@@ -105,6 +108,29 @@ TEST_CASE("ranks that wait for each other finish, whichever is synchronised") {
   second.launch({rendezvous(256), 64, 2}, {.in = count, .rank = 1});
   second.stream().synchronize();
   CHECK(first.download(count, 1) == Words{256});
+}
+
+TEST_CASE("reading after one stream does not wait for another") {
+  const auto device = detail::open_emulated_machine(1, {})[0];
+  Rig waiting(device);
+  const Rig other(device);
+  const DeviceAddress words = waiting.upload(Words(2));
+  waiting.launch({rendezvous(2), 1}, {words});
+  other.launch({"st.global.b32 [%out], 5;"}, {.out = words + 4});
+  Words seen(1);
+  device->read_after(other.stream(), std::as_writable_bytes(std::span(seen)), words + 4);
+  CHECK(seen == Words{5});
+}
+
+TEST_CASE("a long loop that makes progress is not taken for a spin") {
+  const Probe sum{R"(
+      mov.b32 %r1, 0; add.u64 %rd0, %in, 400000;
+    L:
+      ld.volatile.global.b32 %r0, [%in]; add.u32 %r1, %r1, %r0;
+      add.u64 %in, %in, 4; setp.lt.u64 %p0, %in, %rd0; @%p0 bra L;
+      st.global.b32 [%out], %r1;)",
+                  1};
+  CHECK(emulated().run(sum, Words(100'000, 2)) == Words{200'000});
 }
 
 TEST_CASE("host threads share a machine") {
@@ -134,10 +160,12 @@ TEST_CASE("the observer is told each access's actor, proxy, scope and instructio
       @%p0 cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%map0, {0}], [%smem+128];
       cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;
       wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, {%t, %t, %t, %t}, 0x80040, 0, 1, 1, 0;
-      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)", 128};
+      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)",
+                    128};
   Rig rig = emulated();
   const DeviceAddress tensor = rig.upload(Words(4));
-  const ProbeArguments arguments{tensor, 0, {rig.device().encode({tensor, u32, 1, {4}, {}, {4}})}, 5};
+  const ProbeArguments arguments{
+      tensor, 0, {rig.device().encode({tensor, u32, 1, {4}, {}, {4}})}, 5};
   std::vector<Access> seen;
   std::vector<std::string> names;
   set_observer(rig.device(), [&](const Access& access) {
@@ -153,11 +181,16 @@ TEST_CASE("the observer is told each access's actor, proxy, scope and instructio
     return std::tuple(a.actor.thread, a.actor.agent, a.proxy, a.kind, a.space, a.address, a.bytes);
   };
   using enum AccessKind;
-  CHECK(summary(seen[0]) == std::tuple(37, Agent::thread, Proxy::generic, write, Space::shared, 8U, 4U));
-  CHECK(summary(seen[1]) == std::tuple(37, Agent::thread, Proxy::generic, update, Space::global, tensor + 4, 4U));
-  CHECK(summary(seen[2]) == std::tuple(37, Agent::tma, Proxy::async, read, Space::shared, 128U, 16U));
-  CHECK(summary(seen[3]) == std::tuple(37, Agent::tma, Proxy::async, write, Space::global, tensor, 16U));
-  CHECK(summary(seen[5]) == std::tuple(0, Agent::wgmma, Proxy::async, read, Space::shared, 128U, 16U));
+  CHECK(summary(seen[0]) ==
+        std::tuple(37, Agent::thread, Proxy::generic, write, Space::shared, 8U, 4U));
+  CHECK(summary(seen[1]) ==
+        std::tuple(37, Agent::thread, Proxy::generic, update, Space::global, tensor + 4, 4U));
+  CHECK(summary(seen[2]) ==
+        std::tuple(37, Agent::tma, Proxy::async, read, Space::shared, 128U, 16U));
+  CHECK(summary(seen[3]) ==
+        std::tuple(37, Agent::tma, Proxy::async, write, Space::global, tensor, 16U));
+  CHECK(summary(seen[5]) ==
+        std::tuple(0, Agent::wgmma, Proxy::async, read, Space::shared, 128U, 16U));
   CHECK((seen[0].order == Order::weak && seen[0].scope == Scope::none));
   CHECK((seen[1].order == Order::release && seen[1].scope == Scope::sys));
   CHECK(seen[1].actor.rank == 5);

@@ -30,10 +30,13 @@ uint32_t swizzled(uint32_t row, uint32_t column, uint32_t swizzle) {
 }
 
 /// Shared memory after a load of the box at `start` to byte `offset`.
-Words load_box(Rig& rig, const TensorMapDescription& map, const std::string& start, int offset = 0) {
+Words load_box(Rig& rig, const TensorMapDescription& map, const std::string& start,
+               int offset = 0) {
   int64_t bytes = bit_width(map.dtype) / 8;
   for (int i = 0; i < map.rank; ++i) bytes *= map.box[i];
-  const std::string body = copy_input_to_shared(tile_bytes) + substitute(R"(
+  const std::string body =
+      copy_input_to_shared(tile_bytes) +
+      substitute(R"(
       setp.eq.u32 %p0, %t, 0;
       @%p0 mbarrier.init.shared::cta.b64 [%smem+4096], 1;
       fence.proxy.async; bar.sync 0;
@@ -42,7 +45,7 @@ Words load_box(Rig& rig, const TensorMapDescription& map, const std::string& sta
       @%p0 mbarrier.arrive.expect_tx.shared::cta.b64 _, [%smem+4096], <bytes>;
       @%p0 cp.async.bulk.tensor.<rank>d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint
           [%smem+<offset>], [%map0, {<start>}], [%smem+4096], %rd0;)",
-      {{"bytes", bytes}, {"rank", map.rank}, {"start", start}, {"offset", offset}}) +
+                 {{"bytes", bytes}, {"rank", map.rank}, {"start", start}, {"offset", offset}}) +
       wait_for_mbarrier("%smem+4096", "0") + copy_shared_to_output(tile_bytes);
   return rig.run({.body = body, .shared_bytes = tile_bytes + 8}, Words(tile_words, untouched),
                  tile_words, {rig.device().encode(map)});
@@ -55,8 +58,10 @@ Words store_box(TensorMapDescription map, const std::string& start) {
   const std::string body = copy_input_to_shared(tile_bytes) + substitute(R"(
       setp.eq.u32 %p0, %t, 0;
       @%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map0, {<start>}], [%smem];
-      cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;)", {{"start", start}});
-  rig.run({.body = body, .shared_bytes = tile_bytes}, numbered(tile_words), 1, {rig.device().encode(map)});
+      cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;)",
+                                                                         {{"start", start}});
+  rig.run({.body = body, .shared_bytes = tile_bytes}, numbered(tile_words), 1,
+          {rig.device().encode(map)});
   return rig.download(map.base, tile_words);
 }
 
@@ -121,10 +126,12 @@ TEST_CASE("tensors of one and of five dimensions", "[device]") {
   const DeviceAddress base = rig.upload(numbered(4096));
   CHECK(load_box(rig, {base, u8, 1, {1000}, {}, {32}}, "16") ==
         tabulate(tile_words, [](uint32_t i) { return i < 8 ? i + 5 : untouched; }));
-  const TensorMapDescription map{base, f32, 5, {8, 3, 3, 3, 3}, {32, 128, 512, 2048}, {4, 2, 2, 2, 2}};
+  const TensorMapDescription map{base,           f32, 5, {8, 3, 3, 3, 3}, {32, 128, 512, 2048},
+                                 {4, 2, 2, 2, 2}};
   CHECK(load_box(rig, map, "4, 1, 0, 1, 0") == tabulate(tile_words, [](uint32_t i) {
           if (i >= 64) return untouched;
-          return 1 + (4 + i % 4) + (1 + i / 4 % 2) * 8 + i / 8 % 2 * 32 + (1 + i / 16 % 2) * 128 + i / 32 * 512;
+          return 1 + (4 + i % 4) + (1 + i / 4 % 2) * 8 + i / 8 % 2 * 32 + (1 + i / 16 % 2) * 128 +
+                 i / 32 * 512;
         }));
 }
 
@@ -138,7 +145,8 @@ TEST_CASE("a map may start outside its allocation, and its rows may overlap", "[
 
 TEST_CASE("a multicast lands, and signals, in each block of its mask", "[device]") {
   // Blocks 0 and 1 each send a row to blocks 1 and 3.
-  const std::string body = copy_input_to_shared(256) + substitute(R"(
+  const std::string body = copy_input_to_shared(256) +
+                           substitute(R"(
       setp.eq.u32 %p0, %t, 0;
       @%p0 mbarrier.init.shared::cta.b64 [%smem+256], 1;
       and.b32 %r0, %b, 1; mul.lo.u32 %r0, %r0, 256;
@@ -150,7 +158,8 @@ TEST_CASE("a multicast lands, and signals, in each block of its mask", "[device]
       @%p0 cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
           [%r1], [%map0, {0, %b}], [%smem+256], mask;
       <wait> barrier.cluster.arrive; barrier.cluster.wait;)",
-      {{"wait", wait_for_mbarrier("%smem+256", "0")}}) + copy_shared_to_output(256);
+                                      {{"wait", wait_for_mbarrier("%smem+256", "0")}}) +
+                           copy_shared_to_output(256);
   Rig rig;
   const auto map = rig.device().encode(matrix(rig.upload(numbered(128)), 2, 64, 1, 32));
   CHECK(rig.run({.body = body, .blocks = 4, .cluster_size = 4}, Words(64, untouched), 256, {map}) ==
@@ -199,14 +208,15 @@ TEST_CASE("illegal TMA faults") {
 
 TEST_CASE("a store's read and its write each need their own wait") {
   // Stores 7, overwrites the source with 8, and reads the tensor back.
-  const auto seeds_that_see = [](uint32_t value, const std::string& first, const std::string& second) {
+  const auto seeds_that_see = [](uint32_t value, const std::string& first,
+                                 const std::string& second) {
     const std::string body = substitute(R"(
         st.shared.b32 [%smem], 7; fence.proxy.async;
         cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%map0, {0}], [%smem];
         cp.async.bulk.commit_group;
         <first> st.shared.b32 [%smem], 8; <second>
         ld.global.b32 %r0, [%in]; st.global.b32 [%out], %r0;)",
-        {{"first", first}, {"second", second}});
+                                        {{"first", first}, {"second", second}});
     return count_seeds(32, [&](Rig& rig) {
       const DeviceAddress tensor = rig.upload(Words(4));
       const DeviceAddress out = rig.upload(Words(1));

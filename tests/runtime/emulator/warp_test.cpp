@@ -13,19 +13,25 @@ void check_threads(Probe probe, const std::function<uint32_t(uint32_t)>& expecte
 }
 
 TEST_CASE("shuffles, votes and elections", "[device]") {
-  check_threads({"shfl.sync.idx.b32 %r0, %t, 5, 31, -1;", 64}, [](uint32_t t) { return t / 32 * 32 + 5; });
-  check_threads({"shfl.sync.idx.b32 %r0, %t, 1, 0x181f, -1;"}, [](uint32_t t) { return t / 8 * 8 + 1; });
+  check_threads({"shfl.sync.idx.b32 %r0, %t, 5, 31, -1;", 64},
+                [](uint32_t t) { return t / 32 * 32 + 5; });
+  check_threads({"shfl.sync.idx.b32 %r0, %t, 1, 0x181f, -1;"},
+                [](uint32_t t) { return t / 8 * 8 + 1; });
   check_threads({"shfl.sync.bfly.b32 %r0, %t, 9, 31, -1;"}, [](uint32_t t) { return t ^ 9; });
-  check_threads({"shfl.sync.up.b32 %r0, %t, 3, 0, -1;"}, [](uint32_t t) { return t < 3 ? t : t - 3; });
+  check_threads({"shfl.sync.up.b32 %r0, %t, 3, 0, -1;"},
+                [](uint32_t t) { return t < 3 ? t : t - 3; });
   check_threads({"shfl.sync.down.b32 %r0|%p0, %t, 3, 0x101f, -1; @!%p0 mov.b32 %r0, 99;"},
                 [](uint32_t t) { return t % 16 < 13 ? t + 3 : 99; });
   const std::string vote = "setp.lt.u32 %p0, %t, 36;";
   const std::string as_word = "selp.b32 %r0, 1, 0, %p1;";
   check_threads({vote + "vote.sync.ballot.b32 %r0, !%p0, -1;", 64},
                 [](uint32_t t) { return t < 32 ? 0 : ~15U; });
-  check_threads({vote + "vote.sync.all.pred %p1, %p0, -1;" + as_word, 96}, [](uint32_t t) { return t < 32; });
-  check_threads({vote + "vote.sync.any.pred %p1, %p0, -1;" + as_word, 96}, [](uint32_t t) { return t < 64; });
-  check_threads({vote + "vote.sync.uni.pred %p1, %p0, -1;" + as_word, 96}, [](uint32_t t) { return t / 32 != 1; });
+  check_threads({vote + "vote.sync.all.pred %p1, %p0, -1;" + as_word, 96},
+                [](uint32_t t) { return t < 32; });
+  check_threads({vote + "vote.sync.any.pred %p1, %p0, -1;" + as_word, 96},
+                [](uint32_t t) { return t < 64; });
+  check_threads({vote + "vote.sync.uni.pred %p1, %p0, -1;" + as_word, 96},
+                [](uint32_t t) { return t / 32 != 1; });
   check_threads({"elect.sync _|%p1, -1;" + as_word, 64}, [](uint32_t t) { return t % 32 == 0; });
 }
 
@@ -61,7 +67,8 @@ TEST_CASE("a spinning lane lets the others of its warp run", "[device]") {
     TURN:
       ld.volatile.shared.b32 %r0, [%smem];
       setp.ne.u32 %p0, %r0, %t; @%p0 bra TURN;
-      add.u32 %r1, %t, 1; st.volatile.shared.b32 [%smem], %r1;)", 64},
+      add.u32 %r1, %t, 1; st.volatile.shared.b32 [%smem], %r1;)",
+                 64},
                 [](uint32_t t) { return t; });
 }
 
@@ -73,7 +80,8 @@ TEST_CASE("inner scopes hide names, and local memory is each thread's own", "[de
       { .reg .b32 acc0_<2>; mov.b32 acc0_1, 7; }
       mov.u64 %rd0, depot; cvta.local.u64 %rd1, %rd0;
       st.v2.b32 [%rd1+8], {%b, acc0_1};
-      add.u64 %rd0, %rd0, 16; ld.local.b32 %r0, [%rd0+-4];)", 64},
+      add.u64 %rd0, %rd0, 16; ld.local.b32 %r0, [%rd0+-4];)",
+                 64},
                 [](uint32_t t) { return t; });
 }
 
@@ -88,7 +96,8 @@ TEST_CASE("named barriers join warps at different places, and exited warps count
     CONSUMER:
       bar.sync 3, 64; ld.shared.b32 %r0, [%r2];
       add.u32 %r3, %r0, 100; st.shared.b32 [%r2], %r3; barrier.sync 0;
-    END:)", 96},
+    END:)",
+                 96},
                 [](uint32_t t) { return t < 32 ? t + 200 : (t < 64 ? t + 68 : 0); });
 }
 
@@ -128,7 +137,8 @@ TEST_CASE("an mbarrier's phase ends with its last arrival", "[device]") {
       mbarrier.arrive.shared::cta.b64 _, [%smem], 2; <odd>
       mbarrier.inval.shared::cta.b64 [%smem];)",
                             {{"even", substitute(test, {{"parity", 0}})},
-                             {"odd", substitute(test, {{"parity", 1}})}}), 1},
+                             {"odd", substitute(test, {{"parity", 1}})}}),
+                 1},
                 [](uint32_t) { return 0b100100; });
 }
 
@@ -136,7 +146,8 @@ TEST_CASE("ldmatrix and stmatrix", "[device]") {
   const uint32_t count = GENERATE(1, 2, 4);
   const bool transposed = GENERATE(false, true);
   CAPTURE(count, transposed);
-  const std::string registers = count == 1 ? "%r0" : (count == 2 ? "%r0, %r1" : "%r0, %r1, %r2, %r3");
+  const std::string registers =
+      count == 1 ? "%r0" : (count == 2 ? "%r0, %r1" : "%r0, %r1, %r2, %r3");
   const std::string form = substitute("sync.aligned.m8n8.x<count><trans>.shared.b16",
                                       {{"count", count}, {"trans", transposed ? ".trans" : ""}});
   // The rows lie in reverse order, and each element is its own index in memory.
@@ -153,18 +164,21 @@ TEST_CASE("ldmatrix and stmatrix", "[device]") {
     return element(i % 4, lane / 4, column + 1) << 16 | element(i % 4, lane / 4, column);
   });
 
-  const std::string load = copy_input_to_shared(512) + address + substitute(R"(
+  const std::string load = copy_input_to_shared(512) + address +
+                           substitute(R"(
       mov.b32 %r1, 0; mov.b32 %r2, 0; mov.b32 %r3, 0;
       ldmatrix.<form> {<registers>}, [%r4];
       mad.wide.u32 %rd0, %t, 16, %out; st.global.v4.b32 [%rd0], {%r0, %r1, %r2, %r3};)",
-      {{"form", form}, {"registers", registers}});
+                                      {{"form", form}, {"registers", registers}});
   CHECK(Rig().run({load}, memory, 128) == fragments);
 
-  const std::string store = address + substitute(R"(
+  const std::string store = address +
+                            substitute(R"(
       st.shared.v4.b32 [%r4], {0, 0, 0, 0}; bar.warp.sync -1;
       mad.wide.u32 %rd0, %t, 16, %in; ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%rd0];
       stmatrix.<form> [%r4], {<registers>};)",
-      {{"form", form}, {"registers", registers}}) + copy_shared_to_output(512);
+                                       {{"form", form}, {"registers", registers}}) +
+                            copy_shared_to_output(512);
   CHECK(Rig().run({store}, fragments, 128) ==
         tabulate(128, [&](uint32_t i) { return i >= 128 - 32 * count ? memory[i] : 0; }));
 }

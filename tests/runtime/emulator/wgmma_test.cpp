@@ -11,9 +11,13 @@ namespace {
 int a_at(int row, int k) { return (row * 7 + k * 3 + row / 8 + row * k % 5) % 7 - 3; }
 int b_at(int column, int k) { return (column * 5 + k + column / 16 + column * k % 7) % 5 - 2; }
 
-uint32_t bits_of(DType dtype, int value) { return static_cast<uint32_t>(encode_element(dtype, value)); }
+uint32_t bits_of(DType dtype, int value) {
+  return static_cast<uint32_t>(encode_element(dtype, value));
+}
 
-uint32_t pair_of(DType dtype, int low, int high) { return bits_of(dtype, high) << 16 | bits_of(dtype, low); }
+uint32_t pair_of(DType dtype, int low, int high) {
+  return bits_of(dtype, high) << 16 | bits_of(dtype, low);
+}
 
 /// Repeats `pattern` for each register, with its index `<i>` and byte offset `<at>`.
 std::string for_registers(int count, const std::string& pattern, const std::string& between = "") {
@@ -75,7 +79,9 @@ void check_product(const Product& p) {
   Words input(shared_bytes / 4, ~0U);
   const uint64_t a = place(input, 0, p.a, p.input, 64, a_at);
   const uint64_t b = place(input, 16'384, p.b, p.input, p.columns, b_at);
-  const auto row_of = [](int thread, int half) { return thread / 32 * 16 + thread % 32 / 4 + 8 * half; };
+  const auto row_of = [](int thread, int half) {
+    return thread / 32 * 16 + thread % 32 / 4 + 8 * half;
+  };
   for (int i = 0; i < 512; ++i) {
     const int row = row_of(i / 4, i % 2);
     const int k = i / 4 % 4 * 2 + i % 4 / 2 * 8;
@@ -83,7 +89,9 @@ void check_product(const Product& p) {
   }
 
   const int registers = p.columns / (p.result == f32 ? 2 : 4);
-  const std::string body = copy_input_to_shared(shared_bytes) + substitute(R"(
+  const std::string body =
+      copy_input_to_shared(shared_bytes) +
+      substitute(R"(
       .reg .b32 acc<128>;
       shr.u32 %r0, %smem, 4; cvt.u64.u32 %rd0, %r0;
       add.u64 %rd1, %rd0, <a descriptor>; add.u64 %rd2, %rd0, <b descriptor>;
@@ -94,26 +102,27 @@ void check_product(const Product& p) {
           <a>, %rd2, %p0, <a scale>, 1, <a transposed> <b transposed>;
       wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
       mad.wide.u32 %rd3, %t, <thread bytes>, %out; <store>)",
-      {{"a descriptor", static_cast<int64_t>(a)},
-       {"b descriptor", static_cast<int64_t>(b)},
-       {"accumulates", p.accumulates ? 1 : 0},
-       {"fill", for_registers(registers, "mov.b32 acc<i>, <start>;")},
-       {"start", p.result == f32 ? bits_of(f32, 100) : pair_of(f16, 100, 100)},
-       {"n", p.columns},
-       {"result", std::string(to_string(p.result))},
-       {"input", std::string(to_string(p.input))},
-       {"accumulator", for_registers(registers, "acc<i>", ",")},
-       {"a", p.a_in_registers ? "{%r0, %r1, %r2, %r3}" : "%rd1"},
-       {"a scale", p.a_scale},
-       {"a transposed", p.a_in_registers ? "" : (p.a.k_major ? "0," : "1,")},
-       {"b transposed", p.b.k_major ? 0 : 1},
-       {"thread bytes", int64_t{4} * registers},
-       {"store", for_registers(registers, "st.global.b32 [%rd3+<at>], acc<i>;")}});
+                 {{"a descriptor", static_cast<int64_t>(a)},
+                  {"b descriptor", static_cast<int64_t>(b)},
+                  {"accumulates", p.accumulates ? 1 : 0},
+                  {"fill", for_registers(registers, "mov.b32 acc<i>, <start>;")},
+                  {"start", p.result == f32 ? bits_of(f32, 100) : pair_of(f16, 100, 100)},
+                  {"n", p.columns},
+                  {"result", std::string(to_string(p.result))},
+                  {"input", std::string(to_string(p.input))},
+                  {"accumulator", for_registers(registers, "acc<i>", ",")},
+                  {"a", p.a_in_registers ? "{%r0, %r1, %r2, %r3}" : "%rd1"},
+                  {"a scale", p.a_scale},
+                  {"a transposed", p.a_in_registers ? "" : (p.a.k_major ? "0," : "1,")},
+                  {"b transposed", p.b.k_major ? 0 : 1},
+                  {"thread bytes", int64_t{4} * registers},
+                  {"store", for_registers(registers, "st.global.b32 [%rd3+<at>], acc<i>;")}});
 
   const auto element = [&](int thread, int i) {
     int sum = p.accumulates ? 100 : 0;
     for (int k = 0; k < 16; ++k) {
-      sum += p.a_scale * a_at(row_of(thread, i / 2 % 2), k) * b_at(i / 4 * 8 + thread % 4 * 2 + i % 2, k);
+      sum += p.a_scale * a_at(row_of(thread, i / 2 % 2), k) *
+             b_at(i / 4 * 8 + thread % 4 * 2 + i % 2, k);
     }
     return sum;
   };
@@ -220,11 +229,13 @@ bool pipeline_is_right(Rig& rig, int size, const std::string& omitted = "") {
   constexpr int period = 13;
   const auto map_of = [&](int (*value_at)(int, int), uint32_t box_rows) {
     const Words rows = tabulate(period * size / 2, [&](int i) {
-      return pair_of(bf16, value_at(2 * i / size, 2 * i % size), value_at(2 * i / size, 2 * i % size + 1));
+      return pair_of(bf16, value_at(2 * i / size, 2 * i % size),
+                     value_at(2 * i / size, 2 * i % size + 1));
     });
     const auto side = static_cast<uint64_t>(size);
     const Words all = tabulate(side * side / 2, [&](uint32_t i) { return rows[i % rows.size()]; });
-    return rig.device().encode({rig.upload(all), bf16, 2, {side, side}, {2 * side}, {64, box_rows}, 128});
+    return rig.device().encode(
+        {rig.upload(all), bf16, 2, {side, side}, {2 * side}, {64, box_rows}, 128});
   };
   const Words dots = tabulate(size_t{period} * period, [&](int i) {
     int sum = 0;
