@@ -1,0 +1,72 @@
+include(InlayMlir)
+
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/generated")
+inlay_tablegen(dialect.h.inc -gen-dialect-decls)
+inlay_tablegen(dialect.cpp.inc -gen-dialect-defs)
+inlay_tablegen(enums.h.inc -gen-enum-decls)
+inlay_tablegen(enums.cpp.inc -gen-enum-defs)
+inlay_tablegen(attrs.h.inc -gen-attrdef-decls)
+inlay_tablegen(attrs.cpp.inc -gen-attrdef-defs)
+inlay_tablegen(types.h.inc -gen-typedef-decls)
+inlay_tablegen(types.cpp.inc -gen-typedef-defs)
+inlay_tablegen(ops.h.inc -gen-op-decls)
+inlay_tablegen(ops.cpp.inc -gen-op-defs)
+add_custom_target(inlay_generated DEPENDS ${generated})
+
+add_library(inlay_layout STATIC layout/register_layout.cpp layout/shared_layout.cpp)
+inlay_configure_target(inlay_layout)
+set_target_properties(inlay_layout PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+# Everything that sees MLIR. Of its names only those in kernel.h and builder.h are exported.
+add_library(inlay_compiler OBJECT
+  analysis/divergence.cpp
+  analysis/facts.cpp
+  analysis/signature.cpp
+  analysis/tma_plan.cpp
+  analysis/view.cpp
+  codegen/nvptx.cpp
+  ir/diagnostics.cpp
+  ir/dialect.cpp
+  ir/ops.cpp
+  ir/verify_async.cpp
+  ir/verify_declarations.cpp
+  ir/verify_memory.cpp
+  kernel.cpp
+  lowering/arithmetic.cpp
+  lowering/barriers.cpp
+  lowering/emitter.cpp
+  lowering/launch_protocol.cpp
+  lowering/llvm_dialect.cpp
+  lowering/tensor_cores.cpp
+  lowering/tile_access.cpp
+  lowering/tma.cpp
+  parse.cpp
+  passes/budget_registers.cpp
+  passes/guard_scopes.cpp
+  passes/infer_layouts.cpp
+  passes/lower_copies.cpp
+  passes/lower_to_threads.cpp
+  passes/order_accesses.cpp
+  passes/pipeline.cpp
+  passes/plan_shared_memory.cpp
+  passes/specialize_warpgroups.cpp
+  recording/recording.cpp
+  recording/record_memory.cpp
+  recording/record_regions.cpp
+  recording/record_values.cpp)
+add_dependencies(inlay_compiler inlay_generated)
+inlay_configure_target(inlay_compiler)
+set_target_properties(inlay_compiler PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_include_directories(inlay_compiler SYSTEM PUBLIC
+  ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} "${CMAKE_CURRENT_BINARY_DIR}/generated")
+target_precompile_headers(inlay_compiler PRIVATE <inlay/compiler/ir/mlir.h>)
+# The time goes in LLVM's own libraries, so more optimisation here would only slow the build.
+target_compile_options(inlay_compiler PRIVATE $<$<CONFIG:Release>:-O1> -ffunction-sections)
+if(NOT LLVM_ENABLE_RTTI)
+  target_compile_options(inlay_compiler PUBLIC -fno-rtti)
+endif()
+target_link_libraries(inlay_compiler PUBLIC
+  inlay::runtime inlay_layout
+  MLIRArithDialect MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM
+  MLIRLLVMToLLVMIRTranslation MLIRParser MLIRSCFToControlFlow MLIRTransforms
+  ${INLAY_LLVM_LIBRARIES})

@@ -8,10 +8,12 @@
 
 #include "inlay/runtime/compiled_kernel.h"
 
-namespace inlay {
-namespace detail {
+namespace inlay::detail {
 struct KernelModule;
-}  // namespace detail
+}  // namespace inlay::detail
+
+#pragma GCC visibility push(default)
+namespace inlay {
 
 /// A kernel's verified IR. It is immutable; copies share it, and any thread may compile it.
 class Kernel {
@@ -49,3 +51,4 @@ std::string dump_after(const Kernel& kernel, std::string_view pass);
 std::vector<std::string> pass_names();
 
 }  // namespace inlay
+#pragma GCC visibility pop

@@ -1,0 +1,113 @@
+#include "inlay/compiler/analysis/signature.h"
+
+#include "inlay/compiler/ir/diagnostics.h"
+
+namespace inlay::ir {
+namespace {
+
+using Kind = Expr::Kind;
+
+// An Expr is a tree, so a value that is used twice counts twice.
+constexpr int max_expression_size = 1000;
+
+std::optional<Kind> expression_kind(Value value) {
+  Operation* op = value.getDefiningOp();
+  if (op == nullptr || !value.getType().isInteger(64)) return std::nullopt;
+  return TypeSwitch<Operation*, std::optional<Kind>>(op)
+      .Case([](arith::ConstantOp) { return Kind::constant; })
+      .Case([](ExtentOp) { return Kind::extent; })
+      .Case([](SmCountOp) { return Kind::sm_count; })
+      .Case([](arith::AddIOp) { return Kind::add; })
+      .Case([](arith::SubIOp) { return Kind::subtract; })
+      .Case([](arith::MulIOp) { return Kind::multiply; })
+      .Case([](arith::MinSIOp) { return Kind::min; })
+      .Case([](arith::MaxSIOp) { return Kind::max; })
+      .Case([](DivideOp division) -> std::optional<Kind> {
+        if (division.getIsUnsigned()) return std::nullopt;
+        if (division.getKind() == Division::remainder) return Kind::remainder;
+        return division.getKind() == Division::ceiling ? Kind::ceil_divide : Kind::divide;
+      })
+      .Default(std::nullopt);
+}
+
+OperandKind operand_kind(Access access) {
+  switch (access) {
+    case Access::input:
+      return OperandKind::input;
+    case Access::output:
+      return OperandKind::output;
+    case Access::in_out:
+      return OperandKind::in_out;
+    default:
+      return OperandKind::scratch;
+  }
+}
+
+OperandSpec spec_of(OperandOp operand) {
+  OperandSpec spec{.name = operand.getLabel().str(),
+                   .kind = operand_kind(operand.getAccess()),
+                   .dtype = dtype_of(operand.getType().getElementType(), operand.getIsUnsigned()),
+                   .alignment = operand.getAlignmentAttr().getInt(),
+                   .sharded_dim = operand.getShardedDim(),
+                   .declared_at = author_line(operand.getLoc())};
+  llvm::transform(operand.getSizes(), std::back_inserter(spec.shape), host_expression);
+  llvm::transform(operand.getStrides(), std::back_inserter(spec.strides), host_expression);
+  return spec;
+}
+
+}  // namespace
+
+LogicalResult verify_host_expression(Operation* user, Value value) {
+  SmallVector<Value> pending{value};
+  for (int size = 1; !pending.empty(); ++size) {
+    const Value part = pending.pop_back_val();
+    if (!expression_kind(part)) {
+      return reject(user,
+                    "the host computes this size, so it can use only constants, extents, sm_count "
+                    "and + - * / % min max ceil_div; the value from {} is none of those",
+                    line_of(part.getLoc()));
+    }
+    if (size > max_expression_size) {
+      return reject(user, "a size that the host computes has at most {} terms", max_expression_size);
+    }
+    llvm::append_range(pending, part.getDefiningOp()->getOperands());
+  }
+  return success();
+}
+
+Expr host_expression(Value value) {
+  Operation* op = value.getDefiningOp();
+  Expr expression{*expression_kind(value)};
+  if (expression.kind == Kind::constant) expression.value = *constant_of(value);
+  if (expression.kind == Kind::extent) expression.value = signature_index(op);
+  llvm::transform(op->getOperands(), std::back_inserter(expression.operands), host_expression);
+  return expression;
+}
+
+int signature_index(Operation* declaration) {
+  int index = 0;
+  for (Operation* op = declaration->getPrevNode(); op != nullptr; op = op->getPrevNode()) {
+    if (isa<ExtentOp>(declaration) ? isa<ExtentOp>(op) : isa<OperandOp, ScalarOp>(op)) ++index;
+  }
+  return index;
+}
+
+Signature signature_of(KernelOp kernel) {
+  Signature signature{.ranks = static_cast<int>(kernel.axis_size(Level::rank))};
+  for (Operation& op : *kernel.getBody()) {
+    if (auto extent = dyn_cast<ExtentOp>(op)) {
+      signature.extents.push_back({extent.getLabel().str(), extent.getMultipleOfAttr().getInt(),
+                                   extent.getMaxAttr().getInt(), author_line(op.getLoc())});
+    } else if (auto operand = dyn_cast<OperandOp>(op)) {
+      signature.operands.push_back(spec_of(operand));
+    } else if (auto scalar = dyn_cast<ScalarOp>(op)) {
+      signature.operands.push_back({.name = scalar.getLabel().str(),
+                                    .kind = OperandKind::scalar,
+                                    .dtype = dtype_of(scalar.getType(), scalar.getIsUnsigned()),
+                                    .declared_at = author_line(op.getLoc())});
+    }
+  }
+  return signature;
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,19 @@
+// A kernel's declarations, as the host sees them.
+#pragma once
+
+#include "inlay/compiler/ir/dialect.h"
+#include "inlay/runtime/signature.h"
+
+namespace inlay::ir {
+
+/// Rejects `user` unless the host can compute `value` from the extents and the SM count.
+LogicalResult verify_host_expression(Operation* user, Value value);
+/// `value` has passed `verify_host_expression`.
+Expr host_expression(Value value);
+
+/// The position of an extent among the extents, or of an operand or scalar among those.
+int signature_index(Operation* declaration);
+
+Signature signature_of(KernelOp kernel);
+
+}  // namespace inlay::ir

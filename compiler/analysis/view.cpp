@@ -1,0 +1,101 @@
+#include "inlay/compiler/analysis/view.h"
+
+#include <numeric>
+
+namespace inlay::ir {
+namespace {
+
+bool is_view(Operation* op) { return isa_and_present<SliceOp, IndexOp, TransposeOp, RemoteOp>(op); }
+
+}  // namespace
+
+View::View(Value ref) {
+  SmallVector<Operation*> chain;
+  for (; is_view(ref.getDefiningOp()); ref = chain.back()->getOperand(0)) {
+    chain.push_back(ref.getDefiningOp());
+  }
+  root = ref.getDefiningOp();
+  cuts.resize(ref_type(ref).rank());
+  root_dims = llvm::to_vector(llvm::seq(ref_type(ref).rank()));
+
+  for (Operation* op : llvm::reverse(chain)) {
+    if (auto slice = dyn_cast<SliceOp>(op)) {
+      cuts[root_dims[slice.getDim()]].push_back({slice.getStart(), slice.getSize()});
+    } else if (auto index = dyn_cast<IndexOp>(op)) {
+      cuts[root_dims[index.getDim()]].push_back({index.getPosition(), nullptr});
+      root_dims.erase(root_dims.begin() + index.getDim());
+    } else if (auto transpose = dyn_cast<TransposeOp>(op)) {
+      root_dims = llvm::map_to_vector(transpose.getPermutation(),
+                                      [&](int64_t dim) { return root_dims[dim]; });
+    } else {
+      peer = cast<RemoteOp>(op).getRank();
+    }
+  }
+}
+
+std::optional<int64_t> View::view_dim(int64_t root_dim) const {
+  const auto* found = llvm::find(root_dims, root_dim);
+  if (found == root_dims.end()) return std::nullopt;
+  return found - root_dims.begin();
+}
+
+SmallVector<Value> View::starts(int64_t root_dim) const {
+  SmallVector<Value> terms;
+  for (const Cut& cut : cuts[root_dim]) terms.push_back(cut.start);
+  return terms;
+}
+
+Fact View::start_fact(int64_t root_dim, Facts& facts) const {
+  Fact sum = Fact::exactly(0);
+  for (const Cut& cut : cuts[root_dim]) sum = sum + facts.of(cut.start);
+  return sum;
+}
+
+SmallVector<View::Bound> View::open_bounds(int64_t root_dim, Facts& facts) const {
+  auto operand = dyn_cast<OperandOp>(root);
+  Value size = operand ? operand.getSizes()[root_dim] : Value();
+  const SmallVector<Value> terms = starts(root_dim);
+  SmallVector<Bound> bounds;
+  for (auto [level, cut] : llvm::enumerate(cuts[root_dim])) {
+    const int64_t count = cut.size ? facts.of(cut.size).max : 1;
+    const bool fits = size ? facts.fits(cut.start, cut.size, size)
+                           : facts.of(cut.start).is_between(0, root_type().getShape()[root_dim] - count);
+    if (!fits) bounds.push_back({llvm::to_vector(llvm::drop_begin(terms, level)), size, level == 0});
+    size = cut.size;
+  }
+  return bounds;
+}
+
+int64_t shared_alignment(const View& view, Facts& facts) {
+  auto alloc = cast<AllocOp>(view.root);
+  const layout::SharedLayout layout = alloc.shared_layout();
+  int64_t alignment = std::gcd<int64_t>(1024, alloc.getOffset().value_or(0));
+  const int64_t rank = std::ssize(view.cuts);
+  for (int64_t dim = 0; dim < rank; ++dim) {
+    const int64_t start = view.start_fact(dim, facts).divisor;
+    if (start == 0) continue;
+    const bool skips_panels =
+        layout.swizzle() != 0 && dim == rank - 1 && start % layout.panel_columns() == 0;
+    const int64_t stride = skips_panels ? layout.panel_stride() : layout.stride(dim);
+    const int64_t steps = skips_panels ? start / layout.panel_columns() : start;
+    alignment = std::gcd(alignment, std::gcd<int64_t>(steps, 1024) * stride);
+  }
+  return alignment;
+}
+
+SmallVector<OpOperand*> accesses_of(Value ref) {
+  SmallVector<OpOperand*> accesses;
+  SmallVector<Value> views{ref};
+  while (!views.empty()) {
+    for (OpOperand& use : views.pop_back_val().getUses()) {
+      if (is_view(use.getOwner())) {
+        views.push_back(use.getOwner()->getResult(0));
+      } else {
+        accesses.push_back(&use);
+      }
+    }
+  }
+  return accesses;
+}
+
+}  // namespace inlay::ir

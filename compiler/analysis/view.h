@@ -1,0 +1,48 @@
+// A ref, traced back through its views to the memory that it shows.
+#pragma once
+
+#include "inlay/compiler/analysis/facts.h"
+
+
+namespace inlay::ir {
+
+struct View {
+  /// One slice of a dimension. An index has a null size.
+  struct Cut {
+    Value start;
+    Value size;
+  };
+
+  /// A size that the view may overhang. The view starts `starts`, summed, into it.
+  struct Bound {
+    SmallVector<Value> starts;
+    Value size;  ///< Null for a dimension of a root that is not an operand.
+    bool is_root;
+  };
+
+  explicit View(Value ref);
+
+  RefType root_type() const { return ref_type(root->getResult(0)); }
+  /// The view's dimension that runs along a root dimension; none if that was indexed away.
+  std::optional<int64_t> view_dim(int64_t root_dim) const;
+
+  /// The terms whose sum is the view's first coordinate along a root dimension.
+  SmallVector<Value> starts(int64_t root_dim) const;
+  Fact start_fact(int64_t root_dim, Facts& facts) const;
+  /// The bounds along a root dimension that the view is not proved to respect.
+  SmallVector<Bound> open_bounds(int64_t root_dim, Facts& facts) const;
+
+  Operation* root = nullptr;  ///< An operand, an allocation or an array of semaphores.
+  Value peer;                 ///< The rank that has the memory; null for this one.
+  SmallVector<SmallVector<Cut, 2>> cuts;  ///< For each root dimension, outermost first.
+  SmallVector<int64_t> root_dims;         ///< For each dimension of the view.
+};
+
+/// The largest power of two, up to 1024, that divides the address of a shared view's first byte
+/// before any swizzle permutes it.
+int64_t shared_alignment(const View& view, Facts& facts);
+
+/// The ops that use an allocation or operand, through any views.
+SmallVector<OpOperand*> accesses_of(Value ref);
+
+}  // namespace inlay::ir

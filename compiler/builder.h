@@ -1,0 +1,163 @@
+// The interface through which the DSL records a kernel. It shows no MLIR, only opaque handles.
+// Each op is verified as it is recorded, and a mistake throws KernelError at the author's line.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "inlay/compiler/kernel.h"
+
+namespace inlay::detail {
+class Recording;
+}  // namespace inlay::detail
+
+#pragma GCC visibility push(default)
+namespace inlay::detail {
+
+/// A value or a ref of one recording. The default one is neither.
+struct Handle {
+  uint64_t recording = 0;
+  size_t index = 0;
+};
+
+using Handles = std::vector<Handle>;
+/// Names the body of a kernel, loop, branch, role or scope, uniquely in the process. 0 is none.
+using RegionId = uint64_t;
+
+/// Stands in a shape for a size that is not a constant.
+inline constexpr int64_t open_size = INT64_MIN;
+
+enum class AxisLevel : uint8_t { warpgroup, cluster, grid, rank };
+enum class Storage : uint8_t { shared, accumulator, variable };
+enum class SyncTeam : uint8_t { warpgroup, block, cluster };
+
+enum class BinaryOp : uint8_t {
+  add, subtract, multiply, divide, ceil_divide, remainder, min, max,
+  bit_and, bit_or, bit_xor, shift_left, shift_right,
+};
+
+enum class Comparison : uint8_t { equal, not_equal, less, less_equal, greater, greater_equal };
+
+struct OperandDeclaration {
+  std::string_view name;
+  OperandKind kind;
+  DType dtype;
+  Handles sizes;
+  Handles strides;
+  int64_t alignment;
+  std::optional<int> sharded_dim;
+};
+
+/// The groups of one kind of asynchronous work that a region has started so far.
+struct StartedGroups {
+  int64_t always = 0;  ///< Outside its loops and branches.
+  bool any = false;
+};
+
+/// Runs `body` and returns what it recorded on this thread.
+Kernel record_kernel(std::string_view name, const std::function<void()>& body,
+                     std::source_location where);
+
+/// The innermost region that is being recorded on this thread.
+RegionId current_region();
+/// Whether a handle is of the kernel that this thread is recording.
+bool is_being_recorded(Handle handle);
+
+/// While it lives, what the declaring file records is attributed to `caller` as well, and errors
+/// name `caller`. A helper of the DSL opens one, so that authors see their own lines.
+class CalledFrom {
+ public:
+  explicit CalledFrom(std::source_location caller,
+                      std::source_location helper = std::source_location::current());
+  CalledFrom(const CalledFrom&) = delete;
+  CalledFrom& operator=(const CalledFrom&) = delete;
+  ~CalledFrom();
+
+ private:
+  Recording& recording_;
+};
+
+/// Records into this thread's kernel, on behalf of one source line.
+class Builder {
+ public:
+  /// Throws KernelError when no kernel is being recorded.
+  explicit Builder(std::source_location where);
+
+  [[noreturn]] void fail(const std::string& message) const;
+  /// Throws for an assignment of `value` to a C++ variable that belongs to another region.
+  [[noreturn]] static void fail_assignment(Handle value);
+
+  std::vector<int64_t> shape(Handle handle) const;
+  std::optional<int64_t> as_constant(Handle value) const;
+  bool is_multiple_of(Handle value, int64_t factor) const;
+  Handle size(Handle ref, int64_t dim) const;
+
+  Handle extent(std::string_view name, int64_t multiple_of, int64_t max) const;
+  Handle sm_count() const;
+  Handle operand(const OperandDeclaration& declaration) const;
+  Handle scalar(std::string_view name, DType dtype) const;
+  Handle semaphores(std::string_view name, std::span<const int64_t> shape) const;
+  Handle axis(AxisLevel level, std::string_view name, Handle size) const;
+
+  Handle constant(DType dtype, uint64_t bits) const;
+  Handle splat(Handle scalar, std::span<const int64_t> shape) const;
+  /// The operands of these have one type and shape.
+  Handle binary(BinaryOp op, DType dtype, Handle a, Handle b) const;
+  Handle compare(Comparison comparison, DType dtype, Handle a, Handle b) const;
+  Handle select(Handle condition, Handle if_true, Handle if_false) const;
+  Handle negate_float(Handle value) const;
+  Handle cast(Handle value, DType from, DType to) const;
+  Handle require_layout(Handle tile, bool of_accumulator) const;
+
+  using LoopBody = std::function<Handles(Handle index, const Handles& carries)>;
+  Handles loop(Handle begin, Handle end, int64_t step, const Handles& carries,
+               const LoopBody& body) const;
+  /// `otherwise` may be empty.
+  void branch(Handle condition, const std::function<void()>& then,
+              const std::function<void()>& otherwise) const;
+  void role(int64_t begin, int64_t end, std::optional<int64_t> registers,
+            const std::function<void()>& body) const;
+  void scope(const std::function<void()>& body) const;
+
+  Handle allocate(Storage storage, std::string_view name, DType dtype,
+                  std::span<const int64_t> shape, int64_t swizzle) const;
+  Handle allocate_barriers(std::string_view name, std::span<const int64_t> shape,
+                           int64_t arrivals) const;
+  Handle slice(Handle ref, int64_t dim, Handle start, Handle size) const;
+  Handle index(Handle ref, int64_t dim, Handle position) const;
+  Handle transpose(Handle ref, std::span<const int64_t> permutation) const;
+  Handle remote(Handle ref, Handle rank) const;
+  Handle load(Handle ref) const;
+  void store(Handle value, Handle ref) const;
+
+  void copy_in(Handle source, Handle target, Handle barrier, bool multicast, bool raw) const;
+  void copy_out(Handle source, Handle target) const;
+  void copy_out_wait(int64_t pending, bool reads_only) const;
+  void wgmma(Handle accumulator, Handle a, Handle b) const;
+  void wgmma_wait(int64_t pending) const;
+  StartedGroups started_wgmmas() const;
+  StartedGroups started_copies_out() const;
+
+  void arrive(Handle barrier, std::optional<Handle> block) const;
+  void expect(Handle barrier, Handle bytes) const;
+  void wait(Handle barrier, Handle parity) const;
+  void sync(SyncTeam team) const;
+  void proxy_fence(bool of_global_memory) const;
+  void signal(Handle semaphore, Handle amount) const;
+  void await(Handle semaphore, Handle value, bool decrement) const;
+
+ private:
+  /// The recording, with its location set to this builder's line.
+  Recording& at() const;
+
+  Recording* recording_;
+  std::source_location where_;
+};
+
+}  // namespace inlay::detail
+#pragma GCC visibility pop

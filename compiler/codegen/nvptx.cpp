@@ -1,0 +1,116 @@
+#include "inlay/compiler/codegen/nvptx.h"
+
+#include <mutex>
+
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/InstCombine/InstCombine.h"
+#include "llvm/Transforms/Scalar/ADCE.h"
+#include "llvm/Transforms/Scalar/EarlyCSE.h"
+#include "llvm/Transforms/Scalar/LoopPassManager.h"
+#include "llvm/Transforms/Scalar/LoopRotation.h"
+#include "llvm/Transforms/Scalar/SimplifyCFG.h"
+#include "llvm/Transforms/Utils/Mem2Reg.h"
+#include "mlir/IR/Operation.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+
+namespace inlay::ir {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> create_target_machine() {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+  const llvm::Triple triple("nvptx64-nvidia-cuda");
+  std::string error;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (target == nullptr) throw InternalError(error);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  // 8.0 is the oldest PTX with sm_90a, so every driver that knows Hopper's wgmma loads it.
+  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
+      triple, "sm_90a", "+ptx80", options, std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Default));
+}
+
+// What the LLVM dialect cannot say without the NVVM dialect.
+void annotate(llvm::Function& entry, const inlay::detail::LaunchRecipe& launch) {
+  entry.addFnAttr("nvvm.maxntid", std::to_string(launch.threads));
+  // Without this ptxas has no register count at entry, and ignores setmaxnreg.
+  entry.addFnAttr("nvvm.minctasm", "1");
+  if (launch.cluster_size > 1) entry.addFnAttr("nvvm.cluster_dim", std::to_string(launch.cluster_size));
+  entry.setConvergent();
+  for (llvm::Argument& argument : entry.args()) {
+    if (argument.hasByValAttr()) argument.addAttr(llvm::Attribute::get(entry.getContext(), "nvvm.grid_constant"));
+  }
+  for (llvm::Instruction& instruction : llvm::instructions(entry)) {
+    auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+    if (call != nullptr && call->isInlineAsm()) call->setConvergent();
+  }
+}
+
+// ptxas unrolls, hoists and schedules anyway, so this only tidies what lowering left.
+void optimize(llvm::Function& entry, llvm::TargetMachine& machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager call_graph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, call_graph, modules);
+
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::PromotePass());
+  passes.addPass(llvm::EarlyCSEPass());
+  passes.addPass(llvm::InstCombinePass());
+  passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LoopRotatePass()));
+  passes.addPass(llvm::SimplifyCFGPass());
+  passes.addPass(llvm::ADCEPass());
+  passes.run(entry, functions);
+}
+
+}  // namespace
+
+std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
+                          Assembly assembly) {
+  mlir::registerBuiltinDialectTranslation(*module->getContext());
+  mlir::registerLLVMDialectTranslation(*module->getContext());
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> code = mlir::translateModuleToLLVMIR(module, context, "inlay");
+  if (!code) throw InternalError("the lowered kernel does not translate to LLVM IR");
+
+  const std::unique_ptr<llvm::TargetMachine> machine = create_target_machine();
+  code->setTargetTriple(machine->getTargetTriple());
+  code->setDataLayout(machine->createDataLayout());
+  llvm::Function& entry = *code->getFunction(launch.entry);
+  annotate(entry, launch);
+  optimize(entry, *machine);
+
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream out(text);
+  if (assembly == Assembly::llvm) {
+    out << *code;
+  } else {
+    llvm::legacy::PassManager passes;
+    if (machine->addPassesToEmitFile(passes, out, nullptr, llvm::CodeGenFileType::AssemblyFile)) {
+      throw InternalError("LLVM's NVPTX back end cannot write PTX");
+    }
+    passes.run(*code);
+  }
+  return std::string(text);
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,20 @@
+// From the LLVM dialect to PTX, through LLVM's optimiser and its NVPTX back end.
+#pragma once
+
+#include <string>
+
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace mlir {
+class Operation;
+}  // namespace mlir
+
+namespace inlay::ir {
+
+enum class Assembly : uint8_t { llvm, ptx };
+
+/// `module` has been through the whole pipeline, which filled in `launch`.
+std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
+                          Assembly assembly);
+
+}  // namespace inlay::ir

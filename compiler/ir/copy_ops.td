@@ -1,0 +1,75 @@
+// Asynchronous copies between global and shared memory, and the TMA transfers that they become.
+include "dialect.td"
+
+def Inlay_CopyInOp : Inlay_Op<"copy_in"> {
+  let summary = "Starts a copy from global to shared memory";
+  let description = [{
+    It is one arrival on the barrier, which completes when the data has landed. A `raw` copy only
+    delivers its bytes, and leaves the arrival to `inlay.expect`. With `multicast` every block of
+    the cluster runs the same copy, and each fetches a share for all.
+  }];
+  let arguments = (ins Inlay_RefType:$source, Inlay_RefType:$target, Inlay_RefType:$barrier,
+                       UnitAttr:$multicast, UnitAttr:$raw);
+  let assemblyFormat = [{
+    $source `,` $target `,` $barrier attr-dict `:`
+    qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($barrier))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_CopyOutOp : Inlay_Op<"copy_out"> {
+  let summary = "Starts a copy from shared to global memory, as one group";
+  let arguments = (ins Inlay_RefType:$source, Inlay_RefType:$target);
+  let assemblyFormat = [{
+    $source `,` $target attr-dict `:` qualified(type($source)) `,` qualified(type($target))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_CopyOutWaitOp : Inlay_Op<"copy_out_wait"> {
+  let summary = "Waits for all but the newest `pending` groups to finish, or only to have read";
+  let arguments = (ins I64Attr:$pending, UnitAttr:$reads_only);
+  let assemblyFormat = "$pending attr-dict";
+  let hasVerifier = 1;
+}
+
+def Inlay_TensorMapType : TypeDef<Inlay_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "a tensor map";
+}
+
+def Inlay_TensorMapOp : Inlay_Op<"tensor_map", [Declaration, Derived, AttrSizedOperandSegments]> {
+  let summary = "A TMA descriptor that the host encodes; dimensions go innermost first";
+  let arguments = (ins Inlay_RefType:$tensor, I64:$base_offset, Variadic<I64>:$sizes,
+                       Variadic<I64>:$byte_strides, DenseI64ArrayAttr:$box, I64Attr:$swizzle,
+                       UnitAttr:$of_every_rank);
+  let results = (outs Inlay_TensorMapType:$result);
+  let assemblyFormat = [{
+    $tensor `offset` $base_offset `sizes` `[` $sizes `]` `strides` `[` $byte_strides `]` `box` $box
+    `swizzle` $swizzle attr-dict `:` qualified(type($tensor))
+  }];
+}
+
+def Inlay_TmaLoadOp : Inlay_Op<"tma_load", [Derived, AttrSizedOperandSegments]> {
+  let summary = "Fetches one box to where `target` starts";
+  let arguments = (ins Inlay_TensorMapType:$map, Variadic<I32>:$coordinates, Optional<I64>:$rank,
+                       Inlay_RefType:$target, Inlay_RefType:$barrier, UnitAttr:$multicast);
+  let assemblyFormat = [{
+    $map `[` $coordinates `]` (`on` $rank^)? `,` $target `,` $barrier attr-dict `:`
+    qualified(type($target)) `,` qualified(type($barrier))
+  }];
+}
+
+def Inlay_TmaStoreOp : Inlay_Op<"tma_store", [Derived, AttrSizedOperandSegments]> {
+  let summary = "Sends one box from where `source` starts, unless a coordinate is negative";
+  let arguments = (ins Inlay_RefType:$source, Inlay_TensorMapType:$map, Variadic<I32>:$coordinates,
+                       Optional<I64>:$rank);
+  let assemblyFormat = [{
+    $source `,` $map `[` $coordinates `]` (`on` $rank^)? attr-dict `:` qualified(type($source))
+  }];
+}
+
+def Inlay_TmaCommitOp : Inlay_Op<"tma_commit", [Derived]> {
+  let summary = "Closes a group of TMA stores";
+  let assemblyFormat = "attr-dict";
+}

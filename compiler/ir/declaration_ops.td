@@ -1,0 +1,103 @@
+// A kernel, and what it declares to the host.
+include "dialect.td"
+
+def Inlay_KernelOp : Inlay_Op<"kernel", [IsolatedFromAbove, SingleBlock, NoTerminator,
+                                         NoRegionArguments]> {
+  let summary = "The program that every warpgroup of a launch runs";
+  let description = [{
+    `format` is the version of the stored form, and only IR as recorded has it. Passes add
+    `shared_bytes`, and `registers`: each warpgroup's budget, when they trade registers.
+  }];
+  let arguments = (ins StrAttr:$label, OptionalAttr<I64Attr>:$format,
+                       OptionalAttr<I64Attr>:$shared_bytes,
+                       OptionalAttr<DenseI64ArrayAttr>:$registers);
+  let regions = (region SizedRegion<1>:$body_region);
+  let assemblyFormat = "$label attr-dict-with-keyword $body_region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The warpgroup, cluster or rank axis; null when there is none.
+    AxisOp axis(Level level);
+    /// Its size; 1 when there is none.
+    int64_t axis_size(Level level);
+  }];
+}
+
+def Inlay_ExtentOp : Inlay_Op<"extent", [Declaration]> {
+  let summary = "A size or stride that the launch's tensors decide";
+  let arguments = (ins StrAttr:$label, I64Attr:$multiple_of, I64Attr:$max);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$label `multiple_of` $multiple_of `max` $max attr-dict";
+  let hasVerifier = 1;
+}
+
+def Inlay_SmCountOp : Inlay_Op<"sm_count", [Pure]> {
+  let summary = "The SMs that the launch may use, the same on every rank";
+  let results = (outs I64:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Inlay_OperandOp : Inlay_Op<"operand", [Declaration, SameVariadicOperandSize]> {
+  let summary = "A tensor in global memory";
+  let arguments = (ins Inlay_Access:$access, StrAttr:$label, Variadic<I64>:$sizes,
+                       Variadic<I64>:$strides, I64Attr:$alignment,
+                       OptionalAttr<I64Attr>:$sharded_dim, UnitAttr:$is_unsigned);
+  let results = (outs Inlay_RefType:$result);
+  let assemblyFormat = [{
+    $access $label `sizes` `[` $sizes `]` `strides` `[` $strides `]` `alignment` $alignment
+    attr-dict `:` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_ScalarOp : Inlay_Op<"scalar", [Declaration]> {
+  let summary = "A number that the launch passes by value";
+  let arguments = (ins StrAttr:$label, UnitAttr:$is_unsigned);
+  let results = (outs Inlay_Scalar:$result);
+  let assemblyFormat = "$label attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Inlay_SemaphoresOp : Inlay_Op<"semaphores", [Declaration]> {
+  let summary = "An array of semaphores; each rank has its own";
+  let arguments = (ins StrAttr:$label);
+  let results = (outs Inlay_RefType:$result);
+  let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Inlay_AxisOp : Inlay_Op<"axis", [Declaration]> {
+  let summary = "An axis of the launch, and this warpgroup's index along it";
+  let description = [{
+    Grid axes count clusters; there may be several, and the last varies fastest. Each other level
+    has at most one axis, of a constant size.
+  }];
+  let arguments = (ins Inlay_Level:$level, StrAttr:$label, I64:$size);
+  let results = (outs I64:$index);
+  let assemblyFormat = "$level $label `size` $size attr-dict";
+  let hasVerifier = 1;
+}
+
+def Inlay_RoleOp : Inlay_Op<"role", [SingleBlock, NoTerminator, NoRegionArguments,
+                                     RecursiveMemoryEffects]> {
+  let summary = "Code that only warpgroups `begin` to `end - 1` run";
+  let description = [{
+    `registers` asks for that many registers a thread, for those warpgroups and the whole kernel.
+  }];
+  let arguments = (ins I64Attr:$begin, I64Attr:$end, OptionalAttr<I64Attr>:$registers);
+  let regions = (region SizedRegion<1>:$body_region);
+  let assemblyFormat = [{
+    $begin `to` $end (`registers` $registers^)? attr-dict-with-keyword $body_region
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool includes(int64_t warpgroup) {
+      return getBeginAttr().getInt() <= warpgroup && warpgroup < getEndAttr().getInt();
+    }
+  }];
+}
+
+def Inlay_SetRegistersOp : Inlay_Op<"set_registers", [Derived]> {
+  let summary = "Gives registers to the block's pool, or waits to take them from it";
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count attr-dict";
+}

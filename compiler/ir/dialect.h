@@ -1,0 +1,85 @@
+// The `inlay` dialect. The .td files beside this one are its specification.
+#pragma once
+
+#include "inlay/compiler/ir/mlir.h"
+#include "inlay/compiler/layout/register_layout.h"
+#include "inlay/compiler/layout/shared_layout.h"
+#include "inlay/runtime/dtype.h"
+
+namespace inlay::layout {
+
+inline llvm::hash_code hash_value(const Digit& digit) {
+  return llvm::hash_combine(digit.extent, digit.dim, digit.stride);
+}
+
+}  // namespace inlay::layout
+
+namespace inlay::ir {
+
+using namespace mlir;
+
+/// The version of stored IR that this release writes.
+inline constexpr int64_t format_version = 1;
+
+inline constexpr int64_t max_rank = 8;
+inline constexpr int64_t max_tile_elements = int64_t{1} << 17;
+
+bool is_element_type(Type type);
+/// A scalar or a tile.
+bool is_data_type(Type type);
+
+template <typename Op>
+class Derived : public OpTrait::TraitBase<Op, Derived> {};
+
+/// One of the `arith` ops that stored IR may have.
+bool is_plain_arithmetic(Operation* op);
+
+LogicalResult verify_declaration(Operation* op);
+
+template <typename Op>
+class Declaration : public OpTrait::TraitBase<Op, Declaration> {
+ public:
+  static LogicalResult verifyTrait(Operation* op) { return verify_declaration(op); }
+};
+
+}  // namespace inlay::ir
+
+// clang-format off
+#include "dialect.h.inc"
+#include "enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "attrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "types.h.inc"
+#define GET_OP_CLASSES
+#include "ops.h.inc"
+// clang-format on
+
+namespace inlay::ir {
+
+/// Integer types are signless; the ops and the signature carry the sign.
+Type element_type(MLIRContext* context, DType dtype);
+DType dtype_of(Type element, bool is_unsigned = false);
+/// The bits that an element, barrier or semaphore takes in memory.
+int storage_bits(Type element);
+
+/// A scalar for an empty shape, and otherwise a tile.
+Type data_type(ArrayRef<int64_t> shape, Type element);
+ArrayRef<int64_t> shape_of(Type type);
+/// The layout that inference gave a tile.
+layout::RegisterLayout layout_of(Type tile);
+/// How many elements each thread holds of a scalar, or of a tile with a layout.
+int64_t elements_per_thread(Type type);
+
+inline RefType ref_type(Value ref) { return cast<RefType>(ref.getType()); }
+
+/// A scalar integer constant, sign-extended.
+std::optional<int64_t> constant_of(Value value);
+
+/// Rejects `op`, which writes `ref`, if that is a view of an input.
+LogicalResult verify_writable(Operation* op, Value ref);
+
+/// A type as authors write it: "bf16[128, 64]".
+std::string describe(Type type);
+
+}  // namespace inlay::ir

@@ -1,0 +1,40 @@
+// The limits of sm_90a.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "inlay/compiler/layout/register_layout.h"
+
+namespace inlay::ir::hardware {
+
+inline constexpr int64_t shared_bytes = 232'448;
+inline constexpr int64_t max_warpgroups = 8;
+inline constexpr int64_t max_cluster_size = 8;
+inline constexpr int64_t max_parameter_bytes = 4096;
+inline constexpr int64_t max_barrier_count = (1 << 20) - 1;
+/// The deepest wait for groups of wgmma or of TMA stores that the DSL takes.
+inline constexpr int64_t max_pending_groups = 63;
+
+inline constexpr int64_t max_tma_rank = 5;
+inline constexpr int64_t max_box_size = 256;
+/// TMA counts global addresses, strides and rows in units of this many bytes.
+inline constexpr int64_t tma_unit = 16;
+
+inline constexpr int64_t wgmma_rows = 64;
+inline constexpr int64_t wgmma_depth = 16;
+inline constexpr int64_t max_wgmma_columns = 256;
+
+inline constexpr int64_t max_registers = 255;
+inline constexpr int64_t min_registers = 24;
+inline constexpr int64_t register_step = 8;
+/// What ptxas needs beside a wgmma's accumulator.
+inline constexpr int64_t wgmma_spare_registers = 26;
+
+/// The registers that each thread starts with when one block has an SM's 65,536 to itself.
+constexpr int64_t entry_registers(int64_t warpgroups) {
+  const int64_t share = 65'536 / (warpgroups * layout::warpgroup_size);
+  return std::min(share / register_step * register_step, max_registers);
+}
+
+}  // namespace inlay::ir::hardware

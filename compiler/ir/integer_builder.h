@@ -1,0 +1,77 @@
+// Scalar integer arithmetic for passes, folded as it is built.
+#pragma once
+
+#include "inlay/compiler/ir/dialect.h"
+
+namespace inlay::ir {
+
+/// A value, or a literal that takes the other operand's type.
+struct Term {
+  Term(Value value) : value(value) {}
+  Term(TypedValue<IntegerType> value) : value(value) {}
+  Term(std::integral auto literal) : literal(static_cast<int64_t>(literal)) {}
+
+  Value value;
+  int64_t literal = 0;
+};
+
+class IntegerBuilder : public ImplicitLocOpBuilder {
+ public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+
+  Value constant(Type type, int64_t value) {
+    const APInt bits = APInt(64, value).trunc(type.getIntOrFloatBitWidth());
+    return arith::ConstantOp::create(*this, IntegerAttr::get(type, bits));
+  }
+  Value int32(int64_t value) { return constant(getI32Type(), value); }
+  Value int64(int64_t value) { return constant(getI64Type(), value); }
+  Value truth(bool value) { return constant(getI1Type(), value ? 1 : 0); }
+
+  Value add(Value a, Term b) { return apply<arith::AddIOp>(a, b); }
+  Value sub(Value a, Term b) { return apply<arith::SubIOp>(a, b); }
+  Value mul(Value a, Term b) { return apply<arith::MulIOp>(a, b); }
+  Value udiv(Value a, Term b) { return apply<arith::DivUIOp>(a, b); }
+  Value urem(Value a, Term b) { return apply<arith::RemUIOp>(a, b); }
+  Value min(Value a, Term b) { return apply<arith::MinSIOp>(a, b); }
+  Value max(Value a, Term b) { return apply<arith::MaxSIOp>(a, b); }
+  Value bit_and(Value a, Term b) { return apply<arith::AndIOp>(a, b); }
+  Value bit_or(Value a, Term b) { return apply<arith::OrIOp>(a, b); }
+  Value bit_xor(Value a, Term b) { return apply<arith::XOrIOp>(a, b); }
+  Value shl(Value a, Term b) { return apply<arith::ShLIOp>(a, b); }
+  Value shr(Value a, Term b) { return apply<arith::ShRUIOp>(a, b); }
+  Value negate(Value condition) { return bit_xor(condition, 1); }
+
+  Value eq(Value a, Term b) { return compare(arith::CmpIPredicate::eq, a, b); }
+  Value ne(Value a, Term b) { return compare(arith::CmpIPredicate::ne, a, b); }
+  Value lt(Value a, Term b) { return compare(arith::CmpIPredicate::slt, a, b); }
+  Value ge(Value a, Term b) { return compare(arith::CmpIPredicate::sge, a, b); }
+  /// `0 <= a < b`, for `b` that is not negative.
+  Value within(Value a, Term b) { return compare(arith::CmpIPredicate::ult, a, b); }
+
+  Value select(Value condition, Value a, Term b) {
+    return createOrFold<arith::SelectOp>(condition, a, like(a, b));
+  }
+
+  /// Truncates, or extends with zeros.
+  Value resize(Value value, unsigned bits) {
+    const unsigned width = value.getType().getIntOrFloatBitWidth();
+    if (width == bits) return value;
+    return width > bits ? createOrFold<arith::TruncIOp>(getIntegerType(bits), value)
+                        : createOrFold<arith::ExtUIOp>(getIntegerType(bits), value);
+  }
+
+  template <typename Op>
+  Value apply(Value a, Term b) {
+    return createOrFold<Op>(a, like(a, b));
+  }
+
+ private:
+  Value like(Value model, Term term) {
+    return term.value ? term.value : constant(model.getType(), term.literal);
+  }
+  Value compare(arith::CmpIPredicate predicate, Value a, Term b) {
+    return createOrFold<arith::CmpIOp>(predicate, a, like(a, b));
+  }
+};
+
+}  // namespace inlay::ir

@@ -1,0 +1,99 @@
+// Allocations, views, and the accesses that threads make themselves.
+include "dialect.td"
+
+def Inlay_ScopeOp : Inlay_Op<"scope", [SingleBlock, NoTerminator, NoRegionArguments,
+                                       RecursiveMemoryEffects]> {
+  let summary = "The lifetime of the allocations directly inside it";
+  let regions = (region SizedRegion<1>:$body_region);
+  let assemblyFormat = "attr-dict-with-keyword $body_region";
+}
+
+def Inlay_AllocOp : Inlay_Op<"alloc"> {
+  let summary = "Shared memory or barriers of the block; an accumulator or variable of a warpgroup";
+  let description = [{
+    A barrier's phase ends after `arrivals` arrivals, of warpgroups or of copies. The planner adds
+    `offset`, and `padded_dim` if that dimension's stride is rounded up for TMA.
+  }];
+  let arguments = (ins StrAttr:$label, OptionalAttr<I64Attr>:$arrivals,
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<I64Attr>:$padded_dim);
+  let results = (outs Res<Inlay_RefType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+  let extraClassDeclaration = [{
+    layout::SharedLayout shared_layout();
+  }];
+}
+
+def Inlay_ReleaseOp : Inlay_Op<"release", [Derived]> {
+  let summary = "This warpgroup is done with an allocation, so no work of its may be in flight";
+  let arguments = (ins Inlay_RefType:$ref);
+  let assemblyFormat = "$ref attr-dict `:` qualified(type($ref))";
+}
+
+class Inlay_ViewOp<string mnemonic, string format> : Inlay_Op<mnemonic, [Pure]> {
+  let results = (outs Inlay_RefType:$result);
+  let assemblyFormat = "$source " # format # [{
+    attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_SliceOp : Inlay_ViewOp<"slice", "`dim` $dim `from` $start `size` $size"> {
+  let summary = "A range of one dimension";
+  let description = [{
+    In global memory it may overhang its source. Elements outside the source load as zero and are
+    not stored.
+  }];
+  let arguments = (ins Inlay_RefType:$source, I64Attr:$dim, I64:$start, I64:$size);
+}
+
+def Inlay_IndexOp : Inlay_ViewOp<"index", "`dim` $dim `at` $position"> {
+  let summary = "One position of a dimension, which it drops";
+  let arguments = (ins Inlay_RefType:$source, I64Attr:$dim, I64:$position);
+}
+
+def Inlay_TransposeOp : Inlay_ViewOp<"transpose", "$permutation"> {
+  let summary = "Dimension i is the source's dimension `permutation[i]`";
+  let arguments = (ins Inlay_RefType:$source, DenseI64ArrayAttr:$permutation);
+}
+
+def Inlay_RemoteOp : Inlay_ViewOp<"remote", "`on` $rank"> {
+  let summary = "The same view of another rank's memory";
+  let description = [{
+    The first access waits until that rank has entered this launch, and so has left the last one.
+  }];
+  let arguments = (ins Inlay_RefType:$source, I64:$rank);
+}
+
+def Inlay_LoadOp : Inlay_Op<"load"> {
+  let summary = "Reads a whole view into a tile, or into a scalar if it has no dimensions";
+  let arguments = (ins Arg<Inlay_RefType, "", [MemRead]>:$ref);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$ref attr-dict `:` qualified(type($ref)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Inlay_StoreOp : Inlay_Op<"store"> {
+  let summary = "Writes a whole view";
+  let arguments = (ins Inlay_Data:$value, Arg<Inlay_RefType, "", [MemWrite]>:$ref);
+  let assemblyFormat = "$value `,` $ref attr-dict `:` type($value) `,` qualified(type($ref))";
+  let hasVerifier = 1;
+}
+
+def Inlay_WgmmaOp : Inlay_Op<"wgmma"> {
+  let summary = "Starts `accumulator += a @ b` on the tensor cores, as one group";
+  let arguments = (ins Inlay_RefType:$accumulator, Inlay_RefType:$a, Inlay_RefType:$b);
+  let assemblyFormat = [{
+    $accumulator `,` $a `,` $b attr-dict `:`
+    qualified(type($accumulator)) `,` qualified(type($a)) `,` qualified(type($b))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_WgmmaWaitOp : Inlay_Op<"wgmma_wait"> {
+  let summary = "Waits until at most the newest `pending` wgmma groups are in flight";
+  let arguments = (ins I64Attr:$pending);
+  let assemblyFormat = "$pending attr-dict";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,5 @@
+include "declaration_ops.td"
+include "value_ops.td"
+include "memory_ops.td"
+include "copy_ops.td"
+include "sync_ops.td"

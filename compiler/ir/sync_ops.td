@@ -1,0 +1,65 @@
+// Barriers, fences and semaphores.
+include "dialect.td"
+
+def Inlay_ArriveOp : Inlay_Op<"arrive"> {
+  let summary = "This warpgroup's arrival on a barrier of its own block, or of one in its cluster";
+  let arguments = (ins Inlay_RefType:$barrier, Optional<I64>:$block);
+  let assemblyFormat = "$barrier (`on` $block^)? attr-dict `:` qualified(type($barrier))";
+  let hasVerifier = 1;
+}
+
+def Inlay_ExpectOp : Inlay_Op<"expect"> {
+  let summary = "An arrival that also keeps the phase open until `bytes` more have landed";
+  let arguments = (ins Inlay_RefType:$barrier, I32:$bytes);
+  let assemblyFormat = "$barrier `,` $bytes attr-dict `:` qualified(type($barrier))";
+  let hasVerifier = 1;
+}
+
+def Inlay_WaitOp : Inlay_Op<"wait"> {
+  let summary = "Waits until the barrier's latest phase of this parity has ended";
+  let arguments = (ins Inlay_RefType:$barrier, I32:$parity);
+  let assemblyFormat = "$barrier `,` $parity attr-dict `:` qualified(type($barrier))";
+  let hasVerifier = 1;
+}
+
+def Inlay_InitBarriersOp : Inlay_Op<"init_barriers", [Derived]> {
+  let summary = "The block's first thread sets up an allocation of barriers";
+  let arguments = (ins Inlay_RefType:$barriers);
+  let assemblyFormat = "$barriers attr-dict `:` qualified(type($barriers))";
+}
+
+def Inlay_InvalidateBarriersOp : Inlay_Op<"invalidate_barriers", [Derived]> {
+  let summary = "The block's first thread turns barriers back into plain memory";
+  let arguments = (ins Inlay_RefType:$barriers);
+  let assemblyFormat = "$barriers attr-dict `:` qualified(type($barriers))";
+}
+
+def Inlay_SyncOp : Inlay_Op<"sync"> {
+  let summary = "Waits for every thread of the team";
+  let arguments = (ins Inlay_Team:$team);
+  let assemblyFormat = "$team attr-dict";
+}
+
+def Inlay_ProxyFenceOp : Inlay_Op<"proxy_fence"> {
+  let summary = "Orders each thread's own accesses to a space before those of TMA and wgmma";
+  let arguments = (ins Inlay_Space:$space);
+  let assemblyFormat = "$space attr-dict";
+  let hasVerifier = 1;
+}
+
+def Inlay_SignalOp : Inlay_Op<"signal"> {
+  let summary = "Adds to a semaphore, and releases what this warpgroup has written";
+  let arguments = (ins Inlay_RefType:$semaphore, I32:$amount);
+  let assemblyFormat = "$semaphore `,` $amount attr-dict `:` qualified(type($semaphore))";
+  let hasVerifier = 1;
+}
+
+def Inlay_AwaitOp : Inlay_Op<"await"> {
+  let summary = "Waits until a local semaphore is at least `value`, and may then subtract that";
+  let description = [{
+    Past the launch's deadline it records a fault and falls through.
+  }];
+  let arguments = (ins Inlay_RefType:$semaphore, I32:$value, UnitAttr:$decrement);
+  let assemblyFormat = "$semaphore `,` $value attr-dict `:` qualified(type($semaphore))";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,40 @@
+// What `arith` lacks, or leaves undefined.
+include "dialect.td"
+
+def Inlay_SplatOp : Inlay_Op<"splat", [Pure, TypesMatchWith<"a tile of the scalar's type", "result",
+    "scalar", "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "A tile with one value in every element";
+  let arguments = (ins Inlay_Scalar:$scalar);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = "$scalar attr-dict `:` type($result)";
+}
+
+def Inlay_DivideOp : Inlay_Op<"divide", [Pure, Elementwise, SameOperandsAndResultType]> {
+  let summary = "Integer division that is defined for all operands";
+  let description = [{
+    A quotient rounds toward zero, and a remainder has the dividend's sign. `x / 0` is 0 and `x % 0`
+    is `x`. The lowest signed value over -1 wraps.
+  }];
+  let arguments = (ins Inlay_Division:$kind, Inlay_Data:$lhs, Inlay_Data:$rhs,
+                       UnitAttr:$is_unsigned);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$kind $lhs `,` $rhs attr-dict `:` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def Inlay_SaturateOp : Inlay_Op<"saturate", [Pure, Elementwise, SameOperandsAndResultShape]> {
+  let summary = "From f32 to an integer: toward zero, clamped to the type's range, and NaN to 0";
+  let arguments = (ins Inlay_Data:$source, UnitAttr:$is_unsigned);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def Inlay_RequireLayoutOp : Inlay_Op<"require_layout", [Pure, SameOperandsAndResultType]> {
+  let summary = "The same tile, with its layout fixed for inference";
+  let arguments = (ins Inlay_LayoutKind:$kind, Inlay_Tile:$source);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = "$kind $source attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}

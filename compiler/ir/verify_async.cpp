@@ -1,0 +1,137 @@
+// The rules for copies, wgmma, barriers and semaphores.
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/ir/hardware.h"
+
+namespace inlay::ir {
+namespace {
+
+template <typename Element>
+LogicalResult verify_one(Operation* op, Value ref) {
+  const RefType type = ref_type(ref);
+  if (isa<Element>(type.getElementType()) && type.rank() == 0) return success();
+  return reject(op, "this needs one {}, not {}", Element::getMnemonic().str(), describe(type));
+}
+
+LogicalResult verify_copy(Operation* op, RefType source, Space from, RefType target, Space to) {
+  if (source.getSpace() != from || target.getSpace() != to) {
+    return reject(op, "this copy goes from {} to {} memory, not from {} to {}",
+                  stringifySpace(from).str(), stringifySpace(to).str(),
+                  stringifySpace(source.getSpace()).str(), stringifySpace(target.getSpace()).str());
+  }
+  if (source.holds_data() && source.getElementType() == target.getElementType() &&
+      source.getShape() == target.getShape()) {
+    return success();
+  }
+  return reject(op, "a copy's source and target must be data of one type and shape, not {} and {}",
+                describe(source), describe(target));
+}
+
+LogicalResult verify_pending(Operation* op, int64_t pending) {
+  if (pending >= 0 && pending <= hardware::max_pending_groups) return success();
+  return reject(op, "a wait leaves 0 to {} groups pending, not {}", hardware::max_pending_groups,
+                pending);
+}
+
+LogicalResult verify_wgmma_operand(Operation* op, const char* name, Value ref) {
+  const RefType type = ref_type(ref);
+  if (type.getSpace() != Space::shared || type.rank() != 2 ||
+      !isa<Float16Type, BFloat16Type>(type.getElementType())) {
+    return reject(op, "wgmma's {} must be an f16 or bf16 matrix in shared memory, not {} {}", name,
+                  stringifySpace(type.getSpace()).str(), describe(type));
+  }
+  if (type.getSwizzle() == 0) {
+    return reject(op, "wgmma's {} must be allocated with a swizzle; find_swizzle picks one", name);
+  }
+  const View view(ref);
+  if (*llvm::min_element(view.root_dims) != std::ssize(view.cuts) - 2) {
+    return reject(op, "wgmma's {} must span the last two dimensions of its buffer", name);
+  }
+  return success();
+}
+
+}  // namespace
+
+LogicalResult CopyInOp::verify() {
+  if (failed(verify_one<BarrierType>(*this, getBarrier()))) return failure();
+  return verify_copy(*this, getSource().getType(), Space::global, getTarget().getType(),
+                     Space::shared);
+}
+
+LogicalResult CopyOutOp::verify() {
+  if (failed(verify_copy(*this, getSource().getType(), Space::shared, getTarget().getType(),
+                         Space::global))) {
+    return failure();
+  }
+  return verify_writable(*this, getTarget());
+}
+
+LogicalResult CopyOutWaitOp::verify() { return verify_pending(*this, getPendingAttr().getInt()); }
+
+LogicalResult WgmmaWaitOp::verify() { return verify_pending(*this, getPendingAttr().getInt()); }
+
+LogicalResult WgmmaOp::verify() {
+  const RefType sum = getAccumulator().getType();
+  const RefType a = getA().getType();
+  const RefType b = getB().getType();
+  if (sum.getSpace() != Space::accumulator || sum.rank() != 2) {
+    return reject(*this, "wgmma adds to an accumulator, not to {} {}",
+                  stringifySpace(sum.getSpace()).str(), describe(sum));
+  }
+  if (failed(verify_wgmma_operand(*this, "a", getA())) ||
+      failed(verify_wgmma_operand(*this, "b", getB()))) {
+    return failure();
+  }
+  if (a.getElementType() != b.getElementType() || a.getShape()[1] != b.getShape()[0] ||
+      a.getShape()[0] != sum.getShape()[0] || b.getShape()[1] != sum.getShape()[1]) {
+    return reject(*this, "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, not {} += {} @ {}",
+                  describe(sum), describe(a), describe(b));
+  }
+  if (a.getShape()[1] % hardware::wgmma_depth != 0 ||
+      b.getShape()[1] > hardware::max_wgmma_columns) {
+    return reject(*this, "wgmma's k is a multiple of 16 and its n at most 256, not {} and {}",
+                  a.getShape()[1], b.getShape()[1]);
+  }
+  return success();
+}
+
+LogicalResult ArriveOp::verify() {
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  const int64_t blocks = kernel ? kernel.axis_size(Level::cluster) : 0;
+  const int64_t block = getBlock() ? constant_of(getBlock()).value_or(0) : 0;
+  if (block < 0 || block >= blocks) {
+    return reject(*this, "a cluster has {} blocks, so there is no block {}", blocks, block);
+  }
+  return verify_one<BarrierType>(*this, getBarrier());
+}
+
+LogicalResult ExpectOp::verify() {
+  const int64_t bytes = constant_of(getBytes()).value_or(0);
+  if (bytes < 0 || bytes > hardware::max_barrier_count) {
+    return reject(*this, "a barrier expects 0 to {} bytes, not {}", hardware::max_barrier_count,
+                  bytes);
+  }
+  return verify_one<BarrierType>(*this, getBarrier());
+}
+
+LogicalResult WaitOp::verify() {
+  const int64_t parity = constant_of(getParity()).value_or(0);
+  if (parity != 0 && parity != 1) return reject(*this, "a parity is 0 or 1, not {}", parity);
+  return verify_one<BarrierType>(*this, getBarrier());
+}
+
+LogicalResult ProxyFenceOp::verify() {
+  if (getSpace() == Space::global || getSpace() == Space::shared) return success();
+  return reject(*this, "a proxy fence is for global or shared memory");
+}
+
+LogicalResult SignalOp::verify() { return verify_one<SemaphoreType>(*this, getSemaphore()); }
+
+LogicalResult AwaitOp::verify() {
+  if (View(getSemaphore()).peer) {
+    return reject(*this, "a rank waits on its own semaphores, not on a remote one");
+  }
+  return verify_one<SemaphoreType>(*this, getSemaphore());
+}
+
+}  // namespace inlay::ir

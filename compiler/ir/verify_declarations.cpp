@@ -1,0 +1,201 @@
+// The rules for a kernel as a whole, and for what it declares.
+#include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/ir/hardware.h"
+#include "inlay/runtime/control_block.h"
+
+namespace inlay::ir {
+namespace {
+
+constexpr int64_t max_semaphores = 1 << 20;
+
+LogicalResult verify_unique_name(Operation* op, StringRef name) {
+  if (name.empty()) return reject(op, "a name cannot be empty");
+  for (Operation* other = op->getPrevNode(); other != nullptr; other = other->getPrevNode()) {
+    if (!isa<ExtentOp, OperandOp, ScalarOp, SemaphoresOp>(other)) continue;
+    if (other->getAttrOfType<StringAttr>("label") == name) {
+      return reject(op, "the name \"{}\" is already declared, at {}", name.str(),
+                    line_of(other->getLoc()));
+    }
+  }
+  return success();
+}
+
+LogicalResult verify_extent_is_bound(ExtentOp extent) {
+  const bool is_bound = llvm::any_of(extent->getUsers(), [](Operation* user) {
+    auto operand = dyn_cast<OperandOp>(user);
+    return operand && operand.getAccess() != Access::scratch;
+  });
+  if (is_bound) return success();
+  return reject(extent,
+                "no launch could tell the extent \"{}\": it must be, by itself, a size or a stride "
+                "of an input or output",
+                extent.getLabel().str());
+}
+
+// The DSL records nothing else; a file may hold anything.
+LogicalResult verify_stored_op(Operation* op) {
+  const bool is_known = isa<InlayDialect>(op->getDialect())
+                            ? !op->hasTrait<Derived>() && !isa<KernelOp>(op)
+                            : isa<scf::ForOp, scf::IfOp, scf::YieldOp>(op) || is_plain_arithmetic(op);
+  if (!is_known) return reject(op, "stored IR cannot have {}", op->getName().getStringRef().str());
+  const bool may_use_refs = isa<InlayDialect>(op->getDialect());
+  for (const Type type : llvm::concat<Type>(llvm::to_vector(op->getOperandTypes()),
+                                            llvm::to_vector(op->getResultTypes()))) {
+    auto tile = dyn_cast<RankedTensorType>(type);
+    if (isa<RefType>(type) ? !may_use_refs : !is_data_type(type) || (tile && tile.getEncoding())) {
+      return emitError(op->getLoc()) << op->getName() << " cannot work on " << type;
+    }
+  }
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    if (constant_of(loop.getStep()).value_or(0) < 1 || loop.getUnsignedCmp()) {
+      return reject(op, "a loop counts up, in signed numbers, by a positive constant");
+    }
+  }
+  if (auto alloc = dyn_cast<AllocOp>(op)) {
+    if (alloc.getOffset() || alloc.getPaddedDim()) {
+      return reject(op, "stored IR leaves the place of \"{}\" to the compiler", alloc.getLabel().str());
+    }
+    if (alloc.getType().getSpace() != Space::variable && !isa<ScopeOp>(op->getParentOp())) {
+      return reject(op, "\"{}\" must be allocated directly in a scope", alloc.getLabel().str());
+    }
+  }
+  return success();
+}
+
+int64_t max_axis_size(Level level) {
+  if (level == Level::warpgroup) return hardware::max_warpgroups;
+  return level == Level::cluster ? hardware::max_cluster_size : inlay::detail::max_ranks;
+}
+
+}  // namespace
+
+bool is_plain_arithmetic(Operation* op) {
+  using namespace arith;
+  if (auto constant = dyn_cast<ConstantOp>(op)) {
+    return isa<IntegerAttr, FloatAttr, SplatElementsAttr>(constant.getValue());
+  }
+  return isa<AddIOp, SubIOp, MulIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp,
+             MaxSIOp, MinUIOp, MaxUIOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MinimumFOp,
+             MaximumFOp, CmpIOp, CmpFOp, SelectOp, ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp,
+             SIToFPOp, UIToFPOp>(op);
+}
+
+LogicalResult verify_declaration(Operation* op) {
+  if (!isa<KernelOp>(op->getParentOp())) {
+    return reject(op, "operands, extents, semaphores and axes are declared outside every loop, "
+                      "branch, role and scope");
+  }
+  for (const Value operand : op->getOperands()) {
+    if (!isa<RefType>(operand.getType()) && failed(verify_host_expression(op, operand))) {
+      return failure();
+    }
+  }
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  if (getLabel().empty()) return reject(*this, "a kernel's name cannot be empty");
+  for (const ExtentOp extent : getOps<ExtentOp>()) {
+    if (failed(verify_extent_is_bound(extent))) return failure();
+  }
+  if (!getFormat()) return success();
+  if (getSharedBytes() || getRegisters()) {
+    return reject(*this, "stored IR leaves shared memory and registers to the compiler");
+  }
+  return failure(getBody()->walk([](Operation* op) -> WalkResult { return verify_stored_op(op); })
+                     .wasInterrupted());
+}
+
+LogicalResult ExtentOp::verify() {
+  const int64_t multiple = getMultipleOfAttr().getInt();
+  const int64_t max = getMaxAttr().getInt();
+  if (multiple < 1 || max < multiple) {
+    return reject(*this, "the extent \"{}\" needs 1 <= multiple_of <= max, and has {} and {}",
+                  getLabel().str(), multiple, max);
+  }
+  return verify_unique_name(*this, getLabel());
+}
+
+LogicalResult OperandOp::verify() {
+  const RefType type = getType();
+  const std::string name = getLabel().str();
+  if (type.getSpace() != Space::global || !type.holds_data() ||
+      std::ssize(getSizes()) != type.rank()) {
+    return reject(*this, "\"{}\" must be global data with a size and a stride for each dimension", name);
+  }
+  for (auto [size, known, stride] : llvm::zip(getSizes(), type.getShape(), getStrides())) {
+    if (ShapedType::isStatic(known) && constant_of(size) != known) {
+      return reject(*this, "the sizes of \"{}\" differ from its type, {}", name, describe(type));
+    }
+    if (constant_of(size).value_or(0) < 0 || constant_of(stride).value_or(0) < 0) {
+      return reject(*this, "the sizes and strides of \"{}\" cannot be negative", name);
+    }
+  }
+  const int64_t alignment = getAlignmentAttr().getInt();
+  const int64_t element_bytes = storage_bits(type.getElementType()) / 8;
+  if (alignment < element_bytes || alignment > 256 || !llvm::isPowerOf2_64(alignment)) {
+    return reject(*this, "the alignment of \"{}\" must be a power of two from {} to 256, not {}",
+                  name, element_bytes, alignment);
+  }
+  if (getShardedDim() && *getShardedDim() >= type.getShape().size()) {
+    return reject(*this, "\"{}\" has {} dimensions, so it cannot be sharded along dimension {}", name,
+                  type.rank(), getShardedDimAttr().getInt());
+  }
+  return verify_unique_name(*this, getLabel());
+}
+
+LogicalResult ScalarOp::verify() { return verify_unique_name(*this, getLabel()); }
+
+LogicalResult SemaphoresOp::verify() {
+  const RefType type = getType();
+  if (!isa<SemaphoreType>(type.getElementType()) || !type.is_static() ||
+      ShapedType::getNumElements(type.getShape()) > max_semaphores) {
+    return reject(*this, "\"{}\" must be at most {} semaphores, of a constant shape, not {}",
+                  getLabel().str(), max_semaphores, describe(type));
+  }
+  return verify_unique_name(*this, getLabel());
+}
+
+LogicalResult AxisOp::verify() {
+  const std::string level = stringifyLevel(getLevel()).str();
+  for (AxisOp other : (*this)->getBlock()->getOps<AxisOp>()) {
+    if (other == *this) break;
+    if (other.getLabel() == getLabel()) {
+      return reject(*this, "the axis \"{}\" is already declared, at {}", getLabel().str(),
+                    line_of(other.getLoc()));
+    }
+    if (other.getLevel() == getLevel() && getLevel() != Level::grid) {
+      return reject(*this, "a kernel has one {} axis, and it is declared at {}", level,
+                    line_of(other.getLoc()));
+    }
+  }
+  const std::optional<int64_t> size = constant_of(getSize());
+  if (getLevel() == Level::grid) {
+    if (size.value_or(0) >= 0 && size.value_or(0) <= INT32_MAX) return success();
+    return reject(*this, "a grid axis has a size from 0 to {}, not {}", INT32_MAX, *size);
+  }
+  if (size.value_or(0) >= 1 && *size <= max_axis_size(getLevel())) return success();
+  return reject(*this, "a {} axis has a constant size from 1 to {}, not {}", level,
+                max_axis_size(getLevel()), size ? std::to_string(*size) : "a run-time value");
+}
+
+LogicalResult RoleOp::verify() {
+  const int64_t begin = getBeginAttr().getInt();
+  const int64_t end = getEndAttr().getInt();
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  const int64_t warpgroups = kernel ? kernel.axis_size(Level::warpgroup) : 0;
+  if (begin < 0 || begin >= end || end > warpgroups) {
+    return reject(*this, "a role takes 1 or more of the kernel's {} warpgroups, not {} from number {}",
+                  warpgroups, end - begin, begin);
+  }
+  if (!getRegisters()) return success();
+  const int64_t registers = getRegistersAttr().getInt();
+  if (registers < hardware::min_registers || registers > hardware::max_registers + 1 ||
+      registers % hardware::register_step != 0) {
+    return reject(*this, "a role's registers are a multiple of 8 from 24 to 256, not {}", registers);
+  }
+  return success();
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,138 @@
+#include "inlay/compiler/kernel.h"
+
+#include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/codegen/nvptx.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/ir/hardware.h"
+#include "inlay/compiler/kernel_module.h"
+#include "inlay/compiler/passes/pipeline.h"
+
+namespace inlay {
+namespace {
+
+ir::KernelOp kernel_of(mlir::ModuleOp module) { return *module.getOps<ir::KernelOp>().begin(); }
+
+std::string print(mlir::ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  module.print(out, mlir::OpPrintingFlags().enableDebugInfo());
+  return text;
+}
+
+// Tests set this, because the LLVM that distributions ship has no assertions.
+bool verifies_each_pass() {
+  static const bool is_set = std::getenv("INLAY_VERIFY_PASSES") != nullptr;
+  return is_set;
+}
+
+// A copy of a kernel, on its way through the passes.
+class Compilation {
+ public:
+  explicit Compilation(const Kernel& kernel)
+      : lock_(kernel.module().mutex), module_(kernel.module().module->clone()) {
+    kernel_of(*module_).removeFormatAttr();
+  }
+
+  // An empty `last` runs them all.
+  void run_passes(std::string_view last = {}) {
+    mlir::PassManager passes(module_->getContext());
+    passes.enableVerifier(verifies_each_pass());
+    for (ir::Stage& stage : ir::pipeline(launch)) {
+      passes.addPass(std::move(stage.pass));
+      if (std::string_view(stage.name) == last) break;
+    }
+    ir::ErrorCollector errors(module_->getContext());
+    if (failed(passes.run(*module_))) errors.raise();
+  }
+
+  mlir::ModuleOp module() { return *module_; }
+  std::string generate(ir::Assembly assembly) { return generate_code(*module_, launch, assembly); }
+
+  detail::LaunchRecipe launch;
+
+ private:
+  std::scoped_lock<std::mutex> lock_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+};
+
+std::vector<int64_t> register_budgets(const Kernel& kernel) {
+  Compilation compilation(kernel);
+  compilation.run_passes("budget-registers");
+  ir::KernelOp budgeted = kernel_of(compilation.module());
+  if (budgeted.getRegisters()) return budgeted.getRegisters()->vec();
+  const int64_t warpgroups = budgeted.axis_size(ir::Level::warpgroup);
+  std::vector<int64_t> equal_shares(warpgroups, ir::hardware::entry_registers(warpgroups));
+  return equal_shares;
+}
+
+std::string describe_resources(const Kernel& kernel) {
+  const CompiledKernel compiled = compile(kernel);
+  const detail::LaunchRecipe& launch = compiled.launch;
+  std::vector<std::string> extents;
+  for (const ExtentSpec& extent : compiled.signature.extents) extents.push_back(extent.name);
+  std::string text = fmt::format(
+      "kernel         {}\nranks          {}\nblocks         {}, in clusters of {}\n"
+      "threads        {} a block\nregisters      at most {} a thread, by warpgroup\n"
+      "tensor maps    {}\nshared memory  {} of {} bytes\n",
+      compiled.name, compiled.signature.ranks, launch.blocks.to_string(extents), launch.cluster_size,
+      launch.threads, fmt::join(register_budgets(kernel), ", "), launch.tensor_maps.size(),
+      launch.shared_bytes, ir::hardware::shared_bytes);
+  for (const detail::SharedBuffer& buffer : launch.shared_buffers) {
+    text += fmt::format("  {:>6} +{:<6}  {:<16} {:<24} {}\n", buffer.offset, buffer.bytes, buffer.name,
+                        buffer.type, to_string(buffer.declared_at));
+  }
+  return text;
+}
+
+}  // namespace
+
+detail::KernelModule::KernelModule(std::unique_ptr<mlir::MLIRContext> context,
+                                   mlir::OwningOpRef<mlir::ModuleOp> module)
+    : context(std::move(context)),
+      module(std::move(module)),
+      name(kernel_of(*this->module).getLabel()),
+      signature(signature_of(kernel_of(*this->module))) {}
+
+Kernel::Kernel(std::shared_ptr<detail::KernelModule> module) : module_(std::move(module)) {}
+
+const std::string& Kernel::name() const { return module_->name; }
+
+const Signature& Kernel::signature() const { return module_->signature; }
+
+CompiledKernel compile(const Kernel& kernel) {
+  Compilation compilation(kernel);
+  compilation.run_passes();
+  std::string ptx = compilation.generate(ir::Assembly::ptx);
+  return {kernel.name(), std::move(ptx), kernel.signature(), std::move(compilation.launch)};
+}
+
+std::string dump(const Kernel& kernel, Emit what) {
+  if (what == Emit::ptx) return compile(kernel).ptx;
+  if (what == Emit::resources) return describe_resources(kernel);
+  if (what == Emit::ir) {
+    const std::scoped_lock lock(kernel.module().mutex);
+    return print(*kernel.module().module);
+  }
+  Compilation compilation(kernel);
+  compilation.run_passes();
+  return what == Emit::llvm ? compilation.generate(ir::Assembly::llvm) : print(compilation.module());
+}
+
+std::string dump_after(const Kernel& kernel, std::string_view pass) {
+  const std::vector<std::string> names = pass_names();
+  if (!llvm::is_contained(names, pass)) {
+    throw ArgumentError(fmt::format("there is no pass \"{}\"; the passes are {}", pass, fmt::join(names, ", ")));
+  }
+  Compilation compilation(kernel);
+  compilation.run_passes(pass);
+  return print(compilation.module());
+}
+
+std::vector<std::string> pass_names() {
+  detail::LaunchRecipe unused;
+  std::vector<std::string> names;
+  for (const ir::Stage& stage : ir::pipeline(unused)) names.emplace_back(stage.name);
+  return names;
+}
+
+}  // namespace inlay

@@ -1,0 +1,22 @@
+// What a Kernel holds.
+#pragma once
+
+#include <mutex>
+
+#include "inlay/compiler/ir/dialect.h"
+#include "inlay/runtime/signature.h"
+
+namespace inlay::detail {
+
+struct KernelModule {
+  /// `module` has one verified kernel.
+  KernelModule(std::unique_ptr<mlir::MLIRContext> context, mlir::OwningOpRef<mlir::ModuleOp> module);
+
+  std::unique_ptr<mlir::MLIRContext> context;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  std::string name;
+  Signature signature;
+  std::mutex mutex;  ///< The context serves one thread at a time.
+};
+
+}  // namespace inlay::detail

@@ -1,0 +1,98 @@
+#include "inlay/compiler/layout/register_layout.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace inlay::layout {
+namespace {
+
+int64_t lowest_bit(int64_t value) { return value & -value; }
+
+void append(Digits& digits, Digit digit) {
+  if (digit.extent > 1) digits.push_back(digit);
+}
+
+// Lanes take the low 32 threads' worth of digits, and warps the rest.
+void append_to_threads(RegisterLayout& layout, Digit digit) {
+  const int64_t lanes = std::min(digit.extent, warp_size / count(layout.lanes));
+  append(layout.lanes, {lanes, digit.dim, digit.stride});
+  append(layout.warps, {digit.extent / lanes, digit.dim, digit.stride * lanes});
+}
+
+// Eight threads of 16 bytes fill a cache line, so from there an exact split beats a padded one.
+int64_t threads_along(int64_t runs) {
+  if (lowest_bit(runs) >= 8) return lowest_bit(runs);
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(runs)));
+}
+
+}  // namespace
+
+int64_t count(std::span<const Digit> digits) {
+  int64_t product = 1;
+  for (const Digit& digit : digits) product *= digit.extent;
+  return product;
+}
+
+Coordinates offset_of(std::span<const Digit> digits, int64_t number, size_t rank) {
+  Coordinates offset(rank);
+  for (const Digit& digit : digits) {
+    offset[digit.dim] += number % digit.extent * digit.stride;
+    number /= digit.extent;
+  }
+  return offset;
+}
+
+RegisterLayout RegisterLayout::accumulator(int64_t rows, int64_t columns) {
+  constexpr int64_t row = 0;
+  constexpr int64_t column = 1;
+  RegisterLayout layout{.registers = {{2, column, 1}, {2, row, 8}},
+                        .lanes = {{4, column, 2}, {8, row, 1}},
+                        .warps = {{4, row, 16}}};
+  append(layout.registers, {columns / 8, column, 8});
+  append(layout.registers, {rows / 64, row, 64});
+  return layout;
+}
+
+RegisterLayout RegisterLayout::coalesced(std::span<const int64_t> shape, int element_bits) {
+  const int64_t last = std::ssize(shape) - 1;
+  const int64_t elements = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+  int64_t run = std::min<int64_t>(128 / element_bits, lowest_bit(shape[last]));
+  while (run > 1 && run * warpgroup_size > elements) run /= 2;
+
+  RegisterLayout layout;
+  append(layout.registers, {run, last, 1});
+  int64_t free_threads = warpgroup_size;
+  for (int64_t dim = last; dim >= 0; --dim) {
+    const int64_t step = dim == last ? run : 1;
+    const int64_t runs = shape[dim] / step;
+    const int64_t threads = dim == 0 ? free_threads : std::min(free_threads, threads_along(runs));
+    append_to_threads(layout, {threads, dim, step});
+    append(layout.registers, {(runs + threads - 1) / threads, dim, step * threads});
+    free_threads /= threads;
+  }
+  return layout;
+}
+
+int64_t RegisterLayout::run_length(int64_t dim) const {
+  if (registers.empty() || registers[0].dim != dim || registers[0].stride != 1) return 1;
+  int64_t run = lowest_bit(registers[0].extent);
+  for (const Digits* digits : {&registers, &lanes, &warps}) {
+    for (const Digit& digit : *digits) {
+      if (digit.dim == dim && &digit != registers.data()) run = std::gcd(run, digit.stride);
+    }
+  }
+  return run;
+}
+
+int64_t RegisterLayout::thread_reach(int64_t dim) const {
+  int64_t reach = 0;
+  for (const Digits* digits : {&lanes, &warps}) {
+    for (const Digit& digit : *digits) {
+      if (digit.dim == dim) reach += (digit.extent - 1) * digit.stride;
+    }
+  }
+  return reach;
+}
+
+}  // namespace inlay::layout

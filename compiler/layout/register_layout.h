@@ -1,0 +1,62 @@
+// Which thread of a warpgroup holds which element of a tile, and in which register.
+//
+// Write a register's number, a lane's and a warp's each in a mixed radix. Every digit then moves
+// along one dimension of the tile by a fixed stride, and an element's coordinates are the sum of
+// the moves. The wgmma accumulator of a 64 x 16 tile, as (extent, dimension, stride):
+//
+//   registers  (2, column, 1) (2, row, 8) (2, column, 8)
+//   lanes      (4, column, 2) (8, row, 1)
+//   warps      (4, row, 16)
+//
+// Register 6 is the digits 0, 1, 1 and lane 5 is 1, 1, so in warp 2 they hold row 8 + 1 + 32 and
+// column 8 + 2. Extents need not be powers of two, which a 192-wide tile depends on. The digits may
+// reach past the tile's shape; such places are padding, and loads and stores mask them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace inlay::layout {
+
+inline constexpr int64_t warp_size = 32;
+inline constexpr int64_t warps_per_warpgroup = 4;
+inline constexpr int64_t warpgroup_size = warp_size * warps_per_warpgroup;
+
+struct Digit {
+  int64_t extent = 1;
+  int64_t dim = 0;
+  int64_t stride = 0;
+
+  bool operator==(const Digit&) const = default;
+};
+
+/// Least significant first.
+using Digits = std::vector<Digit>;
+using Coordinates = std::vector<int64_t>;
+
+/// How many numbers the digits can write.
+int64_t count(std::span<const Digit> digits);
+/// How far the digits of `number` move along each of `rank` dimensions.
+Coordinates offset_of(std::span<const Digit> digits, int64_t number, size_t rank);
+
+struct RegisterLayout {
+  Digits registers;
+  Digits lanes;
+  Digits warps;
+
+  /// Where wgmma keeps its result. `rows` is a multiple of 64 and `columns` of 8.
+  static RegisterLayout accumulator(int64_t rows, int64_t columns);
+  /// Neighbouring lanes hold neighbouring runs of up to 16 bytes along the last dimension.
+  static RegisterLayout coalesced(std::span<const int64_t> shape, int element_bits);
+
+  /// The length of the runs along `dim` that consecutive registers hold. It is a power of two, and
+  /// each run starts at a multiple of it.
+  int64_t run_length(int64_t dim) const;
+  /// The largest coordinate along `dim` of any thread's first register.
+  int64_t thread_reach(int64_t dim) const;
+
+  bool operator==(const RegisterLayout&) const = default;
+};
+
+}  // namespace inlay::layout

@@ -1,0 +1,83 @@
+// Each warp of a warpgroup arrives by itself, so that none has to wait for the others. A barrier
+// with such arrivals therefore counts four for each of the author's, and a copy stands for four.
+#include "inlay/compiler/lowering/barriers.h"
+
+namespace inlay::ir {
+namespace {
+
+int64_t hardware_arrivals(Value barrier) {
+  const bool counts_warps = llvm::any_of(accesses_of(View(barrier).root->getResult(0)),
+                                         [](OpOperand* use) { return isa<ArriveOp>(use->getOwner()); });
+  return counts_warps ? layout::warps_per_warpgroup : 1;
+}
+
+// Runs `instruction` in the block's first thread with the address of each barrier.
+void for_each_barrier(Emitter& b, Value barriers, const std::string& instruction) {
+  const Value first = b.shared_address(barriers);
+  const int64_t bytes = barriers.getDefiningOp<AllocOp>().shared_layout().bytes();
+  const Value is_first_thread = b.eq(b.thread.index, 0);
+  for (int64_t offset = 0; offset < bytes; offset += sizeof(uint64_t)) {
+    b.ptx_if(is_first_thread, instruction, b.add(first, offset));
+  }
+}
+
+}  // namespace
+
+void lower(Emitter& b, InitBarriersOp op) {
+  auto alloc = op.getBarriers().getDefiningOp<AllocOp>();
+  const int64_t count = alloc.getArrivalsAttr().getInt() * hardware_arrivals(alloc);
+  for_each_barrier(b, alloc, fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", count));
+  if (!isa_and_present<AllocOp, InitBarriersOp>(op->getNextNode())) {
+    b.ptx("fence.mbarrier_init.release.cluster;");
+  }
+}
+
+void lower(Emitter& b, InvalidateBarriersOp op) {
+  for_each_barrier(b, op.getBarriers(), "mbarrier.inval.shared::cta.b64 [$0];");
+}
+
+void lower(Emitter& b, ArriveOp op) {
+  const Value barrier = b.shared_address(op.getBarrier());
+  b.ptx("bar.warp.sync -1;");
+  if (!op.getBlock()) {
+    b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cta.b64 _, [$0];", barrier);
+    return;
+  }
+  const Value remote = b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;",
+                                   {barrier, b.resize(b.scalar(op.getBlock()), 32)}, b.getI32Type());
+  b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cluster.b64 _, [$0];", remote);
+}
+
+void lower(Emitter& b, ExpectOp op) {
+  const Value barrier = b.shared_address(op.getBarrier());
+  b.ptx_if(b.thread.leads_warpgroup, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;",
+           {barrier, b.scalar(op.getBytes())});
+  if (const int64_t rest = hardware_arrivals(op.getBarrier()) - 1; rest > 0) {
+    b.ptx_if(b.thread.leads_warpgroup,
+             fmt::format("mbarrier.arrive.shared::cta.b64 _, [$0], {};", rest), barrier);
+  }
+}
+
+void lower(Emitter& b, WaitOp op) {
+  b.ptx("{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
+        "@!done bra retry; }",
+        {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
+}
+
+void sync_block(Emitter& b) { b.ptx("bar.sync 0;"); }
+
+void lower(Emitter& b, SyncOp op) {
+  if (op.getTeam() == Team::warpgroup) {
+    b.ptx("bar.sync $0, 128;", b.add(b.thread.warpgroup, 1));
+  } else if (op.getTeam() == Team::cluster && b.launch.cluster_size > 1) {
+    b.ptx("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;");
+  } else {
+    sync_block(b);
+  }
+}
+
+void lower(Emitter& b, ProxyFenceOp op) {
+  b.ptx(op.getSpace() == Space::shared ? "fence.proxy.async.shared::cta;" : "fence.proxy.async.global;");
+}
+
+}  // namespace inlay::ir

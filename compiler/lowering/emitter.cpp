@@ -1,0 +1,56 @@
+#include "inlay/compiler/lowering/emitter.h"
+
+namespace inlay::ir {
+
+Emitter::Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
+    : FunctionBuilder(kernel, launch), kernel(kernel), launch(launch) {
+  thread.index = special_register("tid.x");
+  thread.lane = urem(thread.index, layout::warp_size);
+  // The shuffle shows ptxas that the index is uniform in the warp, and so are branches on it.
+  const Value warp = ptx_value("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
+                               udiv(thread.index, layout::warp_size), getI32Type());
+  thread.warp = urem(warp, layout::warps_per_warpgroup);
+  thread.warpgroup = udiv(warp, layout::warps_per_warpgroup);
+  thread.leads_warp = ptx_value("elect.sync _|$0, -1;", {}, getI1Type());
+  thread.leads_warpgroup = bit_and(thread.leads_warp, eq(thread.warp, 0));
+}
+
+Value Emitter::sum(ArrayRef<Value> terms, unsigned bits) {
+  Value total = constant(getIntegerType(bits), 0);
+  for (const Value term : terms) total = add(resize(scalar(term), bits), total);
+  return total;
+}
+
+Value Emitter::shared_address(const View& view, ArrayRef<Value> root_coordinates) {
+  auto alloc = cast<AllocOp>(view.root);
+  const layout::SharedLayout layout = alloc.shared_layout();
+  Value offset = int32(alloc.getOffsetAttr().getInt());
+  for (auto [dim, coordinate] : llvm::enumerate(root_coordinates)) {
+    offset = add(mul(coordinate, layout.stride(dim)), offset);
+  }
+  if (layout.swizzle() != 0) {
+    const Value panel = udiv(root_coordinates.back(), layout.panel_columns());
+    offset = add(mul(panel, layout.panel_stride() - layout.swizzle()), offset);
+  }
+  return add(shared_base(), offset);
+}
+
+SmallVector<Value> Emitter::shared_origin(const View& view) {
+  return llvm::map_to_vector(llvm::seq(std::ssize(view.cuts)),
+                             [&](int64_t dim) { return sum(view.starts(dim), 32); });
+}
+
+Value Emitter::shared_address(Value ref) {
+  const View view(ref);
+  return shared_address(view, shared_origin(view));
+}
+
+void Emitter::when(Value condition, function_ref<void()> body) {
+  if (matchPattern(condition, m_Zero())) return;
+  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  body();
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,54 @@
+// The state of lowering one kernel from the warpgroup's program to one thread's.
+//
+// It writes a new function beside the kernel rather than rewriting ops in place: a tile becomes
+// many scalars and a ref becomes nothing, and the analyses keep seeing the kernel as it was.
+#pragma once
+
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/lowering/llvm_dialect.h"
+
+namespace inlay::ir {
+
+class Emitter : public FunctionBuilder {
+ public:
+  using ParameterKind = inlay::detail::Parameter::Kind;
+
+  /// Where a thread is. All are i32 but the two predicates.
+  struct Thread {
+    Value index;  ///< In its block.
+    Value lane;
+    Value warp;  ///< In its warpgroup.
+    Value warpgroup;
+    Value leads_warp;
+    Value leads_warpgroup;
+  };
+
+  Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
+
+  /// What a thread holds of a value of the kernel.
+  SmallVector<Value> elements(Value value) const { return values_.lookup(value); }
+  Value scalar(Value value) const { return values_.at(value).front(); }
+  void define(Value value, ValueRange elements) { values_[value] = elements; }
+
+  /// The sum of the kernel's scalars `terms`, as an integer of `bits` bits.
+  Value sum(ArrayRef<Value> terms, unsigned bits);
+  /// The address of an element of a shared view's root, before any swizzle permutes it.
+  Value shared_address(const View& view, ArrayRef<Value> root_coordinates);
+  /// That address for the first element of a view.
+  Value shared_address(Value ref);
+  /// A shared view's first coordinates in its root.
+  SmallVector<Value> shared_origin(const View& view);
+
+  /// Runs `body` in the threads where `condition` holds.
+  void when(Value condition, function_ref<void()> body);
+
+  KernelOp kernel;
+  inlay::detail::LaunchRecipe& launch;
+  Facts facts;
+  Thread thread;
+
+ private:
+  DenseMap<Value, SmallVector<Value>> values_;
+};
+
+}  // namespace inlay::ir

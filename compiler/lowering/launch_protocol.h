@@ -1,0 +1,64 @@
+// Semaphores and remote memory, and the protocol over the ControlBlock that keeps them right from
+// one launch to the next without the host.
+//
+// On entry, a rank tells every rank that it has entered this launch, and so has left the last.
+// Nobody touches a peer's memory or semaphores before hearing that. On exit, once all peers have
+// entered, no signal of the last launch can still be on its way, so that launch's bank of counters
+// is cleared for the next. The last block to leave advances the epoch.
+#pragma once
+
+#include "inlay/compiler/lowering/emitter.h"
+#include "inlay/runtime/control_block.h"
+
+namespace inlay::ir {
+
+class LaunchProtocol {
+ public:
+  /// Emits the entry, if the kernel has semaphores or remote views.
+  explicit LaunchProtocol(Emitter& emitter);
+  void leave();
+
+  /// Checks a rank of the kernel, and waits until it has entered. Null passes through.
+  Value reach(Value rank);
+
+  void signal(SignalOp op);
+  void await(AwaitOp op);
+
+ private:
+  struct Fault {
+    inlay::detail::FaultKind kind;
+    Value subject;
+    Value expected;
+  };
+
+  /// What one look at memory found.
+  struct Poll {
+    Value is_done;
+    Value seen;
+  };
+
+  /// A semaphore's index in its bank, and whether it exists.
+  struct Counter {
+    Value index;
+    Value exists;
+  };
+
+  Value control_block(Value rank = {});
+  Value load(const char* order, Value address);
+  Value bank(Value control, Value epoch);
+  Counter locate(const View& view);
+
+  void report(const Fault& fault, Value seen);
+  void spin(const Fault& fault, function_ref<Poll()> poll);
+  void await_entry(Value rank);
+
+  Emitter& b_;
+  int64_t ranks_;
+  const char* scope_;
+  int64_t bank_size_ = 0;
+  DenseMap<Operation*, int64_t> first_counters_;
+  Value epoch_;          // Null when the kernel needs no protocol.
+  Value entered_peers_;  // A slot with a bit for each rank that this thread has seen enter.
+};
+
+}  // namespace inlay::ir

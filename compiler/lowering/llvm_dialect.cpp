@@ -1,0 +1,223 @@
+#include "inlay/compiler/lowering/llvm_dialect.h"
+
+#include "llvm/BinaryFormat/Dwarf.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+#include "inlay/compiler/ir/diagnostics.h"
+
+namespace inlay::ir {
+namespace {
+
+using inlay::detail::Parameter;
+
+constexpr unsigned shared_address_space = 3;
+constexpr int64_t tensor_map_bytes = 128;
+// LLVM keeps a column in 16 bits.
+constexpr int64_t max_column = 65'535;
+
+// Names and paths are the user's text, and PTX has no escapes.
+std::string replace_unless(StringRef text, function_ref<bool(char)> is_safe) {
+  std::string safe = text.str();
+  std::ranges::replace_if(safe, [&](char letter) { return !is_safe(letter); }, '_');
+  return safe;
+}
+
+LLVM::DIFileAttr debug_file(MLIRContext* context, StringRef path) {
+  const auto is_safe = [](char letter) {
+    return llvm::isPrint(letter) && letter != '"' && letter != '\\';
+  };
+  return LLVM::DIFileAttr::get(context, replace_unless(path, is_safe), "");
+}
+
+// Only `.loc` and `.file` are emitted, so ptxas optimises as it would without them.
+LLVM::DISubprogramAttr debug_function(Location loc, StringAttr name) {
+  MLIRContext* context = loc.getContext();
+  const SourceLine line = author_line(loc);
+  const auto file = debug_file(context, line.file.empty() ? "unknown" : line.file);
+  const auto distinct = [&] { return DistinctAttr::create(UnitAttr::get(context)); };
+  const auto unit = LLVM::DICompileUnitAttr::get(
+      distinct(), llvm::dwarf::DW_LANG_C_plus_plus, file, StringAttr::get(context, "inlay"),
+      /*isOptimized=*/true, LLVM::DIEmissionKind::DebugDirectivesOnly);
+  return LLVM::DISubprogramAttr::get(
+      context, distinct(), unit, file, name, name, file, line.line, line.line,
+      LLVM::DISubprogramFlags::Definition | LLVM::DISubprogramFlags::Optimized,
+      LLVM::DISubroutineTypeAttr::get(context, llvm::dwarf::DW_CC_normal, {}), {}, {});
+}
+
+char register_class(Type type) {
+  if (type.isF32()) return 'f';
+  if (type.isInteger(1)) return 'b';
+  if (type.isInteger(16)) return 'h';
+  return type.isInteger(32) ? 'r' : 'l';
+}
+
+}  // namespace
+
+void register_llvm_dialect(DialectRegistry& registry) { registry.insert<LLVM::LLVMDialect>(); }
+
+std::string operand_list(int64_t first, int64_t count) {
+  return fmt::format("{{${}}}", fmt::join(llvm::seq(first, first + count), ", $"));
+}
+
+FunctionBuilder::FunctionBuilder(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
+    : IntegerBuilder(kernel.getLoc(), kernel), launch_(launch), ranks_(kernel.axis_size(Level::rank)) {
+  launch.entry = "inlay_" + replace_unless(kernel.getLabel().take_front(200), llvm::isAlnum);
+  LLVM::GlobalOp::create(*this, LLVM::LLVMArrayType::get(getI8Type(), 0), /*isConstant=*/false,
+                         LLVM::Linkage::External, "shared_memory", Attribute(), /*alignment=*/1024,
+                         shared_address_space);
+  const auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(getContext()), {});
+  auto function = LLVM::LLVMFuncOp::create(*this, launch.entry, type, LLVM::Linkage::External,
+                                           /*dsoLocal=*/false, LLVM::CConv::PTX_Kernel);
+  subprogram_ = debug_function(kernel.getLoc(), function.getSymNameAttr());
+  function->setLoc(FusedLoc::get(getContext(), {kernel.getLoc()}, subprogram_));
+  function_ = function;
+  entry_ = function.addEntryBlock(*this);
+  setInsertionPointToStart(entry_);
+  locate(kernel.getLoc());
+}
+
+void FunctionBuilder::finish() {
+  LLVM::ReturnOp::create(*this, ValueRange());
+  auto function = cast<LLVM::LLVMFuncOp>(function_);
+  function.setFunctionType(LLVM::LLVMFunctionType::get(
+      LLVM::LLVMVoidType::get(getContext()), llvm::to_vector(entry_->getArgumentTypes())));
+  for (auto [index, parameter] : llvm::enumerate(launch_.parameters)) {
+    if (!isa<LLVM::LLVMPointerType>(entry_->getArgument(index).getType())) continue;
+    const bool is_map = parameter.kind == Parameter::Kind::tensor_map;
+    const int64_t bytes = (is_map ? tensor_map_bytes : 8) * (parameter.of_every_rank ? ranks_ : 1);
+    function.setArgAttr(index, "llvm.byval", TypeAttr::get(LLVM::LLVMArrayType::get(getI8Type(), bytes)));
+    function.setArgAttr(index, "llvm.align", getI64IntegerAttr(is_map ? 64 : 8));
+  }
+}
+
+void FunctionBuilder::locate(Location source) {
+  auto [place, is_new] = places_.try_emplace(source);
+  if (is_new) {
+    const inlay::detail::CallSite lines = call_site(source);
+    const int64_t index = llvm::find(launch_.call_sites, lines) - launch_.call_sites.begin();
+    if (index == std::ssize(launch_.call_sites)) launch_.call_sites.push_back(lines);
+    const SourceLine line = lines.empty() ? SourceLine{"unknown", 1} : lines.back();
+    const auto scope = LLVM::DILexicalBlockFileAttr::get(cast<LLVM::DIScopeAttr>(subprogram_),
+                                                         debug_file(getContext(), line.file), 0);
+    const Location position =
+        FileLineColLoc::get(getContext(), line.file, line.line, index < max_column ? index + 1 : 0);
+    place->second = {FusedLoc::get(getContext(), {position}, scope), index};
+  }
+  setLoc(place->second.first);
+  call_site_ = place->second.second;
+}
+
+Value FunctionBuilder::parameter(Parameter::Kind kind, int index, Value rank) {
+  const Parameter wanted{kind, index, /*of_every_rank=*/static_cast<bool>(rank)};
+  const bool is_map = kind == Parameter::Kind::tensor_map;
+  const Type pointer = LLVM::LLVMPointerType::get(getContext());
+  const auto position = llvm::find(launch_.parameters, wanted) - launch_.parameters.begin();
+  if (position == std::ssize(launch_.parameters)) {
+    launch_.parameters.push_back(wanted);
+    entry_->addArgument(is_map || rank ? pointer : getI64Type(), getLoc());
+  }
+  const Value argument = entry_->getArgument(position);
+  if (is_map) {
+    const Value first = LLVM::PtrToIntOp::create(*this, getI64Type(), argument);
+    return rank ? add(first, mul(rank, tensor_map_bytes)) : first;
+  }
+  if (!rank) return argument;
+  const Value entry = LLVM::GEPOp::create(*this, pointer, getI64Type(), argument, ValueRange(rank));
+  return LLVM::LoadOp::create(*this, getI64Type(), entry, /*alignment=*/8);
+}
+
+Value FunctionBuilder::shared_base() {
+  if (!shared_base_) {
+    const InsertionGuard guard(*this);
+    setInsertionPointToStart(entry_);
+    const Value base = LLVM::AddressOfOp::create(
+        *this, LLVM::LLVMPointerType::get(getContext(), shared_address_space), "shared_memory");
+    shared_base_ = LLVM::PtrToIntOp::create(*this, getI32Type(), base);
+  }
+  return shared_base_;
+}
+
+Value FunctionBuilder::special_register(StringRef name) {
+  return LLVM::CallIntrinsicOp::create(*this, getI32Type(),
+                                       getStringAttr("llvm.nvvm.read.ptx.sreg." + name), ValueRange())
+      .getResult(0);
+}
+
+SmallVector<Value> FunctionBuilder::ptx(const std::string& text, ValueRange inputs,
+                                        TypeRange results) {
+  std::string constraints;
+  for (const Type type : results) constraints += fmt::format("=&{},", register_class(type));
+  for (const Type type : inputs.getTypes()) constraints += fmt::format("{},", register_class(type));
+  if (!constraints.empty()) constraints.pop_back();
+
+  Type type = results.size() == 1 ? results.front() : Type();
+  if (results.size() > 1) type = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
+  auto call = LLVM::InlineAsmOp::create(*this, type, inputs, text, constraints,
+                                        /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                        LLVM::TailCallKind::None, {}, {});
+  if (results.size() <= 1) return call->getResults();
+  return llvm::map_to_vector(llvm::seq(std::ssize(results)), [&](int64_t index) -> Value {
+    return LLVM::ExtractValueOp::create(*this, call.getRes(), ArrayRef(index));
+  });
+}
+
+SmallVector<Value> FunctionBuilder::ptx_if(Value condition, const std::string& text,
+                                           ValueRange inputs, TypeRange results) {
+  if (matchPattern(condition, m_One())) return ptx(text, inputs, results);
+  std::string guarded;
+  for (auto [index, type] : llvm::enumerate(results)) {
+    guarded += fmt::format("mov.b{} ${}, 0; ", type.getIntOrFloatBitWidth(), index);
+  }
+  guarded += fmt::format("@${} {}", results.size() + inputs.size(), text);
+  SmallVector<Value> operands(inputs);
+  operands.push_back(condition);
+  return ptx(guarded, operands, results);
+}
+
+void FunctionBuilder::declare(const std::string& text) {
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(entry_);
+  ptx(text);
+}
+
+Value FunctionBuilder::create_slot(Type type, std::optional<int64_t> initial) {
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(entry_);
+  const Value slot =
+      LLVM::AllocaOp::create(*this, LLVM::LLVMPointerType::get(getContext()), type, int32(1));
+  if (initial) store_slot(slot, constant(type, *initial));
+  return slot;
+}
+
+Value FunctionBuilder::load_slot(Value slot) {
+  return LLVM::LoadOp::create(*this, slot.getDefiningOp<LLVM::AllocaOp>().getElemType(), slot);
+}
+
+void FunctionBuilder::store_slot(Value slot, Value value) { LLVM::StoreOp::create(*this, value, slot); }
+
+Value FunctionBuilder::pack(ValueRange elements) {
+  const Type element = elements.front().getType();
+  const Type word = getIntegerType(element.getIntOrFloatBitWidth() * elements.size());
+  if (elements.size() == 1) return createOrFold<LLVM::BitcastOp>(word, elements.front());
+  Value vector = LLVM::PoisonOp::create(*this, VectorType::get(std::ssize(elements), element));
+  for (auto [index, value] : llvm::enumerate(elements)) {
+    vector = LLVM::InsertElementOp::create(*this, vector, value, int32(static_cast<int64_t>(index)));
+  }
+  return LLVM::BitcastOp::create(*this, word, vector);
+}
+
+SmallVector<Value> FunctionBuilder::unpack(Value word, Type element) {
+  const int64_t count = word.getType().getIntOrFloatBitWidth() / element.getIntOrFloatBitWidth();
+  if (count == 1) return {createOrFold<LLVM::BitcastOp>(element, word)};
+  const Value vector = LLVM::BitcastOp::create(*this, VectorType::get(count, element), word);
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) -> Value {
+    return LLVM::ExtractElementOp::create(*this, vector, int32(index));
+  });
+}
+
+Value FunctionBuilder::saturate(Value source, Type integer, bool is_unsigned) {
+  const StringAttr name = getStringAttr(is_unsigned ? "llvm.fptoui.sat" : "llvm.fptosi.sat");
+  return LLVM::CallIntrinsicOp::create(*this, integer, name, source).getResult(0);
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,67 @@
+// The compiler's whole use of the LLVM dialect, whose header is slow to parse.
+#pragma once
+
+#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace inlay::ir {
+
+void register_llvm_dialect(DialectRegistry& registry);
+
+/// Builds a kernel's entry function. Addresses are plain integers, 64 bits wide for global memory
+/// and 32 for shared, and all that touches them is inline PTX.
+class FunctionBuilder : public IntegerBuilder {
+ public:
+  /// Starts the function before `kernel`, and fills in `launch` as the body needs.
+  FunctionBuilder(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
+
+  /// Closes the function, with the parameters that were asked for.
+  void finish();
+
+  /// Attributes the following instructions to a place in the author's source.
+  void locate(Location source);
+  /// That place's index in `LaunchRecipe::call_sites`.
+  int64_t call_site_index() const { return call_site_; }
+
+  /// An 8-byte parameter's value, or a tensor map's address. `rank` selects from an array.
+  Value parameter(inlay::detail::Parameter::Kind kind, int index = 0, Value rank = {});
+  Value shared_base();
+  /// An i32 such as "tid.x".
+  Value special_register(StringRef name);
+
+  /// In `text`, `$0`, `$1` and so on are the results and then the inputs. Instructions stay in order.
+  SmallVector<Value> ptx(const std::string& text, ValueRange inputs = {}, TypeRange results = {});
+  Value ptx_value(const std::string& text, ValueRange inputs, Type result) {
+    return ptx(text, inputs, result).front();
+  }
+  /// One instruction, in the threads where `condition` holds. In the others its results are 0.
+  SmallVector<Value> ptx_if(Value condition, const std::string& text, ValueRange inputs = {},
+                            TypeRange results = {});
+  /// A `.reg` declaration for the whole function.
+  void declare(const std::string& text);
+
+  /// A mutable scalar of each thread.
+  Value create_slot(Type type, std::optional<int64_t> initial = std::nullopt);
+  Value load_slot(Value slot);
+  void store_slot(Value slot, Value value);
+
+  /// The bits of `elements`, lowest first, as one integer.
+  Value pack(ValueRange elements);
+  SmallVector<Value> unpack(Value word, Type element);
+  Value saturate(Value source, Type integer, bool is_unsigned);
+
+ private:
+  inlay::detail::LaunchRecipe& launch_;
+  int64_t ranks_;
+  Operation* function_;
+  Block* entry_;
+  Attribute subprogram_;
+  Value shared_base_;
+  DenseMap<Location, std::pair<LocationAttr, int64_t>> places_;
+  int64_t call_site_ = 0;
+};
+
+/// A list of inline PTX's operands, as in "{$2, $3}".
+std::string operand_list(int64_t first, int64_t count);
+
+}  // namespace inlay::ir

@@ -1,0 +1,29 @@
+// Accumulators and wgmma.
+//
+// An accumulator is a range of PTX registers with a name of its own, which LLVM never sees. LLVM
+// therefore cannot move or copy one while a wgmma is in flight, which would make ptxas serialise
+// the tensor cores, and it has no 128 values to carry round each loop.
+#pragma once
+
+#include "inlay/compiler/lowering/emitter.h"
+
+namespace inlay::ir {
+
+class TensorCores {
+ public:
+  explicit TensorCores(Emitter& emitter) : b_(emitter) {}
+
+  void load(LoadOp load);
+  void store(StoreOp store);
+  LogicalResult multiply(WgmmaOp wgmma);
+  void wait(WgmmaWaitOp wait);
+
+ private:
+  /// The names of the registers behind a view, in the order of its layout.
+  SmallVector<std::string> registers_of(Value accumulator);
+
+  Emitter& b_;
+  DenseMap<Operation*, size_t> numbers_;
+};
+
+}  // namespace inlay::ir

@@ -1,0 +1,65 @@
+#include "inlay/compiler/lowering/tma.h"
+
+#include "inlay/compiler/analysis/signature.h"
+
+namespace inlay::ir {
+namespace {
+
+// The map's address and then the coordinates.
+SmallVector<Value> box_operands(Emitter& b, Value map, ValueRange coordinates, Value rank) {
+  const auto recipe = static_cast<int>(*constant_of(b.scalar(map)));
+  SmallVector<Value> operands{b.parameter(Emitter::ParameterKind::tensor_map, recipe, rank)};
+  for (const Value coordinate : coordinates) operands.push_back(b.scalar(coordinate));
+  return operands;
+}
+
+}  // namespace
+
+void lower(Emitter& b, TensorMapOp op) {
+  b.define(op, b.int32(std::ssize(b.launch.tensor_maps)));
+  inlay::detail::TensorMapRecipe& recipe = b.launch.tensor_maps.emplace_back();
+  recipe.operand = signature_index(op.getTensor().getDefiningOp());
+  recipe.base_offset = host_expression(op.getBaseOffset());
+  llvm::transform(op.getSizes(), std::back_inserter(recipe.sizes), host_expression);
+  llvm::transform(op.getByteStrides(), std::back_inserter(recipe.byte_strides), host_expression);
+  recipe.box.assign(op.getBox().begin(), op.getBox().end());
+  recipe.swizzle_bytes = static_cast<int>(op.getSwizzle());
+}
+
+void lower(Emitter& b, TmaLoadOp op, Value rank) {
+  const int64_t dims = std::ssize(op.getCoordinates());
+  SmallVector<Value> operands{b.shared_address(op.getTarget()), b.shared_address(op.getBarrier())};
+  llvm::append_range(operands, box_operands(b, op.getMap(), op.getCoordinates(), rank));
+  std::string text = fmt::format(
+      "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$2, {}], [$1]",
+      dims, op.getMulticast() ? ".multicast::cluster" : "", operand_list(3, dims));
+  if (op.getMulticast()) {
+    text += fmt::format(", ${}", operands.size());
+    operands.push_back(b.constant(b.getI16Type(), (1 << b.launch.cluster_size) - 1));
+  }
+  b.ptx_if(b.thread.leads_warpgroup, text + ";", operands);
+}
+
+void lower(Emitter& b, TmaStoreOp op, Value rank) {
+  const int64_t dims = std::ssize(op.getCoordinates());
+  SmallVector<Value> operands{b.shared_address(op.getSource())};
+  llvm::append_range(operands, box_operands(b, op.getMap(), op.getCoordinates(), rank));
+  // A negative coordinate is an illegal instruction, which would cost the host its context.
+  Value issues = b.thread.leads_warpgroup;
+  for (const Value coordinate : op.getCoordinates()) {
+    if (b.facts.of(coordinate).min < 0) issues = b.bit_and(issues, b.ge(b.scalar(coordinate), 0));
+  }
+  b.ptx_if(issues,
+           fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$1, {}], [$0];", dims,
+                       operand_list(2, dims)),
+           operands);
+}
+
+
+void lower(Emitter& b, TmaCommitOp /*op*/) { b.ptx_if(b.thread.leads_warpgroup, "cp.async.bulk.commit_group;"); }
+
+void lower(Emitter& b, CopyOutWaitOp op) {
+  b.ptx_if(b.thread.leads_warpgroup, fmt::format("cp.async.bulk.wait_group{} {};", op.getReadsOnly() ? ".read" : "", op.getPending()));
+}
+
+}  // namespace inlay::ir

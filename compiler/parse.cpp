@@ -1,0 +1,64 @@
+// Reading stored IR. The text is a user's file, so it is checked before MLIR relies on it.
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/kernel.h"
+#include "inlay/compiler/kernel_module.h"
+#include "inlay/compiler/passes/pipeline.h"
+
+namespace inlay {
+namespace {
+
+constexpr int max_nesting = 256;
+
+// MLIR's parser recurses at each bracket, and would run out of stack.
+void check_nesting(std::string_view text) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (in_string && letter == '\\') ++at;
+    if (letter == '"' || (in_string && letter == '\n')) in_string = !in_string;
+    if (in_string || (letter == '>' && at > 0 && text[at - 1] == '-')) continue;
+    if (llvm::is_contained({'(', '[', '{', '<'}, letter)) ++depth;
+    if (llvm::is_contained({')', ']', '}', '>'}, letter)) depth = std::max(depth - 1, 0);
+    if (depth > max_nesting) throw KernelError(fmt::format("brackets nest over {} deep", max_nesting));
+  }
+}
+
+void check_format(mlir::ModuleOp module) {
+  auto kernel = llvm::hasSingleElement(*module.getBody()) ? dyn_cast<ir::KernelOp>(module.getBody()->front())
+                                                         : ir::KernelOp();
+  if (!kernel || !kernel.getFormatAttr()) {
+    throw KernelError("it must hold one kernel as `dump --emit ir` writes it, before any pass");
+  }
+  const int64_t version = kernel.getFormatAttr().getValue().getSExtValue();
+  if (version < 1 || version > ir::format_version) {
+    throw KernelError(fmt::format("it has format {}, and this release reads formats up to {}", version,
+                                  ir::format_version));
+  }
+}
+
+}  // namespace
+
+Kernel Kernel::parse(std::string_view text, std::string_view file_name) {
+  std::unique_ptr<mlir::MLIRContext> context = ir::create_context();
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  try {
+    check_nesting(text);
+    ir::ErrorCollector errors(context.get());
+    // The copy ends in the NUL that the lexer needs.
+    module = mlir::parseSourceString<mlir::ModuleOp>(
+        std::string(text), mlir::ParserConfig(context.get(), /*verifyAfterParse=*/false), file_name);
+    if (!module) errors.raise();
+    if (module->getBodyRegion().empty()) throw KernelError("its module has no body");
+    check_format(*module);
+    if (failed(mlir::verify(*module))) errors.raise();
+  } catch (const KernelError& error) {
+    throw FileError(fmt::format("{} is not valid Inlay IR: {}", file_name, error.what()));
+  }
+  return Kernel(std::make_shared<detail::KernelModule>(std::move(context), std::move(module)));
+}
+
+}  // namespace inlay

@@ -1,0 +1,107 @@
+// Shared memory belongs to the block, and to the cluster once another block writes to it. So all
+// of them enter a scope together, after its barriers are set up, and leave it together, before the
+// next scope reuses its bytes or the block exits under a peer's arrival.
+#include "inlay/compiler/analysis/divergence.h"
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+bool is_shared(AllocOp alloc) { return alloc.getType().getSpace() == Space::shared; }
+
+bool reaches_other_blocks(Operation* op) {
+  if (auto copy = dyn_cast<CopyInOp>(op)) return copy.getMulticast();
+  auto arrival = dyn_cast<ArriveOp>(op);
+  return arrival && arrival.getBlock();
+}
+
+// Who has to enter and leave a scope together.
+Team team_of(ScopeOp scope) {
+  Team team = Team::warpgroup;
+  for (const AllocOp alloc : llvm::make_filter_range(scope.getOps<AllocOp>(), is_shared)) {
+    team = std::max(team, Team::block);
+    for (OpOperand* access : accesses_of(alloc->getResult(0))) {
+      if (reaches_other_blocks(access->getOwner())) team = Team::cluster;
+    }
+  }
+  return team;
+}
+
+bool ends_kernel(Operation* op) {
+  return isa<KernelOp>(op) || (isa<ScopeOp>(op) && op->getNextNode() == nullptr &&
+                               ends_kernel(op->getParentOp()));
+}
+
+LogicalResult verify_convergence(KernelOp kernel) {
+  const Divergence in_block(kernel, Level::warpgroup);
+  const Divergence in_cluster(kernel, Level::cluster);
+  const auto require = [](Operation* op, const Divergence& divergence, const char* who,
+                          const char* what) -> LogicalResult {
+    Operation* cause = divergence.cause(op);
+    if (cause == nullptr) return success();
+    return reject(op, "every {} must reach {}, but they can differ in the loop, branch or role at {}",
+                  who, what, line_of(cause->getLoc()));
+  };
+  const WalkResult result = kernel.walk([&](Operation* op) -> WalkResult {
+    if (auto copy = dyn_cast<CopyInOp>(op); copy && copy.getMulticast()) {
+      return require(op, in_cluster, "block of a cluster", "a multicast copy");
+    }
+    if (!isa<ScopeOp, SyncOp>(op)) return success();
+    auto scope = dyn_cast<ScopeOp>(op);
+    const Team team = scope ? team_of(scope) : cast<SyncOp>(op).getTeam();
+    const char* what = scope ? "a scope with shared memory or barriers" : "this synchronisation";
+    if (team >= Team::block && failed(require(op, in_block, "warpgroup", what))) return failure();
+    return team == Team::cluster ? require(op, in_cluster, "block of a cluster", what) : success();
+  });
+  return failure(result.wasInterrupted());
+}
+
+void guard(ScopeOp scope, bool is_last, bool uses_async_proxy) {
+  const Team team = team_of(scope);
+  const auto allocs = llvm::to_vector(scope.getOps<AllocOp>());
+  const auto barriers = llvm::filter_to_vector(
+      allocs, [](AllocOp alloc) { return isa<BarrierType>(alloc.getType().getElementType()); });
+
+  ImplicitLocOpBuilder builder(scope.getLoc(), scope);
+  for (AllocOp alloc : barriers) {
+    alloc->moveBefore(scope);
+    InitBarriersOp::create(builder, alloc.getLoc(), alloc);
+  }
+  if (!barriers.empty() || team == Team::cluster) SyncOp::create(builder, team);
+
+  builder.setInsertionPointToEnd(scope.getBody());
+  for (AllocOp alloc : allocs) {
+    if (alloc.getType().holds_data() && alloc.getType().getSpace() != Space::variable) {
+      ReleaseOp::create(builder, alloc);
+    }
+  }
+  const bool is_reused = !is_last && team != Team::warpgroup;
+  if (is_reused && !barriers.empty()) {
+    SyncOp::create(builder, team);
+    for (AllocOp alloc : barriers) InvalidateBarriersOp::create(builder, alloc.getLoc(), alloc);
+  }
+  if (is_reused && uses_async_proxy) ProxyFenceOp::create(builder, Space::shared);
+  if (is_reused || team == Team::cluster) SyncOp::create(builder, team);
+
+  scope->getBlock()->getOperations().splice(scope->getIterator(), scope.getBody()->getOperations());
+  scope.erase();
+}
+
+}  // namespace
+
+LogicalResult guard_scopes(KernelOp kernel) {
+  if (failed(verify_convergence(kernel))) return failure();
+  bool uses_async_proxy = false;
+  SmallVector<std::pair<ScopeOp, bool>> scopes;
+  // Outermost first, so that each scope's direct allocations are still its own.
+  kernel.walk<WalkOrder::PreOrder>([&](Operation* op) {
+    uses_async_proxy |= isa<CopyInOp, CopyOutOp, WgmmaOp>(op);
+    if (auto scope = dyn_cast<ScopeOp>(op)) scopes.emplace_back(scope, ends_kernel(op));
+  });
+  for (auto [scope, is_last] : scopes) guard(scope, is_last, uses_async_proxy);
+  return success();
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,193 @@
+// A copy becomes a tensor map, shared by all copies that cut the same boxes from an operand, and
+// one transfer for each box.
+//
+// TMA clips at the map's edge only, and a copy has to clip at its view's, which is known only at
+// run time. So such a dimension is mapped twice over the same bytes: a window one box long, and a
+// position that slides it. To copy `valid` rows from `start`, the box begins `box - valid` into the
+// window, which cuts off the rest, and the position `start + valid` puts the window's end there.
+#include <map>
+
+#include "inlay/compiler/analysis/tma_plan.h"
+#include "inlay/compiler/ir/hardware.h"
+#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+// What tells two maps apart: the operand, and the swizzle, reach and cut of its dimensions.
+using TensorMaps = std::map<std::pair<Operation*, std::vector<int64_t>>, Value>;
+
+class CopyLowering {
+ public:
+  CopyLowering(Operation* copy, Value global, Value shared, TmaPlan plan, Facts& facts)
+      : b_(copy->getLoc(), copy),
+        copy_(copy),
+        global_(global),
+        operand_(cast<OperandOp>(global_.root)),
+        shared_(shared),
+        element_bytes_(storage_bits(ref_type(shared).getElementType()) / 8),
+        plan_(std::move(plan)),
+        facts_(facts) {}
+
+  void run(TensorMaps& maps, Value block_index) {
+    map_ = find_map(maps);
+    block_index_ = block_index;
+    auto load = dyn_cast<CopyInOp>(copy_);
+    if (load && !load.getRaw()) {
+      const int64_t elements = ShapedType::getNumElements(ref_type(shared_).getShape());
+      ExpectOp::create(b_, load.getBarrier(), b_.int32(elements * element_bytes_));
+    }
+    const auto is_shared_out = [](const TmaPlan::Dim& dim) { return dim.is_shared_out; };
+    if (block_index && llvm::none_of(plan_.dims, is_shared_out)) {
+      auto first_block = scf::IfOp::create(b_, b_.eq(block_index, 0), /*withElseRegion=*/false);
+      b_.setInsertionPointToStart(first_block.thenBlock());
+    }
+    emit_boxes(std::ssize(plan_.dims), shared_, {}, {});
+    if (!load) TmaCommitOp::create(b_);
+  }
+
+ private:
+  // The position of a clipped innermost dimension moves in TMA's units of 16 bytes.
+  int64_t position_step(const TmaPlan::Dim& dim) const {
+    return &dim == plan_.dims.data() ? hardware::tma_unit / element_bytes_ : 1;
+  }
+
+  Value find_map(TensorMaps& maps) {
+    const int64_t swizzle = ref_type(shared_).getSwizzle();
+    std::vector<int64_t> key{swizzle, global_.peer ? 1 : 0};
+    for (const TmaPlan::Dim& dim : plan_.dims) {
+      llvm::append_values(key, dim.root_dim, dim.box, dim.clips.empty() ? 0 : 1);
+    }
+    Value& map = maps[{operand_, key}];
+    if (!map) map = declare_map(swizzle == hardware::tma_unit ? 0 : swizzle);
+    return map;
+  }
+
+  Value declare_map(int64_t swizzle) {
+    IntegerBuilder b(b_.getLoc(), b_.getContext());
+    b.setInsertionPointAfter(operand_);
+    Value offset = b.int64(0);
+    SmallVector<Value> sizes;
+    SmallVector<Value> strides;
+    SmallVector<int64_t> box;
+    for (const TmaPlan::Dim& dim : plan_.dims) {
+      sizes.push_back(dim.clips.empty() ? operand_.getSizes()[dim.root_dim] : b.int64(dim.box));
+      strides.push_back(b.mul(operand_.getStrides()[dim.root_dim], element_bytes_));
+      box.push_back(dim.box);
+    }
+    for (auto [position, dim] : llvm::enumerate(plan_.dims)) {
+      if (dim.clips.empty()) continue;
+      const Value stride = strides[position];
+      const Value steps = b.createOrFold<DivideOp>(
+          Division::quotient, operand_.getSizes()[dim.root_dim], b.int64(position_step(dim)), false);
+      offset = b.sub(offset, b.mul(stride, dim.box));
+      sizes.push_back(b.add(steps, 1));
+      strides.push_back(b.mul(stride, position_step(dim)));
+      box.push_back(1);
+    }
+    return TensorMapOp::create(b, operand_, offset, sizes, ArrayRef(strides).drop_front(), box,
+                               swizzle, /*of_every_rank=*/static_cast<bool>(global_.peer));
+  }
+
+  Value sum(ArrayRef<Value> terms, Value offset) {
+    for (const Value term : terms) offset = b_.add(term, offset);
+    return offset;
+  }
+
+  // Whatever lies past 32 bits is outside the tensor, and has to stay outside.
+  Value coordinate(const TmaPlan::Dim& dim, Value wide) {
+    const Fact known = facts_.of(wide);
+    if (known.max > INT32_MAX) wide = b_.min(wide, operand_.getSizes()[dim.root_dim]);
+    if (known.min < INT32_MIN) wide = b_.max(wide, -hardware::max_box_size);
+    return b_.resize(wide, 32);
+  }
+
+  // Loops over the boxes of the innermost `count` dimensions; the outer ones' are chosen.
+  void emit_boxes(int64_t count, Value shared, const SmallVector<Value>& outer_coordinates,
+                  const SmallVector<Value>& outer_positions) {
+    if (count == 0) {
+      return emit_transfer(shared, llvm::to_vector(llvm::concat<const Value>(outer_coordinates,
+                                                                             outer_positions)));
+    }
+    const TmaPlan::Dim& dim = plan_.dims[count - 1];
+    for (int64_t first = 0; first < dim.size; first += dim.box) {
+      Value offset = b_.int64(first);
+      if (dim.is_shared_out) offset = b_.add(b_.mul(block_index_, dim.size), offset);
+      const Value start = sum(global_.starts(dim.root_dim), offset);
+      SmallVector<Value> coordinates = outer_coordinates;
+      SmallVector<Value> positions = outer_positions;
+      if (dim.clips.empty()) {
+        coordinates.insert(coordinates.begin(), coordinate(dim, start));
+      } else {
+        const Value valid = valid_count(dim, offset);
+        const Value end = b_.max(b_.add(start, valid), 0);
+        coordinates.insert(coordinates.begin(), b_.resize(b_.sub(b_.int64(dim.box), valid), 32));
+        positions.insert(positions.begin(), coordinate(dim, b_.udiv(end, position_step(dim))));
+      }
+      emit_boxes(count - 1, slice(shared, dim, offset), coordinates, positions);
+    }
+  }
+
+  // A box that starts before its view counts as outside it.
+  Value valid_count(const TmaPlan::Dim& dim, Value offset) {
+    Value valid = b_.int64(dim.box);
+    for (const View::Bound& bound : dim.clips) {
+      const Value start = sum(bound.starts, offset);
+      valid = b_.min(b_.sub(bound.size, start), valid);
+      if (facts_.of(start).min < 0) valid = b_.select(b_.ge(start, 0), valid, 0);
+    }
+    return b_.max(valid, 0);
+  }
+
+  Value slice(Value shared, const TmaPlan::Dim& dim, Value offset) {
+    SmallVector<int64_t> shape(ref_type(shared).getShape());
+    if (!dim.view_dim || shape[*dim.view_dim] == dim.box) return shared;
+    shape[*dim.view_dim] = dim.box;
+    return SliceOp::create(b_, ref_type(shared).with_shape(shape), shared, *dim.view_dim, offset,
+                           b_.int64(dim.box));
+  }
+
+  void emit_transfer(Value shared, ValueRange coordinates) {
+    if (auto load = dyn_cast<CopyInOp>(copy_)) {
+      TmaLoadOp::create(b_, map_, coordinates, global_.peer, shared, load.getBarrier(),
+                        /*multicast=*/static_cast<bool>(block_index_));
+    } else {
+      TmaStoreOp::create(b_, shared, map_, coordinates, global_.peer);
+    }
+  }
+
+  IntegerBuilder b_;
+  Operation* copy_;
+  View global_;
+  OperandOp operand_;
+  Value shared_;
+  int64_t element_bytes_;
+  TmaPlan plan_;
+  Facts& facts_;
+  Value map_;
+  Value block_index_;  // Null unless the copy is multicast.
+};
+
+}  // namespace
+
+LogicalResult lower_copies(KernelOp kernel) {
+  Facts facts;
+  TensorMaps maps;
+  const WalkResult result = kernel.walk([&](Operation* copy) -> WalkResult {
+    if (!isa<CopyInOp, CopyOutOp>(copy)) return success();
+    auto load = dyn_cast<CopyInOp>(copy);
+    const Value global = copy->getOperand(load ? 0 : 1);
+    const Value shared = copy->getOperand(load ? 1 : 0);
+    const int64_t blocks = load && load.getMulticast() ? kernel.axis_size(Level::cluster) : 1;
+    FailureOr<TmaPlan> plan = plan_tma(copy, global, shared, blocks, facts);
+    if (failed(plan)) return failure();
+    CopyLowering(copy, global, shared, std::move(*plan), facts)
+        .run(maps, blocks > 1 ? kernel.axis(Level::cluster).getIndex() : Value());
+    copy->erase();
+    return success();
+  });
+  return failure(result.wasInterrupted());
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,237 @@
+// Walks the kernel once, op by op. Declarations, variables and control flow are lowered here, and
+// everything else by the files in lowering/.
+#include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/ir/hardware.h"
+#include "inlay/compiler/lowering/arithmetic.h"
+#include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/launch_protocol.h"
+#include "inlay/compiler/lowering/tensor_cores.h"
+#include "inlay/compiler/lowering/tile_access.h"
+#include "inlay/compiler/lowering/tma.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+using Kind = Emitter::ParameterKind;
+
+void describe_launch(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
+  launch.cluster_size = static_cast<int>(kernel.axis_size(Level::cluster));
+  launch.threads = static_cast<int>(kernel.axis_size(Level::warpgroup) * layout::warpgroup_size);
+  launch.shared_bytes = static_cast<int64_t>(kernel.getSharedBytes().value_or(0));
+  launch.blocks = Expr::constant(launch.cluster_size);
+  for (AxisOp axis : kernel.getOps<AxisOp>()) {
+    if (axis.getLevel() != Level::grid) continue;
+    // Two negative sizes must not make a positive grid.
+    Expr size = host_expression(axis.getSize());
+    if (Facts().of(axis.getSize()).min < 0) size = {Expr::Kind::max, 0, {size, Expr::constant(0)}};
+    launch.blocks = launch.blocks.as_constant() == 1 ? size : Expr{Expr::Kind::multiply, 0, {launch.blocks, size}};
+  }
+  kernel.walk([&](AllocOp alloc) {
+    if (!alloc.getOffset()) return;
+    launch.shared_buffers.push_back({alloc.getLabel().str(), describe(alloc.getType()),
+                                     alloc.getOffsetAttr().getInt(), alloc.shared_layout().bytes(),
+                                     author_line(alloc.getLoc())});
+  });
+}
+
+class Lowering {
+ public:
+  Lowering(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
+      : b_(kernel, launch), protocol_(b_), tensor_cores_(b_) {}
+
+  LogicalResult run() {
+    lower_block(*b_.kernel.getBody());
+    b_.locate(b_.kernel.getLoc());
+    protocol_.leave();
+    b_.finish();
+    return status_;
+  }
+
+ private:
+  void lower_block(Block& block) {
+    for (Operation& op : block) {
+      b_.locate(op.getLoc());
+      lower_op(&op);
+    }
+  }
+
+  void lower_op(Operation* op) {
+    TypeSwitch<Operation*>(op)
+        // Refs are resolved where they are used.
+        .Case<OperandOp, SemaphoresOp, AllocOp, SliceOp, IndexOp, TransposeOp, RemoteOp>([](auto) {})
+        .Case([&](ExtentOp extent) { b_.define(extent, b_.parameter(Kind::extent, signature_index(op))); })
+        .Case([&](SmCountOp count) { b_.define(count, b_.parameter(Kind::sm_count)); })
+        .Case([&](ScalarOp scalar) { b_.define(scalar, scalar_argument(scalar)); })
+        .Case([&](AxisOp axis) { b_.define(axis, b_.resize(axis_index(axis), 64)); })
+        .Case([&](scf::ForOp loop) { lower_loop(loop); })
+        .Case([&](scf::IfOp branch) { lower_branch(branch); })
+        .Case([&](scf::YieldOp) { scf::YieldOp::create(b_, flatten(op->getOperands())); })
+        .Case([&](LoadOp load) { lower_load(load); })
+        .Case([&](StoreOp store) { lower_store(store); })
+        .Case([&](WgmmaOp wgmma) {
+          if (failed(tensor_cores_.multiply(wgmma))) status_ = failure();
+        })
+        .Case([&](WgmmaWaitOp wait) { tensor_cores_.wait(wait); })
+        .Case([&](SignalOp signal) { protocol_.signal(signal); })
+        .Case([&](AwaitOp await) { protocol_.await(await); })
+        .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
+        .Case<TmaLoadOp, TmaStoreOp>([&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
+        .Case<TensorMapOp, TmaCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp, ArriveOp,
+              ExpectOp, WaitOp, SyncOp, ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
+        .Default([&](Operation*) { lower_arithmetic(b_, op); });
+  }
+
+  Value scalar_argument(ScalarOp scalar) {
+    const Value bits = b_.parameter(Kind::scalar, signature_index(scalar));
+    return b_.unpack(b_.resize(bits, scalar.getType().getIntOrFloatBitWidth()), scalar.getType()).front();
+  }
+
+  Value axis_index(AxisOp axis) {
+    if (constant_of(axis.getSize()) == 1) return b_.int32(0);
+    if (axis.getLevel() == Level::rank) return b_.parameter(Kind::rank);
+    if (axis.getLevel() == Level::warpgroup) return b_.thread.warpgroup;
+    const Value block = b_.special_register("ctaid.x");
+    if (axis.getLevel() == Level::cluster) return b_.urem(block, b_.launch.cluster_size);
+    return grid_index(axis, b_.udiv(block, b_.launch.cluster_size));
+  }
+
+  // The grid is flat, and a later axis varies faster. Its size may not be lowered yet.
+  Value grid_index(AxisOp axis, Value cluster) {
+    bool is_first = true;
+    for (AxisOp other : b_.kernel.getOps<AxisOp>()) {
+      if (other.getLevel() != Level::grid || other == axis) continue;
+      if (other->isBeforeInBlock(axis)) {
+        is_first = false;
+      } else {
+        cluster = b_.udiv(cluster, grid_size(other));
+      }
+    }
+    return is_first ? cluster : b_.urem(cluster, grid_size(axis));
+  }
+
+  // An empty grid never runs, but LLVM must not see a division by zero.
+  Value grid_size(AxisOp axis) {
+    lower_host_expression(axis.getSize());
+    return b_.resize(b_.max(b_.scalar(axis.getSize()), 1), 32);
+  }
+
+  void lower_host_expression(Value value) {
+    for (const Value operand : value.getDefiningOp()->getOperands()) lower_host_expression(operand);
+    lower_op(value.getDefiningOp());
+  }
+
+  SmallVector<Value> flatten(ValueRange values) const {
+    SmallVector<Value> flat;
+    for (const Value value : values) llvm::append_range(flat, b_.elements(value));
+    return flat;
+  }
+
+  void define_all(ValueRange values, ValueRange flat) {
+    for (const Value value : values) {
+      const int64_t count = elements_per_thread(value.getType());
+      b_.define(value, flat.take_front(count));
+      flat = flat.drop_front(count);
+    }
+  }
+
+  void lower_into(Block& target, Block& source) {
+    const OpBuilder::InsertionGuard guard(b_);
+    target.clear();
+    b_.setInsertionPointToStart(&target);
+    lower_block(source);
+  }
+
+  void lower_loop(scf::ForOp loop) {
+    const Fact step = b_.facts.of(loop.getStep());
+    const auto is_narrow = [&](Value bound) {
+      return b_.facts.of(bound).is_between(0, INT32_MAX - step.max);
+    };
+    const unsigned bits = loop.getInductionVar().getType().getIntOrFloatBitWidth();
+    const unsigned working_bits =
+        is_narrow(loop.getLowerBound()) && is_narrow(loop.getUpperBound()) ? std::min(bits, 32U) : bits;
+    const auto narrow = [&](Value bound) { return b_.resize(b_.scalar(bound), working_bits); };
+    const Value begin = narrow(loop.getLowerBound());
+    const Value end = narrow(loop.getUpperBound());
+    auto lowered = scf::ForOp::create(b_, begin, end, narrow(loop.getStep()), flatten(loop.getInitArgs()));
+    define_all(loop.getResults(), lowered.getResults());
+    define_all(loop.getRegionIterArgs(), lowered.getRegionIterArgs());
+
+    const OpBuilder::InsertionGuard guard(b_);
+    lowered.getBody()->clear();
+    b_.setInsertionPointToStart(lowered.getBody());
+    b_.define(loop.getInductionVar(), b_.resize(lowered.getInductionVar(), bits));
+    lower_block(*loop.getBody());
+  }
+
+  void lower_branch(scf::IfOp branch) {
+    SmallVector<Type> types;
+    for (const Type type : branch.getResultTypes()) {
+      types.append(elements_per_thread(type), getElementTypeOrSelf(type));
+    }
+    const bool has_else = branch.elseBlock() != nullptr;
+    auto lowered = scf::IfOp::create(b_, types, b_.scalar(branch.getCondition()), has_else);
+    lower_into(*lowered.thenBlock(), *branch.thenBlock());
+    if (has_else) lower_into(*lowered.elseBlock(), *branch.elseBlock());
+    define_all(branch.getResults(), lowered.getResults());
+  }
+
+  ArrayRef<Value> slots_of(Value variable, Type type) {
+    SmallVector<Value>& slots = variables_[variable];
+    while (std::ssize(slots) < elements_per_thread(type)) {
+      slots.push_back(b_.create_slot(getElementTypeOrSelf(type)));
+    }
+    return slots;
+  }
+
+  void lower_load(LoadOp load) {
+    const Space space = load.getRef().getType().getSpace();
+    if (space == Space::accumulator) return tensor_cores_.load(load);
+    if (space != Space::variable) {
+      return lower_memory_load(b_, load, protocol_.reach(View(load.getRef()).peer));
+    }
+    b_.define(load, llvm::map_to_vector(slots_of(load.getRef(), load.getType()),
+                                        [&](Value slot) { return b_.load_slot(slot); }));
+  }
+
+  void lower_store(StoreOp store) {
+    const Space space = store.getRef().getType().getSpace();
+    if (space == Space::accumulator) return tensor_cores_.store(store);
+    if (space != Space::variable) {
+      return lower_memory_store(b_, store, protocol_.reach(View(store.getRef()).peer));
+    }
+    const Value value = store.getValue();
+    for (auto [slot, element] : llvm::zip(slots_of(store.getRef(), value.getType()), b_.elements(value))) {
+      b_.store_slot(slot, element);
+    }
+  }
+
+  void set_registers(int64_t count) {
+    const int64_t entry = hardware::entry_registers(b_.kernel.axis_size(Level::warpgroup));
+    b_.ptx(fmt::format("setmaxnreg.{}.sync.aligned.u32 {};", count > entry ? "inc" : "dec", count));
+  }
+
+  Emitter b_;
+  LaunchProtocol protocol_;
+  TensorCores tensor_cores_;
+  DenseMap<Value, SmallVector<Value>> variables_;
+  LogicalResult status_ = success();
+};
+
+}  // namespace
+
+LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
+  describe_launch(kernel, launch);
+  if (failed(Lowering(kernel, launch).run())) return failure();
+  const size_t bytes =
+      parameter_offsets(launch.parameters, static_cast<int>(kernel.axis_size(Level::rank))).back();
+  if (bytes > hardware::max_parameter_bytes) {
+    return reject(kernel, "the kernel's parameters and tensor maps need {} bytes and a launch has {}",
+                  bytes, hardware::max_parameter_bytes);
+  }
+  kernel.erase();
+  return success();
+}
+
+}  // namespace inlay::ir

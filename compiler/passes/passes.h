@@ -1,0 +1,34 @@
+// The compiler's own passes. pipeline.cpp puts them in order.
+#pragma once
+
+#include "inlay/compiler/ir/dialect.h"
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace inlay::ir {
+
+/// Gives every tile a register layout, or rejects a tile that would need two.
+LogicalResult infer_layouts(KernelOp kernel);
+
+/// Places each scope's buffers on a stack, aligned as their uses need, and records the peak.
+LogicalResult plan_shared_memory(KernelOp kernel);
+
+/// Shares the block's registers out among its warpgroups, and checks that each has enough.
+LogicalResult budget_registers(KernelOp kernel);
+
+/// Replaces each scope by its body, between the set-up and the tear-down of its allocations.
+LogicalResult guard_scopes(KernelOp kernel);
+
+/// Replaces roles by branches. When warpgroups trade registers, each set of them gets its own copy
+/// of the kernel from the first role on, because ptxas allocates registers branch by branch.
+LogicalResult specialize_warpgroups(KernelOp kernel);
+
+/// Inserts the barriers, fences and waits that make a warpgroup behave as one sequential thread.
+LogicalResult order_accesses(KernelOp kernel);
+
+/// Turns each copy into tensor maps and TMA boxes, or says why TMA cannot do it.
+LogicalResult lower_copies(KernelOp kernel);
+
+/// Replaces the kernel by an LLVM function for one thread, and describes how to launch that.
+LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
+
+}  // namespace inlay::ir

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "inlay/compiler/ir/dialect.h"
+#include "inlay/runtime/compiled_kernel.h"
+
+namespace inlay::ir {
+
+struct Stage {
+  StringRef name;
+  std::unique_ptr<Pass> pass;
+};
+
+/// Every pass over a module of one kernel, in order. Running them fills in `launch`.
+std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch);
+
+/// A context with the dialects of recorded IR.
+std::unique_ptr<MLIRContext> create_context();
+
+}  // namespace inlay::ir

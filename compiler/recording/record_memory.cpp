@@ -1,0 +1,172 @@
+// Builder's refs, accesses, asynchronous work and synchronisation.
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/recording/recording.h"
+
+namespace inlay::detail {
+namespace {
+
+static_assert(open_size == mlir::ShapedType::kDynamic);
+
+void check_dim(Recording& r, ir::RefType type, int64_t dim) {
+  if (dim < 0 || dim >= type.rank()) r.fail(fmt::format("{} has no dimension {}", describe(type), dim));
+}
+
+Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name, mlir::IntegerAttr arrivals = {}) {
+  return r.wrap(r.create<ir::AllocOp>(type, name, arrivals, mlir::IntegerAttr(), mlir::IntegerAttr()));
+}
+
+template <typename Op>
+void count_groups(mlir::Block& block, StartedGroups& groups) {
+  for (mlir::Operation& op : block) {
+    if (isa<Op>(op)) ++groups.always;
+    if (auto scope = dyn_cast<ir::ScopeOp>(op)) count_groups<Op>(*scope.getBody(), groups);
+    op.walk([&](Op) { groups.any = true; });
+  }
+}
+
+template <typename Op>
+StartedGroups started_groups(Recording& r) {
+  StartedGroups groups;
+  count_groups<Op>(*r.builder().getInsertionBlock(), groups);
+  return groups;
+}
+
+}  // namespace
+
+std::vector<int64_t> Builder::shape(Handle handle) const { return ir::shape_of(at()[handle].getType()); }
+
+Handle Builder::size(Handle ref, int64_t dim) const {
+  Recording& r = at();
+  const ir::RefType type = ir::ref_type(r[ref]);
+  check_dim(r, type, dim);
+  if (type.getShape()[dim] != open_size) return r.wrap(r.builder().int64(type.getShape()[dim]));
+  const ir::View view(r[ref]);
+  const int64_t root_dim = view.root_dims[dim];
+  if (!view.cuts[root_dim].empty()) return r.wrap(view.cuts[root_dim].back().size);
+  return r.wrap(mlir::cast<ir::OperandOp>(view.root).getSizes()[root_dim]);
+}
+
+Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
+                         std::span<const int64_t> shape, int64_t swizzle) const {
+  constexpr std::array spaces{ir::Space::shared, ir::Space::accumulator, ir::Space::variable};
+  Recording& r = at();
+  const ir::RefType type = r.ref_type(spaces[static_cast<size_t>(storage)], {shape.data(), shape.size()},
+                                      ir::element_type(r.context(), dtype), swizzle);
+  return allocate_ref(r, type, name);
+}
+
+Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t> shape, int64_t arrivals) const {
+  Recording& r = at();
+  const ir::RefType type =
+      r.ref_type(ir::Space::shared, {shape.data(), shape.size()}, ir::BarrierType::get(r.context()));
+  return allocate_ref(r, type, name, r.builder().getI64IntegerAttr(arrivals));
+}
+
+Handle Builder::slice(Handle ref, int64_t dim, Handle start, Handle size) const {
+  Recording& r = at();
+  const auto operands = r[Handles{ref, start, size}];
+  const ir::RefType source = ir::ref_type(operands[0]);
+  check_dim(r, source, dim);
+  std::vector<int64_t> shape = source.getShape();
+  shape[dim] = ir::constant_of(operands[2]).value_or(open_size);
+  const ir::RefType type = r.ref_type(source.getSpace(), shape, source.getElementType(), source.getSwizzle());
+  return r.wrap(r.create<ir::SliceOp>(type, operands[0], dim, operands[1], operands[2]));
+}
+
+Handle Builder::index(Handle ref, int64_t dim, Handle position) const {
+  Recording& r = at();
+  const ir::RefType source = ir::ref_type(r[ref]);
+  check_dim(r, source, dim);
+  std::vector<int64_t> shape = source.getShape();
+  shape.erase(shape.begin() + dim);
+  return r.wrap(r.create<ir::IndexOp>(source.with_shape(shape), r[ref], dim, r[position]));
+}
+
+Handle Builder::transpose(Handle ref, std::span<const int64_t> permutation) const {
+  Recording& r = at();
+  const ir::RefType source = ir::ref_type(r[ref]);
+  std::vector<int64_t> shape;
+  for (const int64_t dim : permutation) {
+    check_dim(r, source, dim);
+    shape.push_back(source.getShape()[dim]);
+  }
+  return r.wrap(r.create<ir::TransposeOp>(source.with_shape(shape), r[ref],
+                                          mlir::ArrayRef(permutation.data(), permutation.size())));
+}
+
+Handle Builder::remote(Handle ref, Handle rank) const {
+  Recording& r = at();
+  return r.wrap(r.create<ir::RemoteOp>(r[ref].getType(), r[ref], r[rank]));
+}
+
+Handle Builder::load(Handle ref) const {
+  Recording& r = at();
+  const ir::RefType type = ir::ref_type(r[ref]);
+  return r.wrap(r.create<ir::LoadOp>(r.data_type(type.getShape(), type.getElementType()), r[ref]));
+}
+
+void Builder::store(Handle value, Handle ref) const {
+  Recording& r = at();
+  r.create<ir::StoreOp>(r[value], r[ref]);
+}
+
+void Builder::copy_in(Handle source, Handle target, Handle barrier, bool multicast, bool raw) const {
+  Recording& r = at();
+  r.create<ir::CopyInOp>(r[source], r[target], r[barrier], multicast, raw);
+}
+
+void Builder::copy_out(Handle source, Handle target) const {
+  Recording& r = at();
+  r.create<ir::CopyOutOp>(r[source], r[target]);
+}
+
+void Builder::copy_out_wait(int64_t pending, bool reads_only) const {
+  at().create<ir::CopyOutWaitOp>(pending, reads_only);
+}
+
+void Builder::wgmma(Handle accumulator, Handle a, Handle b) const {
+  Recording& r = at();
+  r.create<ir::WgmmaOp>(r[accumulator], r[a], r[b]);
+}
+
+void Builder::wgmma_wait(int64_t pending) const { at().create<ir::WgmmaWaitOp>(pending); }
+
+StartedGroups Builder::started_wgmmas() const { return started_groups<ir::WgmmaOp>(at()); }
+
+StartedGroups Builder::started_copies_out() const { return started_groups<ir::CopyOutOp>(at()); }
+
+void Builder::arrive(Handle barrier, std::optional<Handle> block) const {
+  Recording& r = at();
+  r.create<ir::ArriveOp>(r[barrier], block ? r[*block] : mlir::Value());
+}
+
+void Builder::expect(Handle barrier, Handle bytes) const {
+  Recording& r = at();
+  r.create<ir::ExpectOp>(r[barrier], r[bytes]);
+}
+
+void Builder::wait(Handle barrier, Handle parity) const {
+  Recording& r = at();
+  r.create<ir::WaitOp>(r[barrier], r[parity]);
+}
+
+void Builder::sync(SyncTeam team) const {
+  static_assert(static_cast<int>(SyncTeam::cluster) == static_cast<int>(ir::Team::cluster));
+  at().create<ir::SyncOp>(static_cast<ir::Team>(team));
+}
+
+void Builder::proxy_fence(bool of_global_memory) const {
+  at().create<ir::ProxyFenceOp>(of_global_memory ? ir::Space::global : ir::Space::shared);
+}
+
+void Builder::signal(Handle semaphore, Handle amount) const {
+  Recording& r = at();
+  r.create<ir::SignalOp>(r[semaphore], r[amount]);
+}
+
+void Builder::await(Handle semaphore, Handle value, bool decrement) const {
+  Recording& r = at();
+  r.create<ir::AwaitOp>(r[semaphore], r[value], decrement);
+}
+
+}  // namespace inlay::detail

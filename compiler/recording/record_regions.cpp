@@ -1,0 +1,99 @@
+// Builder's declarations and control flow.
+#include "inlay/compiler/recording/recording.h"
+
+namespace inlay::detail {
+namespace {
+
+ir::Access access_of(OperandKind kind) {
+  if (kind == OperandKind::input) return ir::Access::input;
+  if (kind == OperandKind::output) return ir::Access::output;
+  return kind == OperandKind::in_out ? ir::Access::in_out : ir::Access::scratch;
+}
+
+mlir::IntegerAttr optional_attr(Recording& r, std::optional<int64_t> value) {
+  return value ? r.builder().getI64IntegerAttr(*value) : mlir::IntegerAttr();
+}
+
+}  // namespace
+
+Handle Builder::extent(std::string_view name, int64_t multiple_of, int64_t max) const {
+  Recording& r = at();
+  return r.wrap(r.create<ir::ExtentOp>(name, multiple_of, max));
+}
+
+Handle Builder::sm_count() const {
+  Recording& r = at();
+  return r.wrap(r.create<ir::SmCountOp>());
+}
+
+Handle Builder::operand(const OperandDeclaration& declaration) const {
+  Recording& r = at();
+  const auto sizes = r[declaration.sizes];
+  const auto shape = llvm::map_to_vector(
+      sizes, [](mlir::Value size) { return ir::constant_of(size).value_or(open_size); });
+  const ir::RefType type =
+      r.ref_type(ir::Space::global, shape, ir::element_type(r.context(), declaration.dtype));
+  return r.wrap(r.create<ir::OperandOp>(type, access_of(declaration.kind), declaration.name, sizes,
+                                        r[declaration.strides], declaration.alignment,
+                                        optional_attr(r, declaration.sharded_dim),
+                                        is_unsigned_integer(declaration.dtype)));
+}
+
+Handle Builder::scalar(std::string_view name, DType dtype) const {
+  Recording& r = at();
+  return r.wrap(r.create<ir::ScalarOp>(ir::element_type(r.context(), dtype), name, is_unsigned_integer(dtype)));
+}
+
+Handle Builder::semaphores(std::string_view name, std::span<const int64_t> shape) const {
+  Recording& r = at();
+  const ir::RefType type = r.ref_type(ir::Space::global, {shape.data(), shape.size()},
+                                      ir::SemaphoreType::get(r.context()));
+  return r.wrap(r.create<ir::SemaphoresOp>(type, name));
+}
+
+Handle Builder::axis(AxisLevel level, std::string_view name, Handle size) const {
+  static_assert(static_cast<int>(AxisLevel::rank) == static_cast<int>(ir::Level::rank));
+  Recording& r = at();
+  return r.wrap(r.create<ir::AxisOp>(static_cast<ir::Level>(level), name, r[size]));
+}
+
+Handles Builder::loop(Handle begin, Handle end, int64_t step, const Handles& carries,
+                      const LoopBody& body) const {
+  Recording& r = at();
+  if (step < 1) fail(fmt::format("a loop's step is 1 or more, not {}", step));
+  const auto bounds = r[Handles{begin, end}];
+  const auto initial = r[carries];
+  auto loop = mlir::scf::ForOp::create(r.builder(), bounds[0], bounds[1], r.builder().int64(step), initial);
+  loop.getBody()->clear();
+  r.fill(*loop.getBody(), [&] {
+    const Handle index = r.wrap(loop.getInductionVar());
+    const Handles results = body(index, r.wrap_all(loop.getRegionIterArgs()));
+    const auto next = at()[results];
+    mlir::scf::YieldOp::create(r.builder(), next);
+  });
+  return r.wrap_all(loop.getResults());
+}
+
+void Builder::branch(Handle condition, const std::function<void()>& then,
+                     const std::function<void()>& otherwise) const {
+  Recording& r = at();
+  auto branch = mlir::scf::IfOp::create(r.builder(), r[condition], static_cast<bool>(otherwise));
+  r.fill(*branch.thenBlock(), then);
+  if (otherwise) r.fill(*branch.elseBlock(), otherwise);
+}
+
+void Builder::role(int64_t begin, int64_t end, std::optional<int64_t> registers,
+                   const std::function<void()>& body) const {
+  Recording& r = at();
+  auto role = ir::RoleOp::create(r.builder(), begin, end, optional_attr(r, registers));
+  mlir::Block& block = role.getBodyRegion().emplaceBlock();
+  r.verify(role);
+  r.fill(block, body);
+}
+
+void Builder::scope(const std::function<void()>& body) const {
+  Recording& r = at();
+  r.fill(ir::ScopeOp::create(r.builder()).getBodyRegion().emplaceBlock(), body);
+}
+
+}  // namespace inlay::detail

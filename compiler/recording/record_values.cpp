@@ -1,0 +1,169 @@
+// Builder's arithmetic. Integer types have no sign in the IR, so the sign picks the op here.
+#include "inlay/compiler/analysis/facts.h"
+#include "inlay/compiler/recording/recording.h"
+
+namespace inlay::detail {
+namespace {
+
+namespace arith = mlir::arith;
+using mlir::Type;
+using mlir::Value;
+
+// Scalars fold, so that a size computed from constants is a constant.
+template <typename Op, typename... Args>
+Value make(Recording& r, Args... args) {
+  Op op = r.create<Op>(args...);
+  mlir::SmallVector<Value> folded;
+  if (isa<mlir::RankedTensorType>(op.getType()) || failed(r.builder().tryFold(op, folded)) ||
+      folded.empty()) {
+    return op;
+  }
+  op.erase();
+  return folded.front();
+}
+
+Type with_element(Value model, Type element) {
+  return ir::data_type(ir::shape_of(model.getType()), element);
+}
+
+Value filled_like(Recording& r, Value model, int64_t number) {
+  const Value scalar = r.builder().constant(getElementTypeOrSelf(model), number);
+  return scalar.getType() == model.getType() ? scalar : make<ir::SplatOp>(r, model.getType(), scalar);
+}
+
+// A shift by the width or more, or by a negative amount, moves every bit out.
+Value shift(Recording& r, BinaryOp op, DType dtype, Value a, Value amount) {
+  const Value last = filled_like(r, a, bit_width(dtype) - 1);
+  const Value bounded = make<arith::MinUIOp>(r, amount, last);
+  if (op == BinaryOp::shift_right && is_signed_integer(dtype)) return make<arith::ShRSIOp>(r, a, bounded);
+  const Value shifted = op == BinaryOp::shift_left ? make<arith::ShLIOp>(r, a, bounded)
+                                                   : make<arith::ShRUIOp>(r, a, bounded);
+  const Value is_within = make<arith::CmpIOp>(r, arith::CmpIPredicate::ule, amount, last);
+  return make<arith::SelectOp>(r, is_within, shifted, filled_like(r, a, 0));
+}
+
+Value float_binary(Recording& r, BinaryOp op, Value a, Value b) {
+  switch (op) {
+    case BinaryOp::add: return make<arith::AddFOp>(r, a, b);
+    case BinaryOp::subtract: return make<arith::SubFOp>(r, a, b);
+    case BinaryOp::multiply: return make<arith::MulFOp>(r, a, b);
+    case BinaryOp::divide: return make<arith::DivFOp>(r, a, b);
+    case BinaryOp::min: return make<arith::MinimumFOp>(r, a, b);
+    case BinaryOp::max: return make<arith::MaximumFOp>(r, a, b);
+    default: r.fail(fmt::format("this operation needs integers, not {}", ir::describe(a.getType())));
+  }
+}
+
+Value integer_binary(Recording& r, BinaryOp op, DType dtype, Value a, Value b) {
+  const bool is_unsigned = is_unsigned_integer(dtype);
+  switch (op) {
+    case BinaryOp::add: return make<arith::AddIOp>(r, a, b);
+    case BinaryOp::subtract: return make<arith::SubIOp>(r, a, b);
+    case BinaryOp::multiply: return make<arith::MulIOp>(r, a, b);
+    case BinaryOp::divide: return make<ir::DivideOp>(r, ir::Division::quotient, a, b, is_unsigned);
+    case BinaryOp::ceil_divide: return make<ir::DivideOp>(r, ir::Division::ceiling, a, b, is_unsigned);
+    case BinaryOp::remainder: return make<ir::DivideOp>(r, ir::Division::remainder, a, b, is_unsigned);
+    case BinaryOp::min: return is_unsigned ? make<arith::MinUIOp>(r, a, b) : make<arith::MinSIOp>(r, a, b);
+    case BinaryOp::max: return is_unsigned ? make<arith::MaxUIOp>(r, a, b) : make<arith::MaxSIOp>(r, a, b);
+    case BinaryOp::bit_and: return make<arith::AndIOp>(r, a, b);
+    case BinaryOp::bit_or: return make<arith::OrIOp>(r, a, b);
+    case BinaryOp::bit_xor: return make<arith::XOrIOp>(r, a, b);
+    default: return shift(r, op, dtype, a, b);
+  }
+}
+
+Value resize_float(Recording& r, Value value, Type element) {
+  const Type from = getElementTypeOrSelf(value);
+  if (from == element) return value;
+  if (element.isF32()) return make<arith::ExtFOp>(r, with_element(value, element), value);
+  return make<arith::TruncFOp>(r, with_element(value, element), resize_float(r, value, r.builder().getF32Type()));
+}
+
+Value resize_integer(Recording& r, Value value, bool is_signed, Type element) {
+  const unsigned from = getElementTypeOrSelf(value).getIntOrFloatBitWidth();
+  const Type type = with_element(value, element);
+  if (from == element.getIntOrFloatBitWidth()) return value;
+  if (from > element.getIntOrFloatBitWidth()) return make<arith::TruncIOp>(r, type, value);
+  return is_signed ? make<arith::ExtSIOp>(r, type, value) : make<arith::ExtUIOp>(r, type, value);
+}
+
+}  // namespace
+
+std::optional<int64_t> Builder::as_constant(Handle value) const { return ir::constant_of(at()[value]); }
+
+bool Builder::is_multiple_of(Handle value, int64_t factor) const {
+  return ir::Facts().of(at()[value]).is_multiple_of(factor);
+}
+
+Handle Builder::constant(DType dtype, uint64_t bits) const {
+  Recording& r = at();
+  const Type type = ir::element_type(r.context(), dtype);
+  auto floating = dyn_cast<mlir::FloatType>(type);
+  if (!floating) return r.wrap(r.builder().constant(type, static_cast<int64_t>(bits)));
+  const llvm::APFloat number(floating.getFloatSemantics(), llvm::APInt(floating.getWidth(), bits));
+  return r.wrap(r.create<arith::ConstantOp>(mlir::FloatAttr::get(type, number)));
+}
+
+Handle Builder::splat(Handle scalar, std::span<const int64_t> shape) const {
+  Recording& r = at();
+  const Value value = r[scalar];
+  return r.wrap(r.create<ir::SplatOp>(r.data_type({shape.data(), shape.size()}, value.getType()), value));
+}
+
+Handle Builder::binary(BinaryOp op, DType dtype, Handle a, Handle b) const {
+  Recording& r = at();
+  const bool is_logical = op == BinaryOp::bit_and || op == BinaryOp::bit_or || op == BinaryOp::bit_xor;
+  if (dtype == boolean && !is_logical) fail("bool has & | ^ and !, but no arithmetic; cast it first");
+  const auto operands = r[Handles{a, b}];
+  return r.wrap(is_float(dtype) ? float_binary(r, op, operands[0], operands[1])
+                                : integer_binary(r, op, dtype, operands[0], operands[1]));
+}
+
+Handle Builder::compare(Comparison comparison, DType dtype, Handle a, Handle b) const {
+  using F = arith::CmpFPredicate;
+  using I = arith::CmpIPredicate;
+  constexpr std::array of_floats{F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE};
+  constexpr std::array of_signed{I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge};
+  constexpr std::array of_unsigned{I::eq, I::ne, I::ult, I::ule, I::ugt, I::uge};
+  Recording& r = at();
+  const auto which = static_cast<size_t>(comparison);
+  const auto operands = r[Handles{a, b}];
+  if (is_float(dtype)) return r.wrap(make<arith::CmpFOp>(r, of_floats[which], operands[0], operands[1]));
+  const I predicate = (is_signed_integer(dtype) ? of_signed : of_unsigned)[which];
+  return r.wrap(make<arith::CmpIOp>(r, predicate, operands[0], operands[1]));
+}
+
+Handle Builder::select(Handle condition, Handle if_true, Handle if_false) const {
+  Recording& r = at();
+  const auto operands = r[Handles{condition, if_true, if_false}];
+  return r.wrap(make<arith::SelectOp>(r, operands[0], operands[1], operands[2]));
+}
+
+Handle Builder::negate_float(Handle value) const {
+  Recording& r = at();
+  return r.wrap(make<arith::NegFOp>(r, r[value]));
+}
+
+Handle Builder::cast(Handle value, DType from, DType to) const {
+  Recording& r = at();
+  const Value source = r[value];
+  const Type element = ir::element_type(r.context(), to);
+  const Type type = with_element(source, element);
+  if (is_float(from) && is_float(to)) return r.wrap(resize_float(r, source, element));
+  if (is_float(from)) {
+    const Value wide = resize_float(r, source, r.builder().getF32Type());
+    return r.wrap(make<ir::SaturateOp>(r, type, wide, is_unsigned_integer(to)));
+  }
+  const bool is_signed = is_signed_integer(from);
+  if (!is_float(to)) return r.wrap(resize_integer(r, source, is_signed, element));
+  return r.wrap(is_signed ? make<arith::SIToFPOp>(r, type, source) : make<arith::UIToFPOp>(r, type, source));
+}
+
+Handle Builder::require_layout(Handle tile, bool of_accumulator) const {
+  Recording& r = at();
+  if (shape(tile).empty()) fail("a scalar has no layout");
+  const auto kind = of_accumulator ? ir::LayoutKind::accumulator : ir::LayoutKind::coalesced;
+  return r.wrap(r.create<ir::RequireLayoutOp>(kind, r[tile]));
+}
+
+}  // namespace inlay::detail

@@ -1,0 +1,81 @@
+// A kernel while it is being recorded: the state behind Builder.
+#pragma once
+
+#include "inlay/compiler/builder.h"
+#include "inlay/compiler/ir/diagnostics.h"
+#include "inlay/compiler/ir/integer_builder.h"
+
+namespace inlay::detail {
+
+class Recording {
+ public:
+  /// Becomes this thread's recording until it is destroyed.
+  Recording(std::string_view name, std::source_location where);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  static Recording* current();
+  Kernel finish();
+
+  ir::IntegerBuilder& builder() { return builder_; }
+  mlir::MLIRContext* context() { return builder_.getContext(); }
+  void locate(std::source_location where) { builder_.setLoc(location(where)); }
+  [[noreturn]] void fail(const std::string& message);
+
+  /// The value behind a handle, which has to be of this kernel and of a region that is still open.
+  mlir::Value operator[](Handle handle);
+  mlir::SmallVector<mlir::Value> operator[](const Handles& handles);
+  bool owns(Handle handle) const { return handle.recording == open_regions_.front(); }
+  Handle wrap(mlir::Value value);
+  Handles wrap_all(mlir::ValueRange values);
+  /// Where a handle of this recording was made; no line for another.
+  SourceLine line_of(Handle handle) const;
+
+  /// Removes an op that its verifier rejects, and throws what that says.
+  void verify(mlir::Operation* op);
+
+  template <typename Op, typename... Args>
+  Op create(Args&&... args) {
+    Op op = Op::create(builder_, std::forward<Args>(args)...);
+    verify(op);
+    return op;
+  }
+
+  ir::RefType ref_type(ir::Space space, mlir::ArrayRef<int64_t> shape, mlir::Type element,
+                       int64_t swizzle = 0);
+  /// The type of a scalar or a tile.
+  mlir::Type data_type(mlir::ArrayRef<int64_t> shape, mlir::Type element);
+
+  /// Records `body` at the start of `block`. If it throws, the op that owns the block is removed.
+  void fill(mlir::Block& block, const std::function<void()>& body);
+  RegionId region() const { return open_regions_.back(); }
+
+  void enter_helper(std::source_location caller, std::source_location helper);
+  void leave_helper() { helpers_.pop_back(); }
+
+ private:
+  struct Entry {
+    mlir::Value value;
+    RegionId region;
+    mlir::Location made_at;
+  };
+
+  struct Helper {
+    std::string_view file;
+    mlir::Location caller;
+  };
+
+  mlir::Location location(std::source_location where);
+
+  std::unique_ptr<mlir::MLIRContext> context_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  std::optional<ir::ErrorCollector> errors_;
+  ir::IntegerBuilder builder_;
+  Recording* outer_;
+  std::vector<RegionId> open_regions_;  // The first also names the recording.
+  std::vector<Entry> entries_;
+  std::vector<Helper> helpers_;
+};
+
+}  // namespace inlay::detail

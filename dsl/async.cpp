@@ -1,0 +1,49 @@
+#include "inlay/dsl/async.h"
+
+#include <fmt/format.h>
+
+namespace inlay {
+namespace {
+
+using detail::Builder;
+
+// The IR does not tell signed from unsigned.
+void check_same_type(const Builder& builder, const Ref& source, const Ref& target) {
+  if (source.dtype() == target.dtype()) return;
+  builder.fail(fmt::format("a copy does not convert, and this one is from {} to {}",
+                           to_string(source.dtype()), to_string(target.dtype())));
+}
+
+}  // namespace
+
+void copy_gmem_to_smem(const Ref& source, const Ref& target, const Barrier& barrier,
+                       const CopyOptions& options, Here here) {
+  const Builder builder(here);
+  check_same_type(builder, source, target);
+  if (options.multicast && options.multicast->level() != detail::AxisLevel::cluster) {
+    builder.fail("a copy multicasts along the cluster axis only");
+  }
+  builder.copy_in(source.handle(), target.handle(), barrier.handle(), options.multicast.has_value(), options.raw);
+}
+
+void copy_smem_to_gmem(const Ref& source, const Ref& target, Here here) {
+  const Builder builder(here);
+  check_same_type(builder, source, target);
+  builder.copy_out(source.handle(), target.handle());
+}
+
+void wait_smem_to_gmem(int64_t pending, Here here) {
+  Builder(here).copy_out_wait(pending, /*reads_only=*/false);
+}
+
+void wait_smem_to_gmem_reads(int64_t pending, Here here) {
+  Builder(here).copy_out_wait(pending, /*reads_only=*/true);
+}
+
+void wgmma(const Ref& accumulator, const Ref& a, const Ref& b, Here here) {
+  Builder(here).wgmma(accumulator.handle(), a.handle(), b.handle());
+}
+
+void wgmma_wait(int64_t pending, Here here) { Builder(here).wgmma_wait(pending); }
+
+}  // namespace inlay

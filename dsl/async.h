@@ -1,0 +1,41 @@
+// Work that runs behind the warpgroup: TMA copies and wgmma.
+//
+// A copy's two views have one type and shape. In global memory their rows start at, and are, a
+// multiple of 16 bytes. A copy clips to its global view: what overhangs loads as zero, and is not
+// stored.
+#pragma once
+
+#include <optional>
+
+#include "inlay/dsl/declarations.h"
+#include "inlay/dsl/sync.h"
+
+namespace inlay {
+
+struct CopyOptions {
+  /// The cluster axis. Every block along it runs the same copy, and each fetches a share for all.
+  /// All their targets must be free by the time that any of them starts.
+  std::optional<Axis> multicast{};
+  /// The copy delivers its bytes but does not arrive; see `Barrier::arrive_expecting`.
+  bool raw = false;
+};
+
+/// Starts a copy. It counts as one arrival on `barrier`, made when the data has landed.
+void copy_gmem_to_smem(const Ref& source, const Ref& target, const Barrier& barrier,
+                       const CopyOptions& options = {}, Here here = Here::current());
+
+/// Starts a copy. The target may be a `remote_ref`.
+void copy_smem_to_gmem(const Ref& source, const Ref& target, Here here = Here::current());
+/// Waits until this warpgroup's outgoing copies, but for the newest `pending`, are complete.
+/// A signal that announces their data needs this one.
+void wait_smem_to_gmem(int64_t pending = 0, Here here = Here::current());
+/// Waits only until they have read their sources, which may then be overwritten.
+void wait_smem_to_gmem_reads(int64_t pending = 0, Here here = Here::current());
+
+/// Starts `accumulator += a @ b`, for a [m, k] and b [k, n] of f16 or bf16 in swizzled shared
+/// memory. Either may be a transposed view. k is a multiple of 16, and n is at most 256.
+void wgmma(const Ref& accumulator, const Ref& a, const Ref& b, Here here = Here::current());
+/// Waits for this warpgroup's wgmma, but for the newest `pending`, so that their a and b are free.
+void wgmma_wait(int64_t pending = 0, Here here = Here::current());
+
+}  // namespace inlay

@@ -1,0 +1,49 @@
+// Branches, loops and roles. Each body is recorded once, however often the kernel runs it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "inlay/dsl/value.h"
+
+namespace inlay {
+
+using Body = std::function<void()>;
+using Values = std::vector<Value>;
+
+/// `condition` is a bool scalar.
+void when(const Term& condition, const Body& then, const Body& otherwise = {});
+
+/// The indices of a loop: `n` for 0 to n - 1, or `{begin, end}`, or `{begin, end, step}`.
+struct Range {
+  Range(const Value& end, Here here = Here::current()) : begin(0, here), end(end, here) {}
+  Range(std::integral auto end, Here here = Here::current()) : begin(0, here), end(end, here) {}
+  Range(const Term& begin, const Term& end, int64_t step = 1) : begin(begin), end(end), step(step) {}
+
+  Term begin;
+  Term end;
+  int64_t step = 1;
+};
+
+/// The index is an i64.
+void loop(const Range& range, const std::function<void(Value index)>& body);
+/// The body returns the next carry, and the loop the last one, or `initial` if it never runs.
+Value loop(const Range& range, const Term& initial,
+           const std::function<Value(Value index, Value carry)>& body);
+Values loop(const Range& range, const Values& initial,
+            const std::function<Values(Value index, Values carries)>& body);
+
+/// Warpgroups `first` to `first + count - 1`.
+struct Role {
+  int64_t first = 0;
+  int64_t count = 1;
+  /// The registers that each of their threads keeps: a multiple of 8 from 24 to 256. Warpgroups
+  /// that ask for none share out the rest.
+  std::optional<int64_t> registers{};
+};
+
+/// Only the role's warpgroups run `body`. Roles may stand anywhere, inside loops too.
+void on_warpgroups(const Role& role, const Body& body, Here here = Here::current());
+
+}  // namespace inlay

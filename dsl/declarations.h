@@ -1,0 +1,79 @@
+// Recording a kernel, and what it declares: its operands, its extents and the axes of its launch.
+// Declarations stand outside every loop, branch, role and scope.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "inlay/compiler/kernel.h"
+#include "inlay/dsl/ref.h"
+
+namespace inlay {
+
+/// Runs `body` once, and returns the kernel that its calls into the DSL describe.
+/// A mistake throws KernelError at the author's line.
+Kernel record(std::string_view name, const std::function<void()>& body, Here here = Here::current());
+
+/// What each launch is checked for, and what the compiler may then rely on.
+struct ExtentOptions {
+  int64_t multiple_of = 1;
+  int64_t max = INT32_MAX;
+};
+
+/// An i64 that is left open until launch. It takes its value from an operand that has it, by
+/// itself, as a size or a stride.
+Value extent(std::string_view name, const ExtentOptions& options = {}, Here here = Here::current());
+
+/// The SMs that the launch may use: the size of a persistent grid. It is the same on every rank.
+Value sm_count(Here here = Here::current());
+
+/// Constants, extents, `sm_count()`, and `+ - * / % min max ceil_div` of those.
+using Sizes = std::vector<Term>;
+
+struct OperandOptions {
+  Sizes strides{};         ///< In elements. By default, row-major without gaps.
+  int64_t alignment = 16;  ///< Of the first element, in bytes.
+  /// The dimension along which the ranks' operands make up one array, for the `inlay` command.
+  std::optional<int> sharded_dim{};
+};
+
+// A launch passes these in the order of their declarations.
+Ref input(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
+          Here here = Here::current());
+Ref output(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
+           Here here = Here::current());
+Ref in_out(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
+           Here here = Here::current());
+Value scalar(std::string_view name, DType dtype, Here here = Here::current());
+
+/// Global memory that the kernel's instance owns. At the start of a launch it holds anything.
+Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here = Here::current());
+
+/// An axis of the launch. As a value it is this warpgroup's index along the axis, an i64.
+class Axis : public Value {
+ public:
+  Axis(detail::AxisLevel level, std::string_view name, const Term& size);
+
+  const Value& size() const { return size_; }
+  detail::AxisLevel level() const { return level_; }
+
+ private:
+  Axis(detail::AxisLevel level, std::string_view name, const Value& size, Here here);
+
+  Value size_;
+  detail::AxisLevel level_;
+};
+
+/// Counts clusters, which are single blocks unless there is a cluster axis. A kernel may have
+/// several grid axes; the last varies fastest.
+Axis grid_axis(std::string_view name, const Term& size);
+/// The blocks of a cluster: a constant from 1 to 8.
+Axis cluster_axis(std::string_view name, const Term& size);
+/// The warpgroups of a block: a constant from 1 to 8.
+Axis warpgroup_axis(std::string_view name, const Term& size);
+/// The ranks of the mesh: a constant from 1 to 16.
+Axis rank_axis(std::string_view name, const Term& size);
+
+}  // namespace inlay

@@ -1,0 +1,62 @@
+// Sharing out a grid of work among the blocks of a persistent kernel.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <initializer_list>
+#include <vector>
+
+#include "inlay/dsl/control.h"
+#include "inlay/dsl/declarations.h"
+
+namespace inlay {
+
+/// The index space of an `nd_loop`: `{rows, columns}`, or one that `tiled` makes.
+struct LoopGrid {
+  LoopGrid(std::initializer_list<Term> sizes) : sizes(sizes) {}
+  LoopGrid(std::vector<Term> sizes, Shape tiling = {}) : sizes(std::move(sizes)), tiling(std::move(tiling)) {}
+
+  std::vector<Term> sizes;
+  Shape tiling{};
+};
+
+/// A grid that is walked tile by tile, and row-major within each. The tiling divides the sizes.
+inline LoopGrid tiled(std::vector<Term> sizes, Shape tiling) { return {std::move(sizes), std::move(tiling)}; }
+
+/// The axes that share a loop: one, several with the last varying fastest, or `{}` for none.
+struct Axes {
+  Axes(const Axis& axis) : axes{axis} {}
+  Axes(std::initializer_list<Axis> axes) : axes(axes) {}
+
+  std::vector<Axis> axes;
+};
+
+struct LoopInfo {
+  Values index;           ///< In the grid.
+  Value local_index;      ///< How many steps this member of the axes has already taken.
+  Value num_local_steps;  ///< How many it takes in all.
+};
+
+/// Deals the grid's points, in row-major order, to the members of the axes in turn. Some may get
+/// one fewer than others, or none. Leave the cluster axis out if the body multicasts.
+void nd_loop(const LoopGrid& grid, const Axes& axes, const std::function<void(const LoopInfo&)>& body,
+             Here here = Here::current());
+/// With carries, as in `loop`.
+Value nd_loop(const LoopGrid& grid, const Axes& axes, const Term& initial,
+              const std::function<Value(const LoopInfo&, Value carry)>& body, Here here = Here::current());
+Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
+               const std::function<Values(const LoopInfo&, Values carries)>& body, Here here = Here::current());
+
+/// The point at `index` of a walk through `shape` that keeps neighbours close, so that the tiles in
+/// flight share operands in the L2. The walk cuts `minor_dim` (0 or 1) into strips `tile_width`
+/// wide. It crosses a strip, steps along it, and turns round at its end into the next:
+///
+///     0  2  4      shape {3, 3}, minor_dim 0, tile_width 2
+///     1  3  5
+///     8  7  6
+///
+/// `index` must be below the number of points.
+std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& shape, int minor_dim,
+                                  int64_t tile_width);
+
+}  // namespace inlay

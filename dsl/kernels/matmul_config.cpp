@@ -1,0 +1,102 @@
+#include "inlay/dsl/kernels/matmul_config.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "inlay/dsl/kernels/matmul_tiling.h"
+#include "inlay/runtime/error.h"
+
+namespace inlay {
+namespace {
+
+void require_multiple(const char* name, int64_t value, int64_t factor, int64_t low, int64_t high) {
+  if (value >= low && value <= high && value % factor == 0) return;
+  throw ConfigError(fmt::format("{} must be {}from {} to {}, not {}", name,
+                                factor > 1 ? fmt::format("a multiple of {} ", factor) : "", low, high, value));
+}
+
+void require_aligned_rows(const char* name, int64_t length, const char* operand, DType dtype) {
+  const int64_t unit = 128 / bit_width(dtype);
+  if (length % unit == 0) return;
+  throw ConfigError(fmt::format("the rows of {} must be a multiple of 16 bytes, so for {} {} must be a multiple of {}, not {}",
+                                operand, to_string(dtype), name, unit, length));
+}
+
+void require_divisor(const char* name, int64_t value, const char* whole_name, int64_t whole) {
+  if (whole % value == 0) return;
+  throw ConfigError(fmt::format("{} must divide {}, and {} does not divide {}", name, whole_name, value, whole));
+}
+
+void check(const MatmulProblem& problem) {
+  const DType out = problem.out_dtype.value_or(problem.dtype);
+  if (problem.dtype != f16 && problem.dtype != bf16) {
+    throw ConfigError(fmt::format("dtype must be f16 or bf16, not {}", to_string(problem.dtype)));
+  }
+  if (!is_float(out)) {
+    throw ConfigError(fmt::format("out_dtype must be f16, bf16 or f32, not {}", to_string(out)));
+  }
+  require_multiple("m", problem.m.value_or(0), 1, 0, INT32_MAX);
+  require_multiple("n", problem.n, 1, 0, INT32_MAX);
+  require_multiple("k", problem.k, 1, 0, INT32_MAX);
+  require_aligned_rows("k", problem.k, "a", problem.dtype);
+  if (problem.b_layout == BLayout::kn) require_aligned_rows("n", problem.n, "b", problem.dtype);
+  require_aligned_rows("n", problem.n, "out", out);
+}
+
+int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The cycles that an H100's busiest SM spends on one step along k of all its tiles.
+int64_t estimate_cycles(const detail::MatmulTiling& tiling) {
+  constexpr int64_t sms = 132;
+  constexpr int64_t typical_open_m = 4096;
+  constexpr int64_t multiplies_a_cycle = 4096;
+  constexpr int64_t loaded_elements_a_cycle = 26;
+  const int64_t tiles = ceil_div(tiling.m.value_or(typical_open_m), tiling.block_m()) * ceil_div(tiling.n, tiling.block_n());
+  const int64_t multiplying = tiling.block_m() * tiling.block_n() * tiling.tile_k / multiplies_a_cycle;
+  const int64_t loading = (tiling.block_m() + tiling.block_n()) * tiling.tile_k / loaded_elements_a_cycle;
+  return ceil_div(tiles, sms) * std::max(multiplying, loading);
+}
+
+}  // namespace
+
+detail::MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningConfig& config)
+    : MatmulProblem(problem), TuningConfig(config) {
+  check(problem);
+  out_dtype = out_dtype.value_or(dtype);
+  require_multiple("tile_m", tile_m, 64, 64, 512);
+  require_multiple("tile_n", tile_n, 8, 8, 256);
+  require_multiple("tile_k", tile_k, 16, 16, 1024);
+  require_multiple("max_concurrent_steps", max_concurrent_steps, 1, 2, 64);
+  require_multiple("grid_tile_width", grid_tile_width, 1, 1, INT32_MAX);
+  // By default a piece's rows are as long as the widest swizzle that fits.
+  if (epi_tile_m == 0) epi_tile_m = 64;
+  if (epi_tile_n == 0) epi_tile_n = std::gcd<int64_t>(tile_n, 128 * 8 / bit_width(*out_dtype));
+  require_multiple("epi_tile_m", epi_tile_m, 64, 64, tile_m);
+  require_multiple("epi_tile_n", epi_tile_n, 8, 8, tile_n);
+  require_divisor("epi_tile_m", epi_tile_m, "tile_m", tile_m);
+  require_divisor("epi_tile_n", epi_tile_n, "tile_n", tile_n);
+}
+
+TuningConfig default_config(const MatmulProblem& problem) {
+  using enum MatmulDimension;
+  // From the largest tile, which wins a tie. Each has as many stages as fit.
+  const std::array<TuningConfig, 5> candidates{{
+      {.tile_n = 256, .max_concurrent_steps = 4},
+      {.tile_n = 192, .max_concurrent_steps = 4},
+      {.tile_n = 128, .max_concurrent_steps = 6},
+      {.tile_n = 64, .max_concurrent_steps = 8, .wg_dimension = n},
+      {.tile_n = 32, .max_concurrent_steps = 8, .wg_dimension = n},
+  }};
+  TuningConfig best = std::ranges::min(candidates, {}, [&](const TuningConfig& config) {
+    return estimate_cycles({problem, config});
+  });
+  // A cluster halves the loads of b, unless half of it would have no rows.
+  const int64_t row_tiles = ceil_div(problem.m.value_or(0), detail::MatmulTiling(problem, best).block_m());
+  if (row_tiles % 2 == 0) best.cluster_dimension = m;
+  return best;
+}
+
+}  // namespace inlay

@@ -1,0 +1,112 @@
+#include "inlay/dsl/kernels/tiled_matmul.h"
+
+#include "inlay/dsl/async.h"
+#include "inlay/dsl/grid.h"
+
+namespace inlay::detail {
+namespace {
+
+constexpr int64_t compute_warpgroups = 2;
+
+std::vector<StagedBlock> staged_blocks(const MatmulTiling& t, const Axis& block) {
+  // Blocks that sit side by side along m share b, and along n they share a.
+  const auto shared_along = [&](MatmulDimension dimension) {
+    return t.cluster_dimension == dimension ? std::optional(block) : std::nullopt;
+  };
+  const int bits = bit_width(t.dtype);
+  const bool is_kn = t.b_layout == BLayout::kn;
+  return {{.name = "a stages",
+           .dtype = t.dtype,
+           .shape = {t.block_m(), t.tile_k},
+           .swizzle = find_swizzle(t.tile_k * bits),
+           .multicast = shared_along(MatmulDimension::n)},
+          {.name = "b stages",
+           .dtype = t.dtype,
+           .shape = is_kn ? Shape{t.tile_k, t.block_n()} : Shape{t.block_n(), t.tile_k},
+           .swizzle = find_swizzle((is_kn ? t.tile_n : t.tile_k) * bits),
+           .multicast = shared_along(MatmulDimension::m)}};
+}
+
+}  // namespace
+
+MatmulAxes::MatmulAxes(const MatmulTiling& tiling)
+    : clusters(grid_axis("cluster", max(sm_count() / (tiling.cluster_m() * tiling.cluster_n()), 1))),
+      block(cluster_axis("block", tiling.cluster_m() * tiling.cluster_n())),
+      warpgroup(warpgroup_axis("warpgroup", compute_warpgroups + 1)) {}
+
+Ref declare_b(const MatmulTiling& t, bool is_sharded) {
+  const bool is_kn = t.b_layout == BLayout::kn;
+  const Ref b = input("b", t.dtype, is_kn ? Sizes{t.k, t.n} : Sizes{t.n, t.k},
+                      {.sharded_dim = is_sharded ? std::optional(is_kn ? 1 : 0) : std::nullopt});
+  return is_kn ? b : b.transposed();
+}
+
+TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulAxes& axes)
+    : t_(tiling),
+      axes_(axes),
+      pipeline_(scope, axes.warpgroup, staged_blocks(tiling, axes.block),
+                {.stages = tiling.max_concurrent_steps, .delay_release = 1}),
+      staging_(scope.shared("out staging", *t_.out_dtype,
+                            {compute_warpgroups, t_.epilogue_buffers(), t_.epi_tile_m, t_.epi_tile_n},
+                            {.swizzle = find_swizzle(t_.epi_tile_n * bit_width(*t_.out_dtype))})) {}
+
+void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out, const MatmulHooks& hooks) const {
+  const Value rows = ceil_div(a.size(0), t_.block_m() * t_.cluster_m());
+  const Value columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
+  const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
+  nd_loop({rows * columns}, axes_.clusters, [&](const LoopInfo& info) {
+    const auto [row, column] = planar_snake(info.index[0], {rows, columns}, minor_dim, t_.grid_tile_width);
+    multiply_tile({row * t_.cluster_m() + axes_.block % t_.cluster_m(),
+                   column * t_.cluster_n() + axes_.block % t_.cluster_n()},
+                  a, b, out, hooks);
+  });
+}
+
+void TiledMatmul::multiply_tile(const BlockTile& tile, const Ref& a, const Ref& b, const Ref& out,
+                                const MatmulHooks& hooks) const {
+  const Value row = tile.row * t_.block_m();
+  const Value column = tile.column * t_.block_n();
+  // Where this warpgroup's part starts within the block's tile.
+  const Value own_row = axes_.warpgroup * (t_.block_m() - t_.tile_m);
+  const Value own_column = axes_.warpgroup * (t_.block_n() - t_.tile_n);
+
+  if (hooks.before_loads) pipeline_.on_loader([&] { hooks.before_loads(tile); });
+  run_scoped([&](Scope& scope) {
+    const Ref sums = scope.accumulator(f32, {t_.tile_m, t_.tile_n});
+    pipeline_.run(
+        ceil_div(t_.k, t_.tile_k),
+        [&](const Value& step) {
+          const Slice depth = slice(step * t_.tile_k, t_.tile_k);
+          return std::vector{a[{slice(row, t_.block_m()), depth}],
+                             as_stored(b[{depth, slice(column, t_.block_n())}])};
+        },
+        [&](const Step& step) {
+          wgmma(sums, step.blocks[0][slice(own_row, t_.tile_m)],
+                as_stored(step.blocks[1])[{whole, slice(own_column, t_.tile_n)}]);
+          if (hooks.each_step) hooks.each_step(tile, step);
+        });
+    pipeline_.on_compute([&] {
+      if (hooks.after_steps) hooks.after_steps(tile);
+      store(sums, out, row + own_row, column + own_column);
+    });
+  });
+}
+
+void TiledMatmul::store(const Ref& sums, const Ref& out, const Value& row, const Value& column) const {
+  const int64_t buffers = t_.epilogue_buffers();
+  const int64_t pieces_a_row = t_.tile_n / t_.epi_tile_n;
+  for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
+    const int64_t i = piece / pieces_a_row * t_.epi_tile_m;
+    const int64_t j = piece % pieces_a_row * t_.epi_tile_n;
+    const Ref buffer = staging_[{axes_.warpgroup, piece % buffers}];
+    // After an odd number of pieces, the last tile ended on the buffer that this one starts on.
+    const bool follows_itself = piece == 0 && t_.epilogue_pieces() % 2 == 1;
+    wait_smem_to_gmem_reads(follows_itself ? 0 : 1);
+    buffer.store(sums[{slice(i, t_.epi_tile_m), slice(j, t_.epi_tile_n)}].load().as(out.dtype()));
+    copy_smem_to_gmem(buffer, out[{slice(row + i, t_.epi_tile_m), slice(column + j, t_.epi_tile_n)}]);
+  }
+}
+
+Ref TiledMatmul::as_stored(const Ref& b) const { return t_.b_layout == BLayout::kn ? b : b.transposed(); }
+
+}  // namespace inlay::detail

@@ -1,0 +1,75 @@
+// A warp-specialised pipeline: one warpgroup loads blocks into a ring of stages in shared memory
+// while the others compute on them.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "inlay/dsl/control.h"
+#include "inlay/dsl/declarations.h"
+#include "inlay/dsl/scope.h"
+
+namespace inlay {
+
+/// One of the blocks that each step loads.
+struct StagedBlock {
+  std::string name{};
+  DType dtype = f32;
+  Shape shape{};
+  int64_t swizzle = 0;
+  /// The cluster axis, if all the blocks along it load the same data.
+  std::optional<Axis> multicast{};
+  Here here = Here::current();
+};
+
+struct PipelineOptions {
+  int64_t stages = 2;
+  /// A stage is given back to the loader this many steps late, so that a step's wgmma and outgoing
+  /// copies can still be running during the next. It is less than `stages`.
+  int64_t delay_release = 0;
+  /// What the loader keeps. The compute warpgroups get the rest.
+  int64_t loader_registers = 40;
+};
+
+struct Step {
+  Value index;
+  std::vector<Ref> blocks;  ///< In shared memory, in the order of their StagedBlocks.
+};
+
+/// The last warpgroup of the axis is the loader. The ring carries on from one `run` to the next, so
+/// the loader fetches the next tile's first blocks while the others finish this one.
+class Pipeline {
+ public:
+  /// What one step loads: a view of global memory for each block.
+  using Sources = std::function<std::vector<Ref>(Value step)>;
+
+  Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock> blocks,
+           const PipelineOptions& options = {}, Here here = Here::current());
+
+  /// Every warpgroup calls this: the loader runs `sources` and the others `each_step`. A stage is
+  /// not refilled while that step's wgmma or copies still read it, and at the end none do.
+  void run(const Term& steps, const Sources& sources, const std::function<void(const Step&)>& each_step) const;
+
+  void on_loader(const Body& body, Here here = Here::current()) const;
+  void on_compute(const Body& body, Here here = Here::current()) const;
+
+ private:
+  void load(const Value& steps, const Sources& sources) const;
+  void compute(const Value& steps, const std::function<void(const Step&)>& each_step) const;
+  void advance() const;
+  void release(int64_t steps_ago) const;
+
+  std::vector<StagedBlock> blocks_;
+  PipelineOptions options_;
+  int64_t compute_warpgroups_;
+  int64_t sharing_blocks_;  // The blocks that a stage's data is multicast to.
+  Barrier filled_;
+  Barrier emptied_;
+  Var stage_;
+  Var parity_;
+  std::vector<Ref> rings_;
+};
+
+}  // namespace inlay

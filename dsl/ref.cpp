@@ -1,0 +1,60 @@
+#include "inlay/dsl/ref.h"
+
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "inlay/dsl/terms.h"
+
+namespace inlay {
+
+using detail::Builder;
+
+detail::Handle Index::apply(detail::Handle ref, std::initializer_list<Index> indices) {
+  int64_t dim = 0;
+  for (const Index& index : indices) {
+    if (const auto* position = std::get_if<Term>(&index.what_)) {
+      ref = Builder(position->here()).index(ref, dim, position->integer("an index").handle());
+    } else if (const auto* range = std::get_if<Slice>(&index.what_)) {
+      const Value start = range->start.integer("a slice's start");
+      const Value size = range->size.integer("a slice's size");
+      ref = Builder(range->start.here()).slice(ref, dim++, start.handle(), size.handle());
+    } else {
+      const Builder builder(std::get<Here>(index.what_));
+      if (++dim > std::ssize(builder.shape(ref))) builder.fail("there are more indices than dimensions");
+    }
+  }
+  return ref;
+}
+
+Shape Ref::shape(Here here) const { return Builder(here).shape(handle_); }
+
+Value Ref::size(int64_t dim, Here here) const { return {Builder(here).size(handle_, dim), i64}; }
+
+Ref Ref::operator[](std::initializer_list<Index> indices) const {
+  return {Index::apply(handle_, indices), dtype_};
+}
+
+Ref Ref::transposed(Here here) const {
+  std::vector<int64_t> order(shape(here).size());
+  if (order.size() < 2) {
+    Builder(here).fail(fmt::format("transposing needs two dimensions or more, not {}", order.size()));
+  }
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[order.size() - 2], order.back());
+  return permuted(order, here);
+}
+
+Ref Ref::permuted(const std::vector<int64_t>& order, Here here) const {
+  return {Builder(here).transpose(handle_, order), dtype_};
+}
+
+Value Ref::load(Here here) const { return {Builder(here).load(handle_), dtype_}; }
+
+void Ref::store(const Term& value) const { detail::store(handle_, dtype_, value); }
+
+Ref remote_ref(const Ref& ref, const Term& rank) {
+  return {Builder(rank.here()).remote(ref.handle(), rank.integer("a rank").handle()), ref.dtype()};
+}
+
+}  // namespace inlay

@@ -1,0 +1,78 @@
+// Views of global memory, shared memory and accumulators.
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "inlay/dsl/value.h"
+
+namespace inlay {
+
+/// `size` elements of a dimension, from `start`. Make it with `slice`.
+struct Slice {
+  Term start;
+  Term size;
+};
+
+/// In shared memory and accumulators the size is a constant, and the slice lies inside its ref.
+/// In global memory it may overhang: what is outside loads as zero and is not stored.
+inline Slice slice(const Term& start, const Term& size) { return {start, size}; }
+
+/// All of a dimension.
+inline constexpr struct Whole {
+} whole;
+
+/// What to take of one dimension: a position, which drops it, a slice, or `whole`.
+class Index {
+ public:
+  Index(const Value& position, Here here = Here::current()) : what_(Term(position, here)) {}
+  Index(std::integral auto position, Here here = Here::current()) : what_(Term(position, here)) {}
+  Index(const Slice& range) : what_(range) {}
+  Index(Whole, Here here = Here::current()) : what_(here) {}
+
+  /// Applies to the leading dimensions of `ref`, one index for each.
+  static detail::Handle apply(detail::Handle ref, std::initializer_list<Index> indices);
+
+ private:
+  std::variant<Term, Slice, Here> what_;
+};
+
+/// Stands in `Ref::shape` for a size that is not a constant.
+inline constexpr int64_t open_size = detail::open_size;
+
+/// A view of memory. Making one costs nothing; loads, stores and copies use it.
+class Ref {
+ public:
+  Ref() = default;
+  Ref(detail::Handle handle, DType dtype) : handle_(handle), dtype_(dtype) {}
+
+  DType dtype() const { return dtype_; }
+  Shape shape(Here here = Here::current()) const;
+  Value size(int64_t dim, Here here = Here::current()) const;
+
+  /// `x[i]`, `x[slice(i, 8)]`, `x[{whole, slice(j, 64)}]`. Further dimensions are taken whole.
+  Ref operator[](const Index& index) const { return (*this)[{index}]; }
+  Ref operator[](std::initializer_list<Index> indices) const;
+
+  /// With its last two dimensions swapped.
+  Ref transposed(Here here = Here::current()) const;
+  /// Dimension i of the result is dimension `order[i]` of this.
+  Ref permuted(const std::vector<int64_t>& order, Here here = Here::current()) const;
+
+  /// The whole view as a tile, or as a scalar if it has no dimensions. Its sizes are constants.
+  Value load(Here here = Here::current()) const;
+  /// Writes a tile of the view's shape, or a scalar to every element.
+  void store(const Term& value) const;
+
+  detail::Handle handle() const { return handle_; }
+
+ private:
+  detail::GuardedHandle handle_;
+  DType dtype_ = f32;
+};
+
+/// The same view of another rank's global memory. The first access waits until that rank has
+/// entered this launch, so its last launch is over and the memory is there to be written.
+Ref remote_ref(const Ref& ref, const Term& rank);
+
+}  // namespace inlay

@@ -1,0 +1,90 @@
+// Barriers within a block or cluster, and semaphores between blocks and ranks.
+//
+// A warpgroup's own accesses need none of this: the compiler keeps them in program order.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "inlay/dsl/ref.h"
+
+namespace inlay {
+
+/// One barrier in shared memory, or an array of them; see `Scope::barrier`. A phase ends when it
+/// has had its arrivals, and then the next begins.
+class Barrier {
+ public:
+  /// One of an array.
+  Barrier operator[](const Term& index) const;
+
+  /// This warpgroup's arrival. Whoever sees the phase end also sees its earlier accesses.
+  void arrive(Here here = Here::current()) const;
+  /// An arrival on the same barrier of a block of the cluster. It releases only this block's
+  /// shared memory: it says that a multicast may overwrite what this warpgroup has read.
+  void arrive_on_block(const Term& block) const;
+  /// Waits for the end of the next phase that this warpgroup has not yet waited for.
+  void wait(Here here = Here::current()) const;
+
+  /// Raw: an arrival that keeps the phase open until raw copies have delivered `bytes`.
+  void arrive_expecting(const Term& bytes) const;
+  /// Raw: waits until the latest phase of this parity has ended. The first phase has parity 0, and
+  /// until it ends a wait for parity 1 passes. It does not count as a `wait`.
+  void wait_parity(const Term& parity) const;
+
+  detail::Handle handle() const { return handle_; }
+
+ private:
+  friend class Scope;
+  Barrier(detail::Handle handle, const Var& parities, const Value& position, int64_t count)
+      : handle_(handle), parities_(parities), position_(position), count_(count) {}
+
+  detail::GuardedHandle handle_;
+  Var parities_;  // A bit for each barrier of the array: the parity of its next phase.
+  Value position_;
+  int64_t count_;
+};
+
+/// Waits for all the warpgroups of the block.
+void sync_block(Here here = Here::current());
+/// Waits for all the warpgroups of the cluster.
+void sync_cluster(Here here = Here::current());
+
+enum class MemorySpace : uint8_t { shared, global };
+/// Raw: orders this warpgroup's loads and stores before later copies and wgmma. The compiler
+/// inserts one wherever a buffer needs it, so this is for operands that alias each other.
+void fence_async_proxy(MemorySpace space, Here here = Here::current());
+
+/// A 32-bit counter in global memory, or an array of them. It is zero at the start of each launch.
+class Semaphore {
+ public:
+  explicit Semaphore(detail::Handle handle) : handle_(handle) {}
+
+  Semaphore operator[](const Index& index) const { return (*this)[{index}]; }
+  Semaphore operator[](std::initializer_list<Index> indices) const {
+    return Semaphore(Index::apply(handle_, indices));
+  }
+
+  detail::Handle handle() const { return handle_; }
+
+ private:
+  detail::GuardedHandle handle_;
+};
+
+/// Declares an array of semaphores, or one if the shape is empty. Each rank has its own.
+Semaphore semaphores(std::string_view name, const Shape& shape = {}, Here here = Here::current());
+/// Another rank's semaphore, to signal.
+Semaphore remote_ref(const Semaphore& semaphore, const Term& rank);
+
+/// Adds `amount`. Whoever waits for it then sees this warpgroup's earlier stores, and those of its
+/// copies that `wait_smem_to_gmem` has finished.
+void semaphore_signal(const Semaphore& semaphore, const Term& amount = 1, Here here = Here::current());
+
+struct SemaphoreWaitOptions {
+  bool decrement = true;  ///< Subtract the value that was waited for, atomically.
+};
+
+/// Waits until the count is at least `value`. Past `PrepareOptions::deadline` the launch fails.
+void semaphore_wait(const Semaphore& semaphore, const Term& value = 1,
+                    const SemaphoreWaitOptions& options = {}, Here here = Here::current());
+
+}  // namespace inlay

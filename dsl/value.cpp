@@ -1,0 +1,223 @@
+#include "inlay/dsl/value.h"
+
+#include <cmath>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "inlay/dsl/terms.h"
+
+namespace inlay {
+namespace {
+
+using detail::BinaryOp;
+using detail::Builder;
+using detail::Comparison;
+
+[[noreturn]] void refuse_number(const Builder& builder, DType dtype, auto number) {
+  builder.fail(fmt::format("the number {} would change as {}; cast the other operand first", number,
+                           to_string(dtype)));
+}
+
+uint64_t bits_of(const Builder& builder, DType dtype, int64_t number) {
+  if (!holds_exactly(dtype, number)) refuse_number(builder, dtype, number);
+  return is_float(dtype) ? encode_element(dtype, static_cast<double>(number)) : static_cast<uint64_t>(number);
+}
+
+uint64_t bits_of(const Builder& builder, DType dtype, uint64_t number) {
+  if (dtype == u64) return number;
+  if (number > INT64_MAX) refuse_number(builder, dtype, number);
+  return bits_of(builder, dtype, static_cast<int64_t>(number));
+}
+
+uint64_t bits_of(const Builder& builder, DType dtype, bool truth) {
+  if (dtype != boolean) refuse_number(builder, dtype, truth);
+  return truth ? 1 : 0;
+}
+
+uint64_t bits_of(const Builder& builder, DType dtype, double number) {
+  if (!is_float(dtype)) {
+    if (number != std::trunc(number) || std::fabs(number) >= 0x1p63) refuse_number(builder, dtype, number);
+    return bits_of(builder, dtype, static_cast<int64_t>(number));
+  }
+  const uint64_t bits = encode_element(dtype, number);
+  const double rounded = decode_element(dtype, bits);
+  if (std::isinf(rounded) != std::isinf(number) || (rounded == 0) != (number == 0)) {
+    refuse_number(builder, dtype, number);
+  }
+  return bits;
+}
+
+// Two operands, brought to one type and one shape.
+struct Pair {
+  Pair(const Term& first, const Term& second) : builder(first.here()) {
+    const Value model = first.is_value() || !second.is_value() ? first.value() : second.value();
+    if (first.is_value() && second.is_value() && model.dtype() != second.value().dtype()) {
+      builder.fail(fmt::format("the operands are {} and {}; cast one with as()",
+                               to_string(model.dtype()), to_string(second.value().dtype())));
+    }
+    dtype = model.dtype();
+    const Value x = first.value(dtype);
+    const Value y = second.value(dtype);
+    const Shape shape = x.shape(first.here()).empty() ? y.shape(first.here()) : x.shape(first.here());
+    a = detail::broadcast(x, shape, first.here()).handle();
+    b = detail::broadcast(y, shape, first.here()).handle();
+  }
+
+  Builder builder;
+  DType dtype;
+  detail::Handle a;
+  detail::Handle b;
+};
+
+Value binary(BinaryOp op, const Term& a, const Term& b) {
+  const Pair pair(a, b);
+  return {pair.builder.binary(op, pair.dtype, pair.a, pair.b), pair.dtype};
+}
+
+Value compare(Comparison comparison, const Term& a, const Term& b) {
+  const Pair pair(a, b);
+  return {pair.builder.compare(comparison, pair.dtype, pair.a, pair.b), boolean};
+}
+
+}  // namespace
+
+detail::GuardedHandle& detail::GuardedHandle::operator=(const GuardedHandle& other) {
+  if (this == &other) return *this;
+  if (home_ != current_region() && is_being_recorded(handle_)) Builder::fail_assignment(other.handle_);
+  handle_ = other.handle_;
+  return *this;
+}
+
+std::string detail::describe(const Value& value, Here here) {
+  const Shape shape = value.shape(here);
+  if (shape.empty()) return std::string(to_string(value.dtype()));
+  return fmt::format("{}[{}]", to_string(value.dtype()), fmt::join(shape, ", "));
+}
+
+Value detail::broadcast(const Value& value, const Shape& shape, Here here) {
+  const Builder builder(here);
+  if (value.shape(here) == shape) return value;
+  if (value.shape(here).empty()) return {builder.splat(value.handle(), shape), value.dtype()};
+  builder.fail(fmt::format("this needs a scalar or the shape [{}], not {}", fmt::join(shape, ", "),
+                           describe(value, here)));
+}
+
+detail::Handles detail::handles_of(const std::vector<Value>& values) {
+  Handles handles;
+  for (const Value& value : values) handles.push_back(value.handle());
+  return handles;
+}
+
+Shape Value::shape(Here here) const { return Builder(here).shape(handle_); }
+
+std::optional<int64_t> Value::as_constant(Here here) const {
+  if (is_float(dtype_) || !shape(here).empty()) return std::nullopt;
+  return Builder(here).as_constant(as(i64, here).handle());
+}
+
+Value Value::as(DType dtype, Here here) const {
+  if (dtype == boolean && dtype_ != boolean) return Term(*this, here) != Term(0, here);
+  return {Builder(here).cast(handle_, dtype_, dtype), dtype};
+}
+
+Value Value::with_layout(TileLayout layout, Here here) const {
+  return {Builder(here).require_layout(handle_, layout == TileLayout::accumulator), dtype_};
+}
+
+Value Term::value() const {
+  if (is_value()) return std::get<Value>(what_);
+  if (std::holds_alternative<bool>(what_)) return value(boolean);
+  return value(std::holds_alternative<double>(what_) ? f32 : i64);
+}
+
+Value Term::value(DType dtype) const {
+  const Builder builder(here_);
+  const auto convert = [&]<typename T>(const T& what) -> Value {
+    if constexpr (std::is_same_v<T, Value>) {
+      const std::string type = detail::describe(what, here_);
+      if (what.dtype() == dtype) return what;
+      builder.fail(fmt::format("this needs {}, not {}; cast it with as()", to_string(dtype), type));
+    } else {
+      return {builder.constant(dtype, bits_of(builder, dtype, what)), dtype};
+    }
+  };
+  return std::visit(convert, what_);
+}
+
+Value Term::integer(const char* what, DType dtype) const {
+  if (!is_value()) return value(dtype);
+  const auto& given = std::get<Value>(what_);
+  if (given.shape(here_).empty() && is_integer(given.dtype())) return given.as(dtype, here_);
+  Builder(here_).fail(fmt::format("{} must be an integer scalar, not {}", what, detail::describe(given, here_)));
+}
+
+Value constant(DType dtype, const Term& number) {
+  if (number.is_value()) Builder(number.here()).fail("constant() takes a C++ number; as() converts a value");
+  return number.value(dtype);
+}
+
+Value full(DType dtype, const Shape& shape, const Term& scalar) {
+  return detail::broadcast(scalar.value(dtype), shape, scalar.here());
+}
+
+Value operator+(const Term& a, const Term& b) { return binary(BinaryOp::add, a, b); }
+Value operator-(const Term& a, const Term& b) { return binary(BinaryOp::subtract, a, b); }
+Value operator*(const Term& a, const Term& b) { return binary(BinaryOp::multiply, a, b); }
+Value operator/(const Term& a, const Term& b) { return binary(BinaryOp::divide, a, b); }
+Value operator%(const Term& a, const Term& b) { return binary(BinaryOp::remainder, a, b); }
+Value operator&(const Term& a, const Term& b) { return binary(BinaryOp::bit_and, a, b); }
+Value operator|(const Term& a, const Term& b) { return binary(BinaryOp::bit_or, a, b); }
+Value operator^(const Term& a, const Term& b) { return binary(BinaryOp::bit_xor, a, b); }
+Value operator<<(const Term& a, const Term& b) { return binary(BinaryOp::shift_left, a, b); }
+Value operator>>(const Term& a, const Term& b) { return binary(BinaryOp::shift_right, a, b); }
+Value operator==(const Term& a, const Term& b) { return compare(Comparison::equal, a, b); }
+Value operator!=(const Term& a, const Term& b) { return compare(Comparison::not_equal, a, b); }
+Value operator<(const Term& a, const Term& b) { return compare(Comparison::less, a, b); }
+Value operator<=(const Term& a, const Term& b) { return compare(Comparison::less_equal, a, b); }
+Value operator>(const Term& a, const Term& b) { return compare(Comparison::greater, a, b); }
+Value operator>=(const Term& a, const Term& b) { return compare(Comparison::greater_equal, a, b); }
+
+Value operator-(const Term& a) {
+  const Value value = a.value();
+  if (is_float(value.dtype())) return {Builder(a.here()).negate_float(value.handle()), value.dtype()};
+  return Term(0, a.here()) - a;
+}
+
+Value operator~(const Term& a) {
+  const DType dtype = a.value().dtype();
+  return a ^ Term(Value(Builder(a.here()).constant(dtype, ~uint64_t{0} >> (64 - bit_width(dtype))), dtype), a.here());
+}
+
+Value operator!(const Term& a) { return ~Term(a.value(boolean), a.here()); }
+
+Value min(const Term& a, const Term& b) { return binary(BinaryOp::min, a, b); }
+Value max(const Term& a, const Term& b) { return binary(BinaryOp::max, a, b); }
+Value ceil_div(const Term& a, const Term& b) { return binary(BinaryOp::ceil_divide, a, b); }
+
+Value select(const Term& condition, const Term& if_true, const Term& if_false) {
+  const Here here = condition.here();
+  const Value test = condition.value(boolean);
+  const Pair arms(if_true, if_false);
+  const Shape shape = test.shape(here).empty() ? arms.builder.shape(arms.a) : test.shape(here);
+  const Value a = detail::broadcast({arms.a, arms.dtype}, shape, here);
+  const Value b = detail::broadcast({arms.b, arms.dtype}, shape, here);
+  return {Builder(here).select(test.handle(), a.handle(), b.handle()), arms.dtype};
+}
+
+Var::Var(const Term& initial) : dtype_(initial.value().dtype()) {
+  const Shape shape = initial.value().shape(initial.here());
+  handle_ = Builder(initial.here()).allocate(detail::Storage::variable, "var", dtype_, shape, 0);
+  store(initial);
+}
+
+Value Var::load(Here here) const { return {Builder(here).load(handle_), dtype_}; }
+
+void Var::store(const Term& value) const { detail::store(handle_, dtype_, value); }
+
+void detail::store(Handle ref, DType dtype, const Term& value) {
+  const Builder builder(value.here());
+  builder.store(broadcast(value.value(dtype), builder.shape(ref), value.here()).handle(), ref);
+}
+
+}  // namespace inlay

@@ -1,0 +1,43 @@
+# Finds MLIR 22, and links it and LLVM statically so that Inlay needs neither at run time.
+find_package(MLIR CONFIG REQUIRED HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Inlay needs MLIR 22 and found ${LLVM_PACKAGE_VERSION} in ${MLIR_DIR}. "
+                      "Set MLIR_DIR to the folder with MLIR 22's MLIRConfig.cmake.")
+endif()
+if(NOT "NVPTX" IN_LIST LLVM_TARGETS_TO_BUILD)
+  message(FATAL_ERROR "The LLVM in ${LLVM_DIR} was built without the NVPTX back end.")
+endif()
+
+# Distributions link each MLIR library to the 150 MB libLLVM.so; its static parts replace it.
+if(TARGET LLVMNVPTXCodeGen)
+  foreach(library IN LISTS MLIR_ALL_LIBS)
+    if(TARGET ${library})
+      get_target_property(needs ${library} INTERFACE_LINK_LIBRARIES)
+      if(needs)
+        list(REMOVE_ITEM needs LLVM)
+        set_target_properties(${library} PROPERTIES INTERFACE_LINK_LIBRARIES "${needs}")
+      endif()
+    endif()
+  endforeach()
+  set(INLAY_LLVM_LIBRARIES
+    LLVMNVPTXCodeGen LLVMNVPTXDesc LLVMNVPTXInfo LLVMPasses LLVMFrontendOpenMP)
+else()
+  set(INLAY_LLVM_LIBRARIES LLVM)
+endif()
+
+find_program(INLAY_TBLGEN mlir-tblgen HINTS "${LLVM_TOOLS_BINARY_DIR}" REQUIRED)
+find_program(INLAY_FILECHECK FileCheck HINTS "${LLVM_TOOLS_BINARY_DIR}")
+
+# inlay_tablegen(OUTPUT GENERATOR) appends the generated file to the list `generated`.
+macro(inlay_tablegen output generator)
+  set(includes ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS} "${CMAKE_CURRENT_SOURCE_DIR}/ir")
+  list(TRANSFORM includes PREPEND -I)
+  file(GLOB definitions CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/ir/*.td")
+  add_custom_command(
+    OUTPUT "generated/${output}"
+    COMMAND "${INLAY_TBLGEN}" ${generator} ${includes} --write-if-changed
+            "${CMAKE_CURRENT_SOURCE_DIR}/ir/ops.td" -o "generated/${output}"
+    DEPENDS ${definitions}
+    COMMENT "Generating ${output}")
+  list(APPEND generated "generated/${output}")
+endmacro()
