@@ -69,4 +69,4 @@ target_link_libraries(inlay_compiler PUBLIC
   inlay::runtime inlay_layout
   MLIRArithDialect MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM
   MLIRLLVMToLLVMIRTranslation MLIRParser MLIRSCFToControlFlow MLIRTransforms
-  ${INLAY_LLVM_LIBRARIES})
+  inlay_llvm)
