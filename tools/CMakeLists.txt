@@ -21,7 +21,7 @@ add_library(inlay_command STATIC
   command/operand_set.cpp
   command/run.cpp)
 inlay_configure_target(inlay_command)
-target_link_libraries(inlay_command PUBLIC inlay::runtime PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(inlay_command PUBLIC inlay::inlay PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(command/kernel_file.cpp PROPERTIES
   COMPILE_DEFINITIONS "INLAY_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 
@@ -36,14 +36,10 @@ else()
   target_sources(inlay_command PRIVATE bench/cublaslt_missing.cpp)
 endif()
 
-if(TARGET inlay::inlay)
-  target_link_libraries(inlay_command PUBLIC inlay::inlay)
-
-  add_executable(inlay_cli command/main.cpp)
-  inlay_configure_target(inlay_cli)
-  set_target_properties(inlay_cli PROPERTIES OUTPUT_NAME inlay)
-  target_compile_definitions(inlay_cli PRIVATE "INLAY_VERSION=\"${PROJECT_VERSION}\"")
-  # CLI11 is slow to optimise, and runs once.
-  target_compile_options(inlay_cli PRIVATE -O0)
-  target_link_libraries(inlay_cli PRIVATE inlay_command CLI11::CLI11)
-endif()
+add_executable(inlay_cli command/main.cpp)
+inlay_configure_target(inlay_cli)
+set_target_properties(inlay_cli PROPERTIES OUTPUT_NAME inlay)
+target_compile_definitions(inlay_cli PRIVATE "INLAY_VERSION=\"${PROJECT_VERSION}\"")
+# CLI11 is slow to optimise, and runs once.
+target_compile_options(inlay_cli PRIVATE -O0)
+target_link_libraries(inlay_cli PRIVATE inlay_command CLI11::CLI11)
