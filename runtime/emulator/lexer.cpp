@@ -73,7 +73,9 @@ std::string Lexer::take_string() {
   const std::string_view quoted = take();
   std::string result;
   for (size_t i = 1; i + 1 < quoted.size();) {
-    if (quoted[i] == '\\' && is_octal(quoted[++i])) {
+    const bool escaped = quoted[i] == '\\';
+    if (escaped) ++i;
+    if (escaped && is_octal(quoted[i])) {
       int code = 0;
       for (int n = 0; n < 3 && is_octal(quoted[i]); ++n) code = code * 8 + (quoted[i++] - '0');
       result += static_cast<char>(code);

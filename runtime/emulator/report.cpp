@@ -155,8 +155,9 @@ void report_deadlock(std::span<const Grid* const> grids) {
                       grid->blocks - grid->started_blocks, grid->blocks);
   }
   // A wait on another block is more often the cause than the barrier waits that queue behind it.
-  std::stable_partition(waits.begin(), waits.end(),
-                        [](const FoldedWait& wait) { return wait.waiter.polls_memory; });
+  const auto cause = std::find_if(waits.begin(), waits.end(),
+                                  [](const FoldedWait& wait) { return wait.waiter.polls_memory; });
+  if (cause != waits.end()) std::rotate(waits.begin(), cause, cause + 1);
   const Grid& blamed = waits.empty() ? *grids.front() : *waits.front().grid;
   std::string message = text("deadlock in `{}`, with seed {}", blamed.program->kernel->name,
                              blamed.machine.options.seed);

@@ -38,9 +38,8 @@ TEST_CASE("PTX outside the subset is refused by name") {
       {"wgmma.mma_async.sync.aligned.m64n12k16.f32.f16.f16 {%r0};", "the shape has to be"},
       {"/* never closed", "a comment is not closed"},
   }));
-  const std::string message = failure_of<DeviceError>({body});
-  CHECK_CONTAINS(message, "PTX line 21: ");
-  CHECK_CONTAINS(message, reason);
+  CHECK_CONTAINS(failure_of<DeviceError>({body}), "PTX line 21: ");
+  CHECK_CONTAINS(failure_of<DeviceError>({body}), reason);
 }
 
 TEST_CASE("damaged PTX is loaded or refused, and nothing else") {
@@ -143,6 +142,13 @@ TEST_CASE("a fault names its place, and leaves the machine usable") {
   CHECK(rig.download(out, 1) == Words{0});
   rig.launch(store, {.out = out});
   CHECK(rig.download(out, 1) == Words{5});
+}
+
+TEST_CASE("a file's name is unescaped") {
+  const Probe probe{R"(.file 2 "caf\303\251 \"x\".cpp"
+                       .loc 2 9 0
+                       trap;)"};
+  CHECK_CONTAINS(failure_of<DeviceFault>(probe), "caf\303\251 \"x\".cpp:9: ");
 }
 
 TEST_CASE("a cluster peer's shared memory goes when it exits") {

@@ -9,7 +9,9 @@ namespace {
 void check_threads(Probe probe, const std::function<uint32_t(uint32_t)>& expected) {
   INFO(probe.body);
   probe.body += "st.global.b32 [%slot], %r0;";
-  CHECK(Rig().run(probe) == tabulate(probe.blocks * probe.threads, expected));
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    CHECK(Rig({.seed = seed}).run(probe) == tabulate(probe.blocks * probe.threads, expected));
+  }
 }
 
 TEST_CASE("shuffles, votes and elections", "[device]") {
