@@ -33,6 +33,24 @@ Number parse_number(std::string_view name, std::string_view rule, const std::str
   return number;
 }
 
+using Indices = std::span<const int64_t>;
+
+[[noreturn, gnu::noinline]] void refuse_index(Indices index, Indices shape, std::string_view name) {
+  throw ArgumentError(fmt::format("the reference reads {}[{}], but the shape is [{}]", name,
+                                  fmt::join(index, ", "), fmt::join(shape, ", ")));
+}
+
+// A reference comes through here hundreds of millions of times.
+inline int64_t offset_of(Indices index, Indices shape, const std::string& name) {
+  if (index.size() != shape.size()) refuse_index(index, shape, name);
+  int64_t offset = 0;
+  for (size_t i = 0; i < index.size(); ++i) {
+    if (index[i] < 0 || index[i] >= shape[i]) refuse_index(index, shape, name);
+    offset = offset * shape[i] + index[i];
+  }
+  return offset;
+}
+
 }  // namespace
 
 Parameters::Parameters(Settings settings, int ranks)
@@ -88,23 +106,11 @@ InputArray::InputArray(std::string name, Shape shape)
     : name_(std::move(name)), shape_(std::move(shape)) {}
 
 double InputArray::operator()(const OutputElement& element) const {
-  return load(offset_of(element.index));
+  return load(offset_of(element.index, shape_, name_));
 }
 
-double InputArray::at(std::initializer_list<int64_t> index) const { return load(offset_of(index)); }
-
-int64_t InputArray::offset_of(std::span<const int64_t> index) const {
-  bool inside = index.size() == shape_.size();
-  int64_t offset = 0;
-  for (size_t dimension = 0; inside && dimension < index.size(); ++dimension) {
-    inside = index[dimension] >= 0 && index[dimension] < shape_[dimension];
-    if (inside) offset = offset * shape_[dimension] + index[dimension];
-  }
-  if (!inside) {
-    throw ArgumentError(fmt::format("the reference reads {}[{}], but the shape is [{}]", name_,
-                                    fmt::join(index, ", "), fmt::join(shape_, ", ")));
-  }
-  return offset;
+double InputArray::at(std::initializer_list<int64_t> index) const {
+  return load(offset_of(index, shape_, name_));
 }
 
 Export::Export(KernelDescription description) {

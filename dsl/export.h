@@ -99,7 +99,6 @@ class InputArray {
 
  private:
   double at(std::initializer_list<int64_t> index) const;
-  int64_t offset_of(std::span<const int64_t> index) const;
   virtual double load(int64_t row_major_offset) const = 0;
 
   std::string name_;

@@ -13,7 +13,8 @@ namespace {
 using detail::cuda::Graph;
 
 constexpr double burst_us = 3000;
-constexpr double shortest_launch_us = 2;
+// Keeps a graph to a few hundred launches, which the driver can queue without waiting.
+constexpr double shortest_launch_us = 5;
 constexpr std::chrono::milliseconds rest{30};
 constexpr int rounds_of_bursts = 11;
 constexpr int rounds_of_survey = 3;
