@@ -1,0 +1,22 @@
+add_library(inlay_test_sandbox STATIC sandbox.cpp)
+inlay_configure_target(inlay_test_sandbox)
+target_compile_options(inlay_test_sandbox PRIVATE -O0)
+target_link_libraries(inlay_test_sandbox PUBLIC inlay_command inlay_test_main)
+add_dependencies(inlay_test_sandbox inlay_cli)
+
+inlay_add_test(command ON_DEVICES
+  SOURCES bench_test.cpp checker_test.cpp command_test.cpp npy_test.cpp
+  LIBRARIES inlay_test_sandbox)
+
+inlay_add_test(kernel_file SOURCES kernel_file_test.cpp LIBRARIES inlay_test_sandbox)
+target_compile_definitions(kernel_file_test PRIVATE "INLAY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+
+inlay_add_test(bench_timing SOURCES timing_test.cpp LIBRARIES inlay_command inlay_fake_driver)
+# Unlike RUNPATH, RPATH finds the driver's double even when LD_LIBRARY_PATH leads to a real one.
+target_link_options(bench_timing_test PRIVATE LINKER:--disable-new-dtags)
+
+# Nothing links these here, but they get the same warnings and lint as the rest.
+add_library(inlay_unlinked_sources OBJECT
+  user_kernels.cpp "${PROJECT_SOURCE_DIR}/tools/bench/cublaslt_missing.cpp")
+inlay_configure_target(inlay_unlinked_sources)
+target_compile_options(inlay_unlinked_sources PRIVATE -O0)

@@ -1,0 +1,131 @@
+#include "inlay/tools/command/checker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "inlay/tests/support/catch.h"
+#include "inlay/tests/tools/sandbox.h"
+
+namespace inlay::test {
+namespace {
+
+using namespace command;
+
+std::vector<Output> never_rerun(std::byte) { throw InternalError("no rerun is needed"); }
+
+// One output "y" whose reference is a list of values.
+struct Listed {
+  Listed(DType dtype, const std::vector<double>& wanted)
+      : spec{.name = "y", .kind = OperandKind::output, .dtype = dtype},
+        shape{std::ssize(wanted)},
+        checker({.reference = [&](const Inputs&, const OutputElement& y) { return wanted[y[0]]; }},
+                {{{spec, shape, {1}, shape}}, {}, Parameters({})}, {}, 0) {}
+
+  std::vector<Output> holding(const std::vector<double>& values) const {
+    return {{spec, {}, array_of(spec.dtype, shape, values)}};
+  }
+  bool accepts(const std::vector<double>& values) const {
+    return !checker.check(holding(values), never_rerun).is_wrong;
+  }
+
+  OperandSpec spec;
+  Shape shape;
+  Checker checker;
+};
+
+// The library's matmul on random inputs, with products summed on the host.
+struct HostMatmul {
+  explicit HostMatmul(const Settings& settings, int64_t budget = Checker::default_budget)
+      : job(make_job(find_kernel("matmul"), settings, {})),
+        binding(bind_operands(job, 1)),
+        inputs(make_inputs(binding, 3)),
+        checker(job.description, binding, inputs, 3, budget) {}
+
+  std::vector<Output> product(int64_t dropped_terms) const {
+    const HostArray& a = inputs.at("a");
+    const HostArray& b = inputs.at("b");
+    const BoundOperand& out = binding.operands.back();
+    const int64_t k = a.shape()[1];
+    const int64_t n = b.shape()[1];
+    HostArray result(out.spec.dtype, out.shape);
+    for (int64_t at = 0; at < result.size(); ++at) {
+      float sum = 0;
+      for (int64_t i = dropped_terms; i < k; ++i) {
+        sum += static_cast<float>(a.value(at / n * k + i) * b.value(i * n + at % n));
+      }
+      result.set_bits(at, encode_element(result.dtype(), sum));
+    }
+    return {{out.spec, {}, result}};
+  }
+
+  Job job;
+  Binding binding;
+  HostArrays inputs;
+  Checker checker;
+};
+
+TEST_CASE("a float may miss by its rounding, and an integer not at all") {
+  const Listed floats(bf16, {1.001, 300});
+  CHECK(floats.accepts({1.001, 300}));
+  CHECK_FALSE(floats.accepts({1.03, 300}));
+  const Listed integers(i32, {1, 1'000'000'000});
+  CHECK(integers.accepts({1, 1'000'000'000}));
+  CHECK_FALSE(integers.accepts({1, 1'000'000'001}));
+}
+
+TEST_CASE("NaN and infinity pass only where the reference has them") {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Listed halves(f16, {NAN, -infinity, 1e6, 1});
+  CHECK(halves.accepts({NAN, -infinity, infinity, 1}));
+  CHECK_FALSE(halves.accepts({0, -infinity, infinity, 1}));
+  CHECK_FALSE(halves.accepts({NAN, infinity, infinity, 1}));
+  CHECK_FALSE(halves.accepts({NAN, -infinity, infinity, NAN}));
+  CHECK_FALSE(halves.accepts({NAN, -infinity, infinity, infinity}));
+}
+
+TEST_CASE("a second launch tells an unwritten element from one with the poison's value") {
+  const Listed bytes(u8, {1, 255});
+  const std::vector<Output> outputs = bytes.holding({1, 255});
+  CHECK_FALSE(
+      bytes.checker.check(outputs, [&](std::byte) { return bytes.holding({1, 255}); }).is_wrong);
+  const Verdict verdict = bytes.checker.check(
+      outputs, [&](std::byte filler) { return bytes.holding({1, static_cast<double>(filler)}); });
+  CHECK(verdict.is_wrong);
+  CHECK(verdict.text == "1 of 2 elements were never written; the first is y[1]");
+}
+
+TEST_CASE("the matmul's tolerance catches one dropped step of a long sum") {
+  for (const char* out_dtype : {"bf16", "f32"}) {
+    const HostMatmul matmul({{"m", "8"}, {"n", "8"}, {"k", "16384"}, {"out_dtype", out_dtype}});
+    const std::vector<Output> right = matmul.product(0);
+    CHECK(matmul.checker.check(right, never_rerun).text == "all 64 elements match the reference");
+    CHECK(matmul.checker.check(matmul.product(16), never_rerun).is_wrong);
+    CHECK(matmul.checker.compare(matmul.product(16), right, "the other").is_wrong);
+  }
+}
+
+TEST_CASE("a costly reference is sampled, but every element has to be written") {
+  const HostMatmul matmul({{"m", "128"}, {"n", "128"}, {"k", "16"}}, 1 << 16);
+  std::vector<Output> outputs = matmul.product(0);
+  CHECK(matmul.checker.check(outputs, never_rerun).text ==
+        "all 16384 elements were written, and a sample of 2048 (seed 3) matches the reference");
+
+  SECTION("any wrong row is found") {
+    for (int64_t column = 0; column < 128; ++column)
+      outputs[0].array.set_bits(77L * 128 + column, 0);
+    CHECK_CONTAINS(matmul.checker.check(outputs, never_rerun).text, "the reference; out[77, ");
+  }
+  SECTION("any unwritten element is found") {
+    outputs[0].array.set_bits(129, 0xffff);
+    const Verdict verdict = matmul.checker.check(outputs, [&](std::byte filler) {
+      std::vector<Output> again = outputs;
+      again[0].array.set_bits(129, static_cast<uint64_t>(filler) * 0x101);
+      return again;
+    });
+    CHECK_CONTAINS(verdict.text, "never written; the first is out[1, 1]");
+  }
+}
+
+}  // namespace
+}  // namespace inlay::test

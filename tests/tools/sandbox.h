@@ -1,0 +1,56 @@
+// Running the built command as a user would, in a folder of its own.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "inlay/tools/command/files.h"
+#include "inlay/tools/command/host_array.h"
+
+namespace inlay::test {
+
+using Words = std::vector<std::string>;
+
+struct Finished {
+  int status = 0;  ///< 128 plus the signal, if one ended it.
+  std::string out;
+  std::string err;
+};
+
+class Sandbox {
+ public:
+  Sandbox();
+  Sandbox(const Sandbox&) = delete;
+  Sandbox& operator=(const Sandbox&) = delete;
+  ~Sandbox();
+
+  /// The command's path.
+  static std::filesystem::path program();
+
+  Finished inlay(const Words& arguments) const;
+  /// Runs a line of `sh` in which "$0" is the command.
+  Finished shell(const std::string& line) const;
+  /// Checks that the command succeeds, and returns its standard output.
+  std::string output_of(const Words& arguments) const;
+  /// Checks that the command exits with status 2, says `message` and prints no result.
+  void check_refused(const Words& arguments, const std::string& message) const;
+
+  std::filesystem::path path(const std::string& name) const { return root_ / "work" / name; }
+  void write(const std::string& name, std::string_view contents) const;
+  std::string read(const std::string& name) const;
+  /// The names in the working folder, sorted, then any in the folder for temporary files.
+  Words files() const;
+
+  void save(const std::string& name, const command::HostArray& array) const;
+  command::HostArray load(const std::string& name, DType dtype = f32) const;
+
+ private:
+  Finished execute(Words command) const;
+
+  std::filesystem::path root_;
+};
+
+command::HostArray array_of(DType dtype, Shape shape, const std::vector<double>& values);
+std::vector<double> values_of(const command::HostArray& array);
+
+}  // namespace inlay::test
