@@ -126,9 +126,8 @@ TEST_CASE("bench compile needs no GPU") {
   const Sandbox box;
   const std::string json = box.output_of({"bench", "compile", "--json"});
   CHECK(std::ranges::count(json, '\n') == 2);
-  CHECK_CONTAINS(json, R"("stage": "compile", "time_us": )");
-  CHECK_CONTAINS(json, R"("peak_mb": )");
-  CHECK_CONTAINS(json, R"("device": "emulator", "stage": "emulate", "time_us": )");
+  check_mentions(json, {R"("stage": "compile", "time_us": )", R"("peak_mb": )",
+                        R"("device": "emulator", "stage": "emulate", "time_us": )"});
   box.check_refused({"bench", "compile", "m=8"}, "takes only --json");
 }
 
@@ -143,7 +142,7 @@ TEST_CASE("bench times each kind of kernel on a GPU", "[.gpu]") {
   const std::string matmul =
       box.output_of({"bench", "matmul", "m=384", "n=512", "k=640", "b_layout=kn,nk", "--json"});
   CHECK(std::ranges::count(matmul, '\n') == 2);
-  CHECK_CONTAINS(matmul, "all elements agree with cuBLASLt");
+  check_mentions(matmul, {"all elements agree with cuBLASLt"});
   CHECK(matmul.find("null") == std::string::npos);
 
   CHECK_CONTAINS(box.output_of({"bench", "all_gather_matmul", "m=256", "--ranks", "2"}),

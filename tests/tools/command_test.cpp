@@ -51,11 +51,9 @@ TEST_CASE("list shows operands, parameters and defaults") {
   const Sandbox box;
   const std::string all = box.output_of({"list"});
   CHECK(all.starts_with("matmul: "));
-  CHECK_CONTAINS(all, "\nall_gather_matmul: ");
-  CHECK_CONTAINS(all, "a shard along dimension 1");
+  check_mentions(all, {"\nall_gather_matmul: ", "a shard along dimension 1"});
   const std::string one = box.output_of({"list", "matmul", "dynamic_m=true", "k=72"});
-  CHECK_CONTAINS(one, "a    input   bf16[m, 72]");
-  CHECK_CONTAINS(one, "b_layout              kn");
+  check_mentions(one, {"a    input   bf16[m, 72]", "b_layout              kn"});
   CHECK(one.find("all_gather") == std::string::npos);
 }
 
@@ -80,7 +78,7 @@ TEST_CASE("run checks the library kernels on random data", "[device]") {
   const Sandbox box;
   const std::string report = box.output_of(on_test_device({"run", "matmul", "--sms", "2"}));
   CHECK((report.find("device  emulator\n") == std::string::npos) == on_gpu());
-  CHECK_CONTAINS(report, "ranks   1 of 2 SMs\nresult  all 65536 elements match the reference\n");
+  check_mentions(report, {"ranks   1 of 2 SMs\nresult  all 65536 elements match the reference\n"});
   CHECK_CONTAINS(
       box.output_of(on_test_device({"run", "matmul", "m=130", "n=72", "k=200", "dtype=f16",
                                     "out_dtype=f32", "b_layout=nk", "dynamic_m=true"})),
@@ -117,8 +115,7 @@ TEST_CASE("dumped IR runs with nothing but its signature", "[device]") {
   CHECK(box.output_of({"dump", "ring.mlir"}) == box.read("ring.mlir"));
   const std::string report = box.output_of(on_test_device(
       {"run", "ring.mlir", "--in", "a=a.npy", "--in", "b=kn.npy", "--out", "out=out.npy"}));
-  CHECK_CONTAINS(report, "ranks   2 of");
-  CHECK_CONTAINS(report, "the result was not checked");
+  check_mentions(report, {"ranks   2 of", "the result was not checked"});
   CHECK((values_of(box.load("out.npy")) == matmul.product));
   box.check_refused({"run", "ring.mlir", "--ranks", "3"}, "written for --ranks 2, not 3");
 

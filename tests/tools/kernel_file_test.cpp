@@ -46,17 +46,16 @@ TEST_CASE("the README's first C++ block is a kernel file") {
 TEST_CASE_METHOD(WithKernels, "list shows all of a file's kernels") {
   const std::string listed = output_of({"list", "k.cpp"});
   CHECK(listed.starts_with("saxpy: y += alpha * x\n"));
-  CHECK_CONTAINS(listed, "y      in-out  f32[rows, 128]");
-  CHECK_CONTAINS(listed, "a multiple of 24");
-  CHECK_CONTAINS(listed, "width  128  Columns");
-  CHECK_CONTAINS(listed, "\nfill\n  operands are not known: fault has no value; give fault=VALUE");
+  check_mentions(listed,
+                 {"y      in-out  f32[rows, 128]", "a multiple of 24", "width  128  Columns",
+                  "\nfill\n  operands are not known: fault has no value; give fault=VALUE"});
 }
 
 TEST_CASE_METHOD(WithKernels, "a file's defaults and reference are used") {
   const std::string report = output_of({"run", "k.cpp:saxpy"});
-  CHECK_CONTAINS(report, "kernel  saxpy alpha=2.5 pitch=144 rows=3 width=128\n");
-  CHECK_CONTAINS(report, "ranks   1 of 2 SMs\n");
-  CHECK_CONTAINS(report, "all 384 elements match the reference, in each of 3 launches");
+  check_mentions(report,
+                 {"kernel  saxpy alpha=2.5 pitch=144 rows=3 width=128\n", "ranks   1 of 2 SMs\n",
+                  "all 384 elements match the reference, in each of 3 launches"});
 }
 
 TEST_CASE_METHOD(WithKernels, "files give parameters and extents, and follow the strides") {

@@ -75,7 +75,7 @@ void Sandbox::check_refused(const Words& arguments, const std::string& message) 
   const Finished finished = inlay(arguments);
   CAPTURE(arguments, finished.out);
   CHECK(finished.status == 2);
-  CHECK_CONTAINS(finished.err, message);
+  check_mentions(finished.err, {message});
   CHECK(finished.out.find("result") == std::string::npos);
 }
 
@@ -100,6 +100,10 @@ void Sandbox::save(const std::string& name, const HostArray& array) const {
 
 HostArray Sandbox::load(const std::string& name, DType dtype) const {
   return command::NpyArray(read(name), name).convert_to(dtype);
+}
+
+void check_mentions(std::string_view text, std::initializer_list<std::string_view> parts) {
+  for (const std::string_view part : parts) CHECK_CONTAINS(text, part);
 }
 
 HostArray array_of(DType dtype, Shape shape, const std::vector<double>& values) {

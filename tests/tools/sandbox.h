@@ -50,6 +50,8 @@ class Sandbox {
   std::filesystem::path root_;
 };
 
+void check_mentions(std::string_view text, std::initializer_list<std::string_view> parts);
+
 command::HostArray array_of(DType dtype, Shape shape, const std::vector<double>& values);
 std::vector<double> values_of(const command::HostArray& array);
 
