@@ -37,8 +37,19 @@ enum class Storage : uint8_t { shared, accumulator, variable };
 enum class SyncTeam : uint8_t { warpgroup, block, cluster };
 
 enum class BinaryOp : uint8_t {
-  add, subtract, multiply, divide, ceil_divide, remainder, min, max,
-  bit_and, bit_or, bit_xor, shift_left, shift_right,
+  add,
+  subtract,
+  multiply,
+  divide,
+  ceil_divide,
+  remainder,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
 };
 
 enum class Comparison : uint8_t { equal, not_equal, less, less_equal, greater, greater_equal };

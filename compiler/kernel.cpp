@@ -74,12 +74,12 @@ std::string describe_resources(const Kernel& kernel) {
       "kernel         {}\nranks          {}\nblocks         {}, in clusters of {}\n"
       "threads        {} a block\nregisters      at most {} a thread, by warpgroup\n"
       "tensor maps    {}\nshared memory  {} of {} bytes\n",
-      compiled.name, compiled.signature.ranks, launch.blocks.to_string(extents), launch.cluster_size,
-      launch.threads, fmt::join(register_budgets(kernel), ", "), launch.tensor_maps.size(),
-      launch.shared_bytes, ir::hardware::shared_bytes);
+      compiled.name, compiled.signature.ranks, launch.blocks.to_string(extents),
+      launch.cluster_size, launch.threads, fmt::join(register_budgets(kernel), ", "),
+      launch.tensor_maps.size(), launch.shared_bytes, ir::hardware::shared_bytes);
   for (const detail::SharedBuffer& buffer : launch.shared_buffers) {
-    text += fmt::format("  {:>6} +{:<6}  {:<16} {:<24} {}\n", buffer.offset, buffer.bytes, buffer.name,
-                        buffer.type, to_string(buffer.declared_at));
+    text += fmt::format("  {:>6} +{:<6}  {:<16} {:<24} {}\n", buffer.offset, buffer.bytes,
+                        buffer.name, buffer.type, to_string(buffer.declared_at));
   }
   return text;
 }
@@ -115,13 +115,15 @@ std::string dump(const Kernel& kernel, Emit what) {
   }
   Compilation compilation(kernel);
   compilation.run_passes();
-  return what == Emit::llvm ? compilation.generate(ir::Assembly::llvm) : print(compilation.module());
+  return what == Emit::llvm ? compilation.generate(ir::Assembly::llvm)
+                            : print(compilation.module());
 }
 
 std::string dump_after(const Kernel& kernel, std::string_view pass) {
   const std::vector<std::string> names = pass_names();
   if (!llvm::is_contained(names, pass)) {
-    throw ArgumentError(fmt::format("there is no pass \"{}\"; the passes are {}", pass, fmt::join(names, ", ")));
+    throw ArgumentError(
+        fmt::format("there is no pass \"{}\"; the passes are {}", pass, fmt::join(names, ", ")));
   }
   Compilation compilation(kernel);
   compilation.run_passes(pass);

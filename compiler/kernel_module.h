@@ -10,7 +10,8 @@ namespace inlay::detail {
 
 struct KernelModule {
   /// `module` has one verified kernel.
-  KernelModule(std::unique_ptr<mlir::MLIRContext> context, mlir::OwningOpRef<mlir::ModuleOp> module);
+  KernelModule(std::unique_ptr<mlir::MLIRContext> context,
+               mlir::OwningOpRef<mlir::ModuleOp> module);
 
   std::unique_ptr<mlir::MLIRContext> context;
   mlir::OwningOpRef<mlir::ModuleOp> module;

@@ -23,20 +23,22 @@ void check_nesting(std::string_view text) {
     if (in_string || (letter == '>' && at > 0 && text[at - 1] == '-')) continue;
     if (llvm::is_contained({'(', '[', '{', '<'}, letter)) ++depth;
     if (llvm::is_contained({')', ']', '}', '>'}, letter)) depth = std::max(depth - 1, 0);
-    if (depth > max_nesting) throw KernelError(fmt::format("brackets nest over {} deep", max_nesting));
+    if (depth > max_nesting)
+      throw KernelError(fmt::format("brackets nest over {} deep", max_nesting));
   }
 }
 
 void check_format(mlir::ModuleOp module) {
-  auto kernel = llvm::hasSingleElement(*module.getBody()) ? dyn_cast<ir::KernelOp>(module.getBody()->front())
-                                                         : ir::KernelOp();
+  auto kernel = llvm::hasSingleElement(*module.getBody())
+                    ? dyn_cast<ir::KernelOp>(module.getBody()->front())
+                    : ir::KernelOp();
   if (!kernel || !kernel.getFormatAttr()) {
     throw KernelError("it must hold one kernel as `dump --emit ir` writes it, before any pass");
   }
   const int64_t version = kernel.getFormatAttr().getValue().getSExtValue();
   if (version < 1 || version > ir::format_version) {
-    throw KernelError(fmt::format("it has format {}, and this release reads formats up to {}", version,
-                                  ir::format_version));
+    throw KernelError(fmt::format("it has format {}, and this release reads formats up to {}",
+                                  version, ir::format_version));
   }
 }
 
@@ -50,7 +52,8 @@ Kernel Kernel::parse(std::string_view text, std::string_view file_name) {
     ir::ErrorCollector errors(context.get());
     // The copy ends in the NUL that the lexer needs.
     module = mlir::parseSourceString<mlir::ModuleOp>(
-        std::string(text), mlir::ParserConfig(context.get(), /*verifyAfterParse=*/false), file_name);
+        std::string(text), mlir::ParserConfig(context.get(), /*verifyAfterParse=*/false),
+        file_name);
     if (!module) errors.raise();
     if (module->getBodyRegion().empty()) throw KernelError("its module has no body");
     check_format(*module);

@@ -23,7 +23,8 @@ void copy_gmem_to_smem(const Ref& source, const Ref& target, const Barrier& barr
   if (options.multicast && options.multicast->level() != detail::AxisLevel::cluster) {
     builder.fail("a copy multicasts along the cluster axis only");
   }
-  builder.copy_in(source.handle(), target.handle(), barrier.handle(), options.multicast.has_value(), options.raw);
+  builder.copy_in(source.handle(), target.handle(), barrier.handle(), options.multicast.has_value(),
+                  options.raw);
 }
 
 void copy_smem_to_gmem(const Ref& source, const Ref& target, Here here) {

@@ -11,19 +11,22 @@ using detail::Builder;
 
 Values typed_like(const Values& models, const detail::Handles& handles) {
   Values values;
-  for (size_t at = 0; at < handles.size(); ++at) values.emplace_back(handles[at], models[at].dtype());
+  for (size_t at = 0; at < handles.size(); ++at)
+    values.emplace_back(handles[at], models[at].dtype());
   return values;
 }
 
 void check_carries(const Values& initial, const Values& next, Here here) {
   if (next.size() != initial.size()) {
-    Builder(here).fail(fmt::format("the loop has {} carries and its body returns {}", initial.size(), next.size()));
+    Builder(here).fail(fmt::format("the loop has {} carries and its body returns {}",
+                                   initial.size(), next.size()));
   }
   for (size_t at = 0; at < next.size(); ++at) {
     const std::string before = detail::describe(initial[at], here);
     const std::string after = detail::describe(next[at], here);
     if (before != after) {
-      Builder(here).fail(fmt::format("carry {} starts as {} and the body returns {}", at, before, after));
+      Builder(here).fail(
+          fmt::format("carry {} starts as {} and the body returns {}", at, before, after));
     }
   }
 }
@@ -46,13 +49,17 @@ void loop(const Range& range, const std::function<void(Value)>& body) {
   });
 }
 
-Value loop(const Range& range, const Term& initial, const std::function<Value(Value, Value)>& body) {
-  return loop(range, Values{initial.value()}, [&](const Value& index, const Values& carries) {
-           return Values{body(index, carries.front())};
-         }).front();
+Value loop(const Range& range, const Term& initial,
+           const std::function<Value(Value, Value)>& body) {
+  return loop(range, Values{initial.value()},
+              [&](const Value& index, const Values& carries) {
+                return Values{body(index, carries.front())};
+              })
+      .front();
 }
 
-Values loop(const Range& range, const Values& initial, const std::function<Values(Value, Values)>& body) {
+Values loop(const Range& range, const Values& initial,
+            const std::function<Values(Value, Values)>& body) {
   const Here here = range.end.here();
   const Value begin = range.begin.integer("a loop's bound");
   const Value end = range.end.integer("a loop's bound");

@@ -19,7 +19,8 @@ void when(const Term& condition, const Body& then, const Body& otherwise = {});
 struct Range {
   Range(const Value& end, Here here = Here::current()) : begin(0, here), end(end, here) {}
   Range(std::integral auto end, Here here = Here::current()) : begin(0, here), end(end, here) {}
-  Range(const Term& begin, const Term& end, int64_t step = 1) : begin(begin), end(end), step(step) {}
+  Range(const Term& begin, const Term& end, int64_t step = 1)
+      : begin(begin), end(end), step(step) {}
 
   Term begin;
   Term end;

@@ -28,13 +28,15 @@ Ref declare(OperandKind kind, std::string_view name, DType dtype, const Sizes& s
             const OperandOptions& options, Here here) {
   const Builder builder(here);
   if (!options.strides.empty() && options.strides.size() != shape.size()) {
-    builder.fail(fmt::format("\"{}\" has {} dimensions but {} strides", name, shape.size(), options.strides.size()));
+    builder.fail(fmt::format("\"{}\" has {} dimensions but {} strides", name, shape.size(),
+                             options.strides.size()));
   }
   const std::vector<Value> sizes = integers(shape, "a size");
-  const std::vector<Value> strides =
-      options.strides.empty() ? row_major_strides(sizes, here) : integers(options.strides, "a stride");
-  return {builder.operand({name, kind, dtype, detail::handles_of(sizes), detail::handles_of(strides),
-                           options.alignment, options.sharded_dim}),
+  const std::vector<Value> strides = options.strides.empty()
+                                         ? row_major_strides(sizes, here)
+                                         : integers(options.strides, "a stride");
+  return {builder.operand({name, kind, dtype, detail::handles_of(sizes),
+                           detail::handles_of(strides), options.alignment, options.sharded_dim}),
           dtype};
 }
 
@@ -50,15 +52,18 @@ Value extent(std::string_view name, const ExtentOptions& options, Here here) {
 
 Value sm_count(Here here) { return {Builder(here).sm_count(), i64}; }
 
-Ref input(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options, Here here) {
+Ref input(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options,
+          Here here) {
   return declare(OperandKind::input, name, dtype, shape, options, here);
 }
 
-Ref output(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options, Here here) {
+Ref output(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options,
+           Here here) {
   return declare(OperandKind::output, name, dtype, shape, options, here);
 }
 
-Ref in_out(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options, Here here) {
+Ref in_out(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options,
+           Here here) {
   return declare(OperandKind::in_out, name, dtype, shape, options, here);
 }
 
@@ -77,8 +82,12 @@ Axis::Axis(AxisLevel level, std::string_view name, const Value& size, Here here)
     : Value(Builder(here).axis(level, name, size.handle()), i64), size_(size), level_(level) {}
 
 Axis grid_axis(std::string_view name, const Term& size) { return {AxisLevel::grid, name, size}; }
-Axis cluster_axis(std::string_view name, const Term& size) { return {AxisLevel::cluster, name, size}; }
-Axis warpgroup_axis(std::string_view name, const Term& size) { return {AxisLevel::warpgroup, name, size}; }
+Axis cluster_axis(std::string_view name, const Term& size) {
+  return {AxisLevel::cluster, name, size};
+}
+Axis warpgroup_axis(std::string_view name, const Term& size) {
+  return {AxisLevel::warpgroup, name, size};
+}
 Axis rank_axis(std::string_view name, const Term& size) { return {AxisLevel::rank, name, size}; }
 
 }  // namespace inlay

@@ -14,7 +14,8 @@ namespace inlay {
 
 /// Runs `body` once, and returns the kernel that its calls into the DSL describe.
 /// A mistake throws KernelError at the author's line.
-Kernel record(std::string_view name, const std::function<void()>& body, Here here = Here::current());
+Kernel record(std::string_view name, const std::function<void()>& body,
+              Here here = Here::current());
 
 /// What each launch is checked for, and what the compiler may then rely on.
 struct ExtentOptions {
@@ -40,12 +41,12 @@ struct OperandOptions {
 };
 
 // A launch passes these in the order of their declarations.
-Ref input(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
-          Here here = Here::current());
-Ref output(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
-           Here here = Here::current());
-Ref in_out(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options = {},
-           Here here = Here::current());
+Ref input(std::string_view name, DType dtype, const Sizes& shape,
+          const OperandOptions& options = {}, Here here = Here::current());
+Ref output(std::string_view name, DType dtype, const Sizes& shape,
+           const OperandOptions& options = {}, Here here = Here::current());
+Ref in_out(std::string_view name, DType dtype, const Sizes& shape,
+           const OperandOptions& options = {}, Here here = Here::current());
 Value scalar(std::string_view name, DType dtype, Here here = Here::current());
 
 /// Global memory that the kernel's instance owns. At the start of a launch it holds anything.

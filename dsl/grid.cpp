@@ -1,7 +1,6 @@
 #include "inlay/dsl/grid.h"
 
 #include <algorithm>
-
 #include <fmt/format.h>
 
 namespace inlay {
@@ -12,7 +11,8 @@ using detail::Builder;
 Value grid_size(const Term& term) {
   const Value size = term.integer("a grid's size");
   if (const int64_t known = size.as_constant().value_or(0); known < 0) {
-    Builder(term.here()).fail(fmt::format("a grid's size cannot be negative, and this one is {}", known));
+    Builder(term.here())
+        .fail(fmt::format("a grid's size cannot be negative, and this one is {}", known));
   }
   return max(size, 0);
 }
@@ -36,14 +36,16 @@ Values radices_of(const LoopGrid& grid, Here here) {
   for (const Term& size : grid.sizes) radices.push_back(grid_size(size));
   if (grid.tiling.empty()) return radices;
   if (grid.tiling.size() != radices.size()) {
-    builder.fail(fmt::format("the grid has {} dimensions and its tiling {}", radices.size(), grid.tiling.size()));
+    builder.fail(fmt::format("the grid has {} dimensions and its tiling {}", radices.size(),
+                             grid.tiling.size()));
   }
   for (size_t dim = 0; dim < grid.tiling.size(); ++dim) {
     const int64_t tile = grid.tiling[dim];
     if (tile < 1 || !builder.is_multiple_of(radices[dim].handle(), tile)) {
       const std::optional<int64_t> size = radices[dim].as_constant();
-      builder.fail(fmt::format("a tiling must be positive and divide the grid, and {} does not divide {}",
-                               tile, size ? std::to_string(*size) : "every value that the size can have"));
+      builder.fail(
+          fmt::format("a tiling must be positive and divide the grid, and {} does not divide {}",
+                      tile, size ? std::to_string(*size) : "every value that the size can have"));
     }
     radices[dim] = radices[dim] / tile;
     radices.push_back(constant(i64, tile));
@@ -66,7 +68,8 @@ Values grid_index(Value step, const Values& radices, const Shape& tiling) {
 
 }  // namespace
 
-void nd_loop(const LoopGrid& grid, const Axes& axes, const std::function<void(const LoopInfo&)>& body, Here here) {
+void nd_loop(const LoopGrid& grid, const Axes& axes,
+             const std::function<void(const LoopInfo&)>& body, Here here) {
   const auto without_carries = [&](const LoopInfo& info, const Values&) {
     body(info);
     return Values();
@@ -90,8 +93,11 @@ Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
   Value member = constant(i64, 0);
   Value members = constant(i64, 1);
   for (const Axis& axis : axes.axes) {
-    const auto is_same = [&](const Axis& other) { return other.handle().index == axis.handle().index; };
-    if (std::ranges::count_if(axes.axes, is_same) > 1) Builder(here).fail("an axis is listed twice");
+    const auto is_same = [&](const Axis& other) {
+      return other.handle().index == axis.handle().index;
+    };
+    if (std::ranges::count_if(axes.axes, is_same) > 1)
+      Builder(here).fail("an axis is listed twice");
     member = member * axis.size() + axis;
     members = members * axis.size();
   }
@@ -103,25 +109,32 @@ Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
   });
 }
 
-std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& shape, int minor_dim,
-                                  int64_t tile_width) {
+std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& shape,
+                                  int minor_dim, const Term& tile_width) {
   const detail::CalledFrom caller(index.here());
   const Builder builder(index.here());
-  if (minor_dim != 0 && minor_dim != 1) builder.fail(fmt::format("minor_dim is 0 or 1, not {}", minor_dim));
-  if (tile_width < 1) builder.fail(fmt::format("tile_width is 1 or more, not {}", tile_width));
+  if (minor_dim != 0 && minor_dim != 1)
+    builder.fail(fmt::format("minor_dim is 0 or 1, not {}", minor_dim));
+  const Value widest = tile_width.integer("tile_width");
+  if (const int64_t known = widest.as_constant().value_or(1); known < 1) {
+    builder.fail(fmt::format("tile_width is 1 or more, not {}", known));
+  }
   const Value position = index.integer("an index");
   const Value minor_size = grid_size(shape[minor_dim]);
   const Value major_size = grid_size(shape[1 - minor_dim]);
-  const std::optional<int64_t> points = product({minor_size, major_size}, index.here()).as_constant();
-  if (const auto known = position.as_constant(); known && (*known < 0 || (points && *known >= *points))) {
+  const std::optional<int64_t> points =
+      product({minor_size, major_size}, index.here()).as_constant();
+  if (const auto known = position.as_constant();
+      known && (*known < 0 || (points && *known >= *points))) {
     builder.fail(fmt::format("the index {} is outside the walk", *known));
   }
 
-  const Value width = min(minor_size, tile_width);
+  const Value width = max(min(minor_size, widest), 1);
   const Value strip = position / (width * major_size);
   const Value in_strip = position % (width * major_size);
   const bool all_strips_are_full = (minor_size % width).as_constant() == 0;
-  const Value strip_width = all_strips_are_full ? width : max(min(width, minor_size - strip * width), 1);
+  const Value strip_width =
+      all_strips_are_full ? width : max(min(width, minor_size - strip * width), 1);
   const Value minor = strip * width + in_strip % strip_width;
   const Value forward = in_strip / strip_width;
   const Value major = select(strip % 2 == 0, forward, max(major_size - 1 - forward, 0));

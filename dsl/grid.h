@@ -14,14 +14,17 @@ namespace inlay {
 /// The index space of an `nd_loop`: `{rows, columns}`, or one that `tiled` makes.
 struct LoopGrid {
   LoopGrid(std::initializer_list<Term> sizes) : sizes(sizes) {}
-  LoopGrid(std::vector<Term> sizes, Shape tiling = {}) : sizes(std::move(sizes)), tiling(std::move(tiling)) {}
+  LoopGrid(std::vector<Term> sizes, Shape tiling = {})
+      : sizes(std::move(sizes)), tiling(std::move(tiling)) {}
 
   std::vector<Term> sizes;
   Shape tiling{};
 };
 
 /// A grid that is walked tile by tile, and row-major within each. The tiling divides the sizes.
-inline LoopGrid tiled(std::vector<Term> sizes, Shape tiling) { return {std::move(sizes), std::move(tiling)}; }
+inline LoopGrid tiled(std::vector<Term> sizes, Shape tiling) {
+  return {std::move(sizes), std::move(tiling)};
+}
 
 /// The axes that share a loop: one, several with the last varying fastest, or `{}` for none.
 struct Axes {
@@ -39,13 +42,15 @@ struct LoopInfo {
 
 /// Deals the grid's points, in row-major order, to the members of the axes in turn. Some may get
 /// one fewer than others, or none. Leave the cluster axis out if the body multicasts.
-void nd_loop(const LoopGrid& grid, const Axes& axes, const std::function<void(const LoopInfo&)>& body,
-             Here here = Here::current());
+void nd_loop(const LoopGrid& grid, const Axes& axes,
+             const std::function<void(const LoopInfo&)>& body, Here here = Here::current());
 /// With carries, as in `loop`.
 Value nd_loop(const LoopGrid& grid, const Axes& axes, const Term& initial,
-              const std::function<Value(const LoopInfo&, Value carry)>& body, Here here = Here::current());
+              const std::function<Value(const LoopInfo&, Value carry)>& body,
+              Here here = Here::current());
 Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
-               const std::function<Values(const LoopInfo&, Values carries)>& body, Here here = Here::current());
+               const std::function<Values(const LoopInfo&, Values carries)>& body,
+               Here here = Here::current());
 
 /// The point at `index` of a walk through `shape` that keeps neighbours close, so that the tiles in
 /// flight share operands in the L2. The walk cuts `minor_dim` (0 or 1) into strips `tile_width`
@@ -56,7 +61,7 @@ Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
 ///     8  7  6
 ///
 /// `index` must be below the number of points.
-std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& shape, int minor_dim,
-                                  int64_t tile_width);
+std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& shape,
+                                  int minor_dim, const Term& tile_width);
 
 }  // namespace inlay

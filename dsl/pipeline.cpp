@@ -22,7 +22,8 @@ const PipelineOptions& checked(const PipelineOptions& options, size_t blocks, He
 int64_t count_compute_warpgroups(const Axis& warpgroups, Here here) {
   const int64_t count = warpgroups.size().as_constant(here).value_or(0);
   if (warpgroups.level() == detail::AxisLevel::warpgroup && count >= 2) return count - 1;
-  Builder(here).fail("a pipeline needs a warpgroup axis of 2 or more: the last loads and the others compute");
+  Builder(here).fail(
+      "a pipeline needs a warpgroup axis of 2 or more: the last loads and the others compute");
 }
 
 int64_t count_sharing_blocks(const std::vector<StagedBlock>& blocks) {
@@ -45,7 +46,8 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
       compute_warpgroups_(count_compute_warpgroups(warpgroups, here)),
       sharing_blocks_(count_sharing_blocks(blocks_)),
       filled_(scope.barriers("filled", options.stages, std::ssize(blocks_), here)),
-      emptied_(scope.barriers("emptied", options.stages, compute_warpgroups_ * sharing_blocks_, here)),
+      emptied_(
+          scope.barriers("emptied", options.stages, compute_warpgroups_ * sharing_blocks_, here)),
       stage_({constant(i32, {0, here}), here}),
       parity_({constant(i32, {0, here}), here}) {
   for (const StagedBlock& block : blocks_) {
@@ -55,7 +57,8 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
   }
 }
 
-void Pipeline::run(const Term& steps, const Sources& sources, const std::function<void(const Step&)>& each_step) const {
+void Pipeline::run(const Term& steps, const Sources& sources,
+                   const std::function<void(const Step&)>& each_step) const {
   const detail::CalledFrom caller(steps.here());
   const Value count = steps.integer("a number of steps");
   on_loader([&] { load(count, sources); });
@@ -74,7 +77,9 @@ void Pipeline::load(const Value& steps, const Sources& sources) const {
   loop(steps, [&](const Value& step) {
     const std::vector<Ref> views = sources(step);
     if (views.size() != blocks_.size()) {
-      Builder(Here::current()).fail(fmt::format("the pipeline has {} blocks and gets {} sources", blocks_.size(), views.size()));
+      Builder(Here::current())
+          .fail(fmt::format("the pipeline has {} blocks and gets {} sources", blocks_.size(),
+                            views.size()));
     }
     const Value stage = stage_.load();
     // On the first lap this waits for the phase before the first, which passes at once.
@@ -86,7 +91,8 @@ void Pipeline::load(const Value& steps, const Sources& sources) const {
   });
 }
 
-void Pipeline::compute(const Value& steps, const std::function<void(const Step&)>& each_step) const {
+void Pipeline::compute(const Value& steps,
+                       const std::function<void(const Step&)>& each_step) const {
   const Builder builder(Here::current());
   const int64_t delay = options_.delay_release;
   detail::StartedGroups wgmmas;

@@ -50,7 +50,8 @@ class Pipeline {
 
   /// Every warpgroup calls this: the loader runs `sources` and the others `each_step`. A stage is
   /// not refilled while that step's wgmma or copies still read it, and at the end none do.
-  void run(const Term& steps, const Sources& sources, const std::function<void(const Step&)>& each_step) const;
+  void run(const Term& steps, const Sources& sources,
+           const std::function<void(const Step&)>& each_step) const;
 
   void on_loader(const Body& body, Here here = Here::current()) const;
   void on_compute(const Body& body, Here here = Here::current()) const;

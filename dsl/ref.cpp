@@ -1,8 +1,7 @@
 #include "inlay/dsl/ref.h"
 
-#include <numeric>
-
 #include <fmt/format.h>
+#include <numeric>
 
 #include "inlay/dsl/terms.h"
 
@@ -21,7 +20,8 @@ detail::Handle Index::apply(detail::Handle ref, std::initializer_list<Index> ind
       ref = Builder(range->start.here()).slice(ref, dim++, start.handle(), size.handle());
     } else {
       const Builder builder(std::get<Here>(index.what_));
-      if (++dim > std::ssize(builder.shape(ref))) builder.fail("there are more indices than dimensions");
+      if (++dim > std::ssize(builder.shape(ref)))
+        builder.fail("there are more indices than dimensions");
     }
   }
   return ref;
@@ -38,7 +38,8 @@ Ref Ref::operator[](std::initializer_list<Index> indices) const {
 Ref Ref::transposed(Here here) const {
   std::vector<int64_t> order(shape(here).size());
   if (order.size() < 2) {
-    Builder(here).fail(fmt::format("transposing needs two dimensions or more, not {}", order.size()));
+    Builder(here).fail(
+        fmt::format("transposing needs two dimensions or more, not {}", order.size()));
   }
   std::iota(order.begin(), order.end(), 0);
   std::swap(order[order.size() - 2], order.back());

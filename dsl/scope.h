@@ -12,7 +12,8 @@ namespace inlay {
 /// The largest swizzle, in bytes, that fits rows of this many bits: 128, 64, 32, or 16, which keeps
 /// the layout that wgmma reads but permutes nothing. Throws KernelError, which names `what`, unless
 /// the rows are a positive multiple of 16 bytes.
-int64_t find_swizzle(int64_t minor_dim_bits, std::string_view what = {}, Here here = Here::current());
+int64_t find_swizzle(int64_t minor_dim_bits, std::string_view what = {},
+                     Here here = Here::current());
 
 struct SharedOptions {
   /// 0 for plain row-major, or one of `find_swizzle`'s. wgmma's operands need one. Indices are the
@@ -28,12 +29,13 @@ class Scope {
   ~Scope() = default;
 
   /// Shared memory of the block. It starts out holding anything.
-  Ref shared(std::string_view name, DType dtype, const Shape& shape, const SharedOptions& options = {},
-             Here here = Here::current());
+  Ref shared(std::string_view name, DType dtype, const Shape& shape,
+             const SharedOptions& options = {}, Here here = Here::current());
   /// A barrier of the block. Each phase takes `arrivals` arrivals, of warpgroups or of copies.
   Barrier barrier(std::string_view name, int64_t arrivals = 1, Here here = Here::current());
   /// An array of such barriers.
-  Barrier barriers(std::string_view name, int64_t count, int64_t arrivals = 1, Here here = Here::current());
+  Barrier barriers(std::string_view name, int64_t count, int64_t arrivals = 1,
+                   Here here = Here::current());
   /// Registers of this warpgroup for wgmma to add to: f32[a multiple of 64, a multiple of 8]. It
   /// starts at zero. A load or a store first waits for the wgmma that use it.
   Ref accumulator(DType dtype, const Shape& shape, Here here = Here::current());

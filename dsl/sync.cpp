@@ -21,8 +21,10 @@ void Barrier::wait(Here here) const {
   const detail::CalledFrom caller(here);
   const int tracked = bit_width(u64);
   if (count_ > tracked) {
-    Builder(here).fail(fmt::format("wait() follows the phases of at most {} barriers an array, not {}; "
-                                   "use wait_parity()", tracked, count_));
+    Builder(here).fail(
+        fmt::format("wait() follows the phases of at most {} barriers an array, not {}; "
+                    "use wait_parity()",
+                    tracked, count_));
   }
   const Value parities = parities_.load();
   const Value position = position_.as(u64);
@@ -51,15 +53,18 @@ Semaphore semaphores(std::string_view name, const Shape& shape, Here here) {
 }
 
 Semaphore remote_ref(const Semaphore& semaphore, const Term& rank) {
-  return Semaphore(Builder(rank.here()).remote(semaphore.handle(), rank.integer("a rank").handle()));
+  return Semaphore(
+      Builder(rank.here()).remote(semaphore.handle(), rank.integer("a rank").handle()));
 }
 
 void semaphore_signal(const Semaphore& semaphore, const Term& amount, Here here) {
   Builder(here).signal(semaphore.handle(), amount.integer("an amount", i32).handle());
 }
 
-void semaphore_wait(const Semaphore& semaphore, const Term& value, const SemaphoreWaitOptions& options, Here here) {
-  Builder(here).await(semaphore.handle(), value.integer("a count", i32).handle(), options.decrement);
+void semaphore_wait(const Semaphore& semaphore, const Term& value,
+                    const SemaphoreWaitOptions& options, Here here) {
+  Builder(here).await(semaphore.handle(), value.integer("a count", i32).handle(),
+                      options.decrement);
 }
 
 }  // namespace inlay

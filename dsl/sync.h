@@ -77,7 +77,8 @@ Semaphore remote_ref(const Semaphore& semaphore, const Term& rank);
 
 /// Adds `amount`. Whoever waits for it then sees this warpgroup's earlier stores, and those of its
 /// copies that `wait_smem_to_gmem` has finished.
-void semaphore_signal(const Semaphore& semaphore, const Term& amount = 1, Here here = Here::current());
+void semaphore_signal(const Semaphore& semaphore, const Term& amount = 1,
+                      Here here = Here::current());
 
 struct SemaphoreWaitOptions {
   bool decrement = true;  ///< Subtract the value that was waited for, atomically.

@@ -1,7 +1,6 @@
 #include "inlay/dsl/value.h"
 
 #include <cmath>
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -21,7 +20,8 @@ using detail::Comparison;
 
 uint64_t bits_of(const Builder& builder, DType dtype, int64_t number) {
   if (!holds_exactly(dtype, number)) refuse_number(builder, dtype, number);
-  return is_float(dtype) ? encode_element(dtype, static_cast<double>(number)) : static_cast<uint64_t>(number);
+  return is_float(dtype) ? encode_element(dtype, static_cast<double>(number))
+                         : static_cast<uint64_t>(number);
 }
 
 uint64_t bits_of(const Builder& builder, DType dtype, uint64_t number) {
@@ -37,7 +37,8 @@ uint64_t bits_of(const Builder& builder, DType dtype, bool truth) {
 
 uint64_t bits_of(const Builder& builder, DType dtype, double number) {
   if (!is_float(dtype)) {
-    if (number != std::trunc(number) || std::fabs(number) >= 0x1p63) refuse_number(builder, dtype, number);
+    if (number != std::trunc(number) || std::fabs(number) >= 0x1p63)
+      refuse_number(builder, dtype, number);
     return bits_of(builder, dtype, static_cast<int64_t>(number));
   }
   const uint64_t bits = encode_element(dtype, number);
@@ -59,7 +60,8 @@ struct Pair {
     dtype = model.dtype();
     const Value x = first.value(dtype);
     const Value y = second.value(dtype);
-    const Shape shape = x.shape(first.here()).empty() ? y.shape(first.here()) : x.shape(first.here());
+    const Shape shape =
+        x.shape(first.here()).empty() ? y.shape(first.here()) : x.shape(first.here());
     a = detail::broadcast(x, shape, first.here()).handle();
     b = detail::broadcast(y, shape, first.here()).handle();
   }
@@ -84,7 +86,8 @@ Value compare(Comparison comparison, const Term& a, const Term& b) {
 
 detail::GuardedHandle& detail::GuardedHandle::operator=(const GuardedHandle& other) {
   if (this == &other) return *this;
-  if (home_ != current_region() && is_being_recorded(handle_)) Builder::fail_assignment(other.handle_);
+  if (home_ != current_region() && is_being_recorded(handle_))
+    Builder::fail_assignment(other.handle_);
   handle_ = other.handle_;
   return *this;
 }
@@ -149,11 +152,13 @@ Value Term::integer(const char* what, DType dtype) const {
   if (!is_value()) return value(dtype);
   const auto& given = std::get<Value>(what_);
   if (given.shape(here_).empty() && is_integer(given.dtype())) return given.as(dtype, here_);
-  Builder(here_).fail(fmt::format("{} must be an integer scalar, not {}", what, detail::describe(given, here_)));
+  Builder(here_).fail(
+      fmt::format("{} must be an integer scalar, not {}", what, detail::describe(given, here_)));
 }
 
 Value constant(DType dtype, const Term& number) {
-  if (number.is_value()) Builder(number.here()).fail("constant() takes a C++ number; as() converts a value");
+  if (number.is_value())
+    Builder(number.here()).fail("constant() takes a C++ number; as() converts a value");
   return number.value(dtype);
 }
 
@@ -180,16 +185,17 @@ Value operator>=(const Term& a, const Term& b) { return compare(Comparison::grea
 
 Value operator-(const Term& a) {
   const Value value = a.value();
-  if (is_float(value.dtype())) return {Builder(a.here()).negate_float(value.handle()), value.dtype()};
+  if (is_float(value.dtype()))
+    return {Builder(a.here()).negate_float(value.handle()), value.dtype()};
   return Term(0, a.here()) - a;
 }
 
 Value operator~(const Term& a) {
   const DType dtype = a.value().dtype();
-  return a ^ Term(Value(Builder(a.here()).constant(dtype, ~uint64_t{0} >> (64 - bit_width(dtype))), dtype), a.here());
+  return a ^ Term(Value(Builder(a.here()).constant(dtype, ~uint64_t{0} >> (64 - bit_width(dtype))),
+                        dtype),
+                  a.here());
 }
-
-Value operator!(const Term& a) { return ~Term(a.value(boolean), a.here()); }
 
 Value min(const Term& a, const Term& b) { return binary(BinaryOp::min, a, b); }
 Value max(const Term& a, const Term& b) { return binary(BinaryOp::max, a, b); }

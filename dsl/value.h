@@ -63,7 +63,7 @@ class Value {
   explicit operator bool() const {
     static_assert(!std::is_void_v<Never>,
                   "a recorded value has no truth while the kernel is being recorded: use when() "
-                  "for `if`, select() for `?:`, and & or | for && or ||");
+                  "for `if`, select() for `?:`, and & | ~ for && || !");
     return false;
   }
 
@@ -81,7 +81,8 @@ class Value {
 class Term {
  public:
   Term(const Value& value, Here here = Here::current()) : what_(value), here_(here) {}
-  Term(std::integral auto number, Here here = Here::current()) : what_(widen(number)), here_(here) {}
+  Term(std::integral auto number, Here here = Here::current())
+      : what_(widen(number)), here_(here) {}
   Term(std::floating_point auto number, Here here = Here::current())
       : what_(static_cast<double>(number)), here_(here) {}
 
@@ -129,8 +130,8 @@ Value operator<=(const Term& a, const Term& b);
 Value operator>(const Term& a, const Term& b);
 Value operator>=(const Term& a, const Term& b);
 Value operator-(const Term& a);
+/// Flips every bit, and so negates a bool.
 Value operator~(const Term& a);
-Value operator!(const Term& a);
 
 /// NaN if either is NaN.
 Value min(const Term& a, const Term& b);

@@ -46,9 +46,11 @@ void Divergence::propagate(Operation* op) {
     return;
   }
   // Each carry diverges by itself.
-  for (auto [initial, carried, next, result] : llvm::zip(
-           loop.getInitArgs(), loop.getRegionIterArgs(), loop.getYieldedValues(), loop.getResults())) {
-    if (is_divergent(initial) || is_divergent(next)) divergent_.insert_range(ValueRange{carried, result});
+  for (auto [initial, carried, next, result] :
+       llvm::zip(loop.getInitArgs(), loop.getRegionIterArgs(), loop.getYieldedValues(),
+                 loop.getResults())) {
+    if (is_divergent(initial) || is_divergent(next))
+      divergent_.insert_range(ValueRange{carried, result});
   }
 }
 

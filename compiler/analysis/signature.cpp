@@ -68,7 +68,8 @@ LogicalResult verify_host_expression(Operation* user, Value value) {
                     line_of(part.getLoc()));
     }
     if (size > max_expression_size) {
-      return reject(user, "a size that the host computes has at most {} terms", max_expression_size);
+      return reject(user, "a size that the host computes has at most {} terms",
+                    max_expression_size);
     }
     llvm::append_range(pending, part.getDefiningOp()->getOperands());
   }

@@ -62,9 +62,10 @@ class Planner {
       map_rank += dim.clips.empty() ? 1 : 2;
     }
     if (map_rank <= hardware::max_tma_rank) return success();
-    return refuse("it needs {} dimensions and a tensor map has {}; a slice of a slice that it may "
-                  "overhang takes two",
-                  map_rank, hardware::max_tma_rank);
+    return refuse(
+        "it needs {} dimensions and a tensor map has {}; a slice of a slice that it may "
+        "overhang takes two",
+        map_rank, hardware::max_tma_rank);
   }
 
   LogicalResult check_tensor() {
@@ -91,7 +92,8 @@ class Planner {
   }
 
   std::string in_bytes(const Fact& elements) const {
-    return fmt::format("{}{}", elements.min == elements.max ? "" : "known only to be a multiple of ",
+    return fmt::format("{}{}",
+                       elements.min == elements.max ? "" : "known only to be a multiple of ",
                        elements.divisor * layout_.element_bytes());
   }
 

@@ -58,9 +58,11 @@ SmallVector<View::Bound> View::open_bounds(int64_t root_dim, Facts& facts) const
   SmallVector<Bound> bounds;
   for (auto [level, cut] : llvm::enumerate(cuts[root_dim])) {
     const int64_t count = cut.size ? facts.of(cut.size).max : 1;
-    const bool fits = size ? facts.fits(cut.start, cut.size, size)
-                           : facts.of(cut.start).is_between(0, root_type().getShape()[root_dim] - count);
-    if (!fits) bounds.push_back({llvm::to_vector(llvm::drop_begin(terms, level)), size, level == 0});
+    const bool fits =
+        size ? facts.fits(cut.start, cut.size, size)
+             : facts.of(cut.start).is_between(0, root_type().getShape()[root_dim] - count);
+    if (!fits)
+      bounds.push_back({llvm::to_vector(llvm::drop_begin(terms, level)), size, level == 0});
     size = cut.size;
   }
   return bounds;

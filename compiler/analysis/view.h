@@ -3,7 +3,6 @@
 
 #include "inlay/compiler/analysis/facts.h"
 
-
 namespace inlay::ir {
 
 struct View {
@@ -32,8 +31,8 @@ struct View {
   /// The bounds along a root dimension that the view is not proved to respect.
   SmallVector<Bound> open_bounds(int64_t root_dim, Facts& facts) const;
 
-  Operation* root = nullptr;  ///< An operand, an allocation or an array of semaphores.
-  Value peer;                 ///< The rank that has the memory; null for this one.
+  Operation* root = nullptr;              ///< An operand, an allocation or an array of semaphores.
+  Value peer;                             ///< The rank that has the memory; null for this one.
   SmallVector<SmallVector<Cut, 2>> cuts;  ///< For each root dimension, outermost first.
   SmallVector<int64_t> root_dims;         ///< For each dimension of the view.
 };

@@ -40,8 +40,9 @@ std::unique_ptr<llvm::TargetMachine> create_target_machine() {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   // 8.0 is the oldest PTX with sm_90a, so every driver that knows Hopper's wgmma loads it.
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, "sm_90a", "+ptx80", options, std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Default));
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(triple, "sm_90a", "+ptx80", options, std::nullopt, std::nullopt,
+                                  llvm::CodeGenOptLevel::Default));
 }
 
 // What the LLVM dialect cannot say without the NVVM dialect.
@@ -49,10 +50,12 @@ void annotate(llvm::Function& entry, const inlay::detail::LaunchRecipe& launch) 
   entry.addFnAttr("nvvm.maxntid", std::to_string(launch.threads));
   // Without this ptxas has no register count at entry, and ignores setmaxnreg.
   entry.addFnAttr("nvvm.minctasm", "1");
-  if (launch.cluster_size > 1) entry.addFnAttr("nvvm.cluster_dim", std::to_string(launch.cluster_size));
+  if (launch.cluster_size > 1)
+    entry.addFnAttr("nvvm.cluster_dim", std::to_string(launch.cluster_size));
   entry.setConvergent();
   for (llvm::Argument& argument : entry.args()) {
-    if (argument.hasByValAttr()) argument.addAttr(llvm::Attribute::get(entry.getContext(), "nvvm.grid_constant"));
+    if (argument.hasByValAttr())
+      argument.addAttr(llvm::Attribute::get(entry.getContext(), "nvvm.grid_constant"));
   }
   for (llvm::Instruction& instruction : llvm::instructions(entry)) {
     auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
@@ -89,7 +92,8 @@ std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRe
   mlir::registerBuiltinDialectTranslation(*module->getContext());
   mlir::registerLLVMDialectTranslation(*module->getContext());
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> code = mlir::translateModuleToLLVMIR(module, context, "inlay");
+  const std::unique_ptr<llvm::Module> code =
+      mlir::translateModuleToLLVMIR(module, context, "inlay");
   if (!code) throw InternalError("the lowered kernel does not translate to LLVM IR");
 
   const std::unique_ptr<llvm::TargetMachine> machine = create_target_machine();

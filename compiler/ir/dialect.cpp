@@ -79,8 +79,8 @@ Attribute LayoutAttr::parse(AsmParser& parser, Type /*type*/) {
   const SMLoc start = parser.getCurrentLocation();
   layout::RegisterLayout layout;
   if (parser.parseLess() || parse_digits(parser, "registers", layout.registers) ||
-      parse_digits(parser, "lanes", layout.lanes) ||
-      parse_digits(parser, "warps", layout.warps) || parser.parseGreater()) {
+      parse_digits(parser, "lanes", layout.lanes) || parse_digits(parser, "warps", layout.warps) ||
+      parser.parseGreater()) {
     return {};
   }
   return parser.getChecked<LayoutAttr>(start, parser.getContext(), ArrayRef(layout.registers),

@@ -28,19 +28,27 @@ bool is_element_type(Type type);
 /// A scalar or a tile.
 bool is_data_type(Type type);
 
-template <typename Op>
-class Derived : public OpTrait::TraitBase<Op, Derived> {};
-
 /// One of the `arith` ops that stored IR may have.
 bool is_plain_arithmetic(Operation* op);
 
+LogicalResult verify_traceable(Operation* op);
 LogicalResult verify_declaration(Operation* op);
 
+// The traits that dialect.td describes. MLIR needs to construct them.
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility)
 template <typename Op>
-class Declaration : public OpTrait::TraitBase<Op, Declaration> {
- public:
+struct Derived : OpTrait::TraitBase<Op, Derived> {};
+
+template <typename Op>
+struct Traceable : OpTrait::TraitBase<Op, Traceable> {
+  static LogicalResult verifyTrait(Operation* op) { return verify_traceable(op); }
+};
+
+template <typename Op>
+struct Declaration : OpTrait::TraitBase<Op, Declaration> {
   static LogicalResult verifyTrait(Operation* op) { return verify_declaration(op); }
 };
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
 
 }  // namespace inlay::ir
 

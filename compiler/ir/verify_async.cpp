@@ -84,8 +84,9 @@ LogicalResult WgmmaOp::verify() {
   }
   if (a.getElementType() != b.getElementType() || a.getShape()[1] != b.getShape()[0] ||
       a.getShape()[0] != sum.getShape()[0] || b.getShape()[1] != sum.getShape()[1]) {
-    return reject(*this, "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, not {} += {} @ {}",
-                  describe(sum), describe(a), describe(b));
+    return reject(
+        *this, "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, not {} += {} @ {}",
+        describe(sum), describe(a), describe(b));
   }
   if (a.getShape()[1] % hardware::wgmma_depth != 0 ||
       b.getShape()[1] > hardware::max_wgmma_columns) {

@@ -35,9 +35,10 @@ LogicalResult verify_extent_is_bound(ExtentOp extent) {
 
 // The DSL records nothing else; a file may hold anything.
 LogicalResult verify_stored_op(Operation* op) {
-  const bool is_known = isa<InlayDialect>(op->getDialect())
-                            ? !op->hasTrait<Derived>() && !isa<KernelOp>(op)
-                            : isa<scf::ForOp, scf::IfOp, scf::YieldOp>(op) || is_plain_arithmetic(op);
+  const bool is_known =
+      isa<InlayDialect>(op->getDialect())
+          ? !op->hasTrait<Derived>() && !isa<KernelOp>(op)
+          : isa<scf::ForOp, scf::IfOp, scf::YieldOp>(op) || is_plain_arithmetic(op);
   if (!is_known) return reject(op, "stored IR cannot have {}", op->getName().getStringRef().str());
   const bool may_use_refs = isa<InlayDialect>(op->getDialect());
   for (const Type type : llvm::concat<Type>(llvm::to_vector(op->getOperandTypes()),
@@ -54,7 +55,8 @@ LogicalResult verify_stored_op(Operation* op) {
   }
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     if (alloc.getOffset() || alloc.getPaddedDim()) {
-      return reject(op, "stored IR leaves the place of \"{}\" to the compiler", alloc.getLabel().str());
+      return reject(op, "stored IR leaves the place of \"{}\" to the compiler",
+                    alloc.getLabel().str());
     }
     if (alloc.getType().getSpace() != Space::variable && !isa<ScopeOp>(op->getParentOp())) {
       return reject(op, "\"{}\" must be allocated directly in a scope", alloc.getLabel().str());
@@ -81,10 +83,24 @@ bool is_plain_arithmetic(Operation* op) {
              SIToFPOp, UIToFPOp>(op);
 }
 
+LogicalResult verify_traceable(Operation* op) {
+  for (const Value operand : op->getOperands()) {
+    if (!isa<RefType>(operand.getType())) continue;
+    Operation* source = operand.getDefiningOp();
+    Operation* user = source != nullptr ? source->getBlock()->findAncestorOpInBlock(*op) : nullptr;
+    if (user == nullptr || !isa<InlayDialect>(source->getDialect()) ||
+        !source->isBeforeInBlock(user)) {
+      return reject(op, "a ref comes from a declaration, an allocation or a view, before its use");
+    }
+  }
+  return success();
+}
+
 LogicalResult verify_declaration(Operation* op) {
   if (!isa<KernelOp>(op->getParentOp())) {
-    return reject(op, "operands, extents, semaphores and axes are declared outside every loop, "
-                      "branch, role and scope");
+    return reject(op,
+                  "operands, extents, semaphores and axes are declared outside every loop, "
+                  "branch, role and scope");
   }
   for (const Value operand : op->getOperands()) {
     if (!isa<RefType>(operand.getType()) && failed(verify_host_expression(op, operand))) {
@@ -103,7 +119,8 @@ LogicalResult KernelOp::verifyRegions() {
   if (getSharedBytes() || getRegisters()) {
     return reject(*this, "stored IR leaves shared memory and registers to the compiler");
   }
-  return failure(getBody()->walk([](Operation* op) -> WalkResult { return verify_stored_op(op); })
+  return failure(getBody()
+                     ->walk([](Operation* op) -> WalkResult { return verify_stored_op(op); })
                      .wasInterrupted());
 }
 
@@ -122,7 +139,8 @@ LogicalResult OperandOp::verify() {
   const std::string name = getLabel().str();
   if (type.getSpace() != Space::global || !type.holds_data() ||
       std::ssize(getSizes()) != type.rank()) {
-    return reject(*this, "\"{}\" must be global data with a size and a stride for each dimension", name);
+    return reject(*this, "\"{}\" must be global data with a size and a stride for each dimension",
+                  name);
   }
   for (auto [size, known, stride] : llvm::zip(getSizes(), type.getShape(), getStrides())) {
     if (ShapedType::isStatic(known) && constant_of(size) != known) {
@@ -139,8 +157,8 @@ LogicalResult OperandOp::verify() {
                   name, element_bytes, alignment);
   }
   if (getShardedDim() && *getShardedDim() >= type.getShape().size()) {
-    return reject(*this, "\"{}\" has {} dimensions, so it cannot be sharded along dimension {}", name,
-                  type.rank(), getShardedDimAttr().getInt());
+    return reject(*this, "\"{}\" has {} dimensions, so it cannot be sharded along dimension {}",
+                  name, type.rank(), getShardedDimAttr().getInt());
   }
   return verify_unique_name(*this, getLabel());
 }
@@ -186,14 +204,16 @@ LogicalResult RoleOp::verify() {
   auto kernel = (*this)->getParentOfType<KernelOp>();
   const int64_t warpgroups = kernel ? kernel.axis_size(Level::warpgroup) : 0;
   if (begin < 0 || begin >= end || end > warpgroups) {
-    return reject(*this, "a role takes 1 or more of the kernel's {} warpgroups, not {} from number {}",
+    return reject(*this,
+                  "a role takes 1 or more of the kernel's {} warpgroups, not {} from number {}",
                   warpgroups, end - begin, begin);
   }
   if (!getRegisters()) return success();
   const int64_t registers = getRegistersAttr().getInt();
   if (registers < hardware::min_registers || registers > hardware::max_registers + 1 ||
       registers % hardware::register_step != 0) {
-    return reject(*this, "a role's registers are a multiple of 8 from 24 to 256, not {}", registers);
+    return reject(*this, "a role's registers are a multiple of 8 from 24 to 256, not {}",
+                  registers);
   }
   return success();
 }

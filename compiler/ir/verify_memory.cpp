@@ -48,7 +48,8 @@ LogicalResult verify_access(Operation* op, Value ref, Type value) {
 LogicalResult AllocOp::verify() {
   const RefType type = getType();
   const std::string name = getLabel().str();
-  if (type.getSpace() == Space::global) return reject(*this, "global memory is not allocated in a kernel");
+  if (type.getSpace() == Space::global)
+    return reject(*this, "global memory is not allocated in a kernel");
   if (isa<BarrierType>(type.getElementType())) {
     // The hardware counts warps.
     constexpr int64_t max_arrivals = hardware::max_barrier_count / layout::warps_per_warpgroup;
@@ -65,9 +66,11 @@ LogicalResult AllocOp::verify() {
   }
   if (type.getSwizzle() != 0 &&
       (type.rank() < 2 || !type.holds_data() ||
-       type.getShape().back() * storage_bits(type.getElementType()) % (type.getSwizzle() * 8) != 0)) {
-    return reject(*this, "a swizzle of {0} needs rows that are a multiple of {0} bytes, and \"{1}\" is {2}",
-                  type.getSwizzle(), name, describe(type));
+       type.getShape().back() * storage_bits(type.getElementType()) % (type.getSwizzle() * 8) !=
+           0)) {
+    return reject(
+        *this, "a swizzle of {0} needs rows that are a multiple of {0} bytes, and \"{1}\" is {2}",
+        type.getSwizzle(), name, describe(type));
   }
   return success();
 }
@@ -77,7 +80,8 @@ LogicalResult SliceOp::verify() {
   const int64_t dim = getDimAttr().getInt();
   if (failed(verify_dim(*this, source, dim))) return failure();
   const std::optional<int64_t> size = constant_of(getSize());
-  if (size.value_or(0) < 0) return reject(*this, "a size cannot be negative, and this one is {}", *size);
+  if (size.value_or(0) < 0)
+    return reject(*this, "a size cannot be negative, and this one is {}", *size);
   // Folding may find a size to be a constant after the type was chosen.
   const bool is_open = getType().rank() > dim && ShapedType::isDynamic(getType().getShape()[dim]);
   SmallVector<int64_t> shape(source.getShape());
@@ -116,8 +120,8 @@ LogicalResult TransposeOp::verify() {
   const ArrayRef<int64_t> order = getPermutation();
   const auto dims = llvm::to_vector(llvm::seq(source.rank()));
   if (!std::ranges::is_permutation(order, dims)) {
-    return reject(*this, "[{}] is not a permutation of the dimensions of {}", fmt::join(order, ", "),
-                  describe(source));
+    return reject(*this, "[{}] is not a permutation of the dimensions of {}",
+                  fmt::join(order, ", "), describe(source));
   }
   return verify_view_type(
       *this, llvm::map_to_vector(order, [&](int64_t dim) { return source.getShape()[dim]; }));

@@ -46,7 +46,8 @@ Value divide(Emitter& b, DivideOp op, Value a, Value d) {
 Value lower_element(Emitter& b, Operation* op, ValueRange operands) {
   const Type type = getElementTypeOrSelf(op->getResult(0));
   if (auto division = dyn_cast<DivideOp>(op)) return divide(b, division, operands[0], operands[1]);
-  if (auto cast = dyn_cast<SaturateOp>(op)) return b.saturate(operands[0], type, cast.getIsUnsigned());
+  if (auto cast = dyn_cast<SaturateOp>(op))
+    return b.saturate(operands[0], type, cast.getIsUnsigned());
   Operation* scalar = b.insert(op->clone());
   scalar->setOperands(operands);
   scalar->setLoc(b.getLoc());
@@ -73,7 +74,8 @@ void lower_arithmetic(Emitter& b, Operation* op) {
       llvm::map_to_vector(op->getOperands(), [&](Value operand) { return b.elements(operand); });
   b.define(result, llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
              // A select's condition may be one scalar for the whole tile.
-             return lower_element(b, op, llvm::map_to_vector(operands, [&](ArrayRef<Value> operand) {
+             return lower_element(b, op,
+                                  llvm::map_to_vector(operands, [&](ArrayRef<Value> operand) {
                                     return operand[operand.size() == 1 ? 0 : index];
                                   }));
            }));

@@ -6,8 +6,9 @@ namespace inlay::ir {
 namespace {
 
 int64_t hardware_arrivals(Value barrier) {
-  const bool counts_warps = llvm::any_of(accesses_of(View(barrier).root->getResult(0)),
-                                         [](OpOperand* use) { return isa<ArriveOp>(use->getOwner()); });
+  const bool counts_warps =
+      llvm::any_of(accesses_of(View(barrier).root->getResult(0)),
+                   [](OpOperand* use) { return isa<ArriveOp>(use->getOwner()); });
   return counts_warps ? layout::warps_per_warpgroup : 1;
 }
 
@@ -43,8 +44,9 @@ void lower(Emitter& b, ArriveOp op) {
     b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cta.b64 _, [$0];", barrier);
     return;
   }
-  const Value remote = b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;",
-                                   {barrier, b.resize(b.scalar(op.getBlock()), 32)}, b.getI32Type());
+  const Value remote =
+      b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;",
+                  {barrier, b.resize(b.scalar(op.getBlock()), 32)}, b.getI32Type());
   b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cluster.b64 _, [$0];", remote);
 }
 
@@ -59,9 +61,10 @@ void lower(Emitter& b, ExpectOp op) {
 }
 
 void lower(Emitter& b, WaitOp op) {
-  b.ptx("{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
-        "@!done bra retry; }",
-        {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
+  b.ptx(
+      "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
+      "@!done bra retry; }",
+      {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
 }
 
 void sync_block(Emitter& b) { b.ptx("bar.sync 0;"); }
@@ -77,7 +80,8 @@ void lower(Emitter& b, SyncOp op) {
 }
 
 void lower(Emitter& b, ProxyFenceOp op) {
-  b.ptx(op.getSpace() == Space::shared ? "fence.proxy.async.shared::cta;" : "fence.proxy.async.global;");
+  b.ptx(op.getSpace() == Space::shared ? "fence.proxy.async.shared::cta;"
+                                       : "fence.proxy.async.global;");
 }
 
 }  // namespace inlay::ir

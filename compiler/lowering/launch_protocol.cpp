@@ -21,7 +21,8 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
   b_.launch.needs_residency |= ranks_ > 1;
   for (SemaphoresOp array : b_.kernel.getOps<SemaphoresOp>()) {
     const int64_t count = ShapedType::getNumElements(array.getType().getShape());
-    b_.launch.semaphores.push_back({array.getLabel().str(), bank_size_, count, author_line(array.getLoc())});
+    b_.launch.semaphores.push_back(
+        {array.getLabel().str(), bank_size_, count, author_line(array.getLoc())});
     first_counters_[array] = bank_size_;
     bank_size_ += count;
   }
@@ -29,7 +30,8 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
   epoch_ = load("relaxed", b_.add(control_block(), offsetof(ControlBlock, epoch)));
   if (ranks_ == 1) return;
   entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
-  const Value announces = b_.bit_and(b_.eq(b_.special_register("ctaid.x"), 0), b_.lt(b_.thread.index, ranks_));
+  const Value announces =
+      b_.bit_and(b_.eq(b_.special_register("ctaid.x"), 0), b_.lt(b_.thread.index, ranks_));
   b_.when(announces, [&] {
     const Value entry = b_.add(b_.mul(b_.parameter(Emitter::ParameterKind::rank), counter_bytes),
                                offsetof(ControlBlock, entered));
@@ -48,7 +50,8 @@ void LaunchProtocol::leave() {
   sync_block(b_);
   b_.when(is_first_block, [&] {
     const Value next_bank = bank(control_block(), b_.add(epoch_, 1));
-    auto counters = scf::ForOp::create(b_, b_.thread.index, b_.int32(bank_size_), b_.int32(b_.launch.threads));
+    auto counters =
+        scf::ForOp::create(b_, b_.thread.index, b_.int32(bank_size_), b_.int32(b_.launch.threads));
     b_.setInsertionPointToStart(counters.getBody());
     const Value offset = b_.resize(b_.mul(counters.getInductionVar(), counter_bytes), 64);
     b_.ptx(fmt::format("st.relaxed.{}.global.b32 [$0], 0;", scope_), b_.add(next_bank, offset));
@@ -69,7 +72,8 @@ Value LaunchProtocol::reach(Value rank) {
   Value peer = b_.scalar(rank);
   if (!b_.facts.of(rank).is_between(0, ranks_ - 1)) {
     const Value exists = b_.within(peer, ranks_);
-    b_.when(b_.negate(exists), [&] { report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer); });
+    b_.when(b_.negate(exists),
+            [&] { report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer); });
     peer = b_.select(exists, peer, b_.parameter(Emitter::ParameterKind::rank));
   }
   if (ranks_ == 1) return peer;
@@ -89,7 +93,8 @@ void LaunchProtocol::signal(SignalOp op) {
   const Counter counter = locate(view);
   b_.ptx_if(b_.bit_and(b_.thread.leads_warpgroup, counter.exists),
             fmt::format("red.release.{}.global.add.u32 [$0], $1;", scope_),
-            {b_.add(bank(control, epoch_), b_.mul(counter.index, counter_bytes)), b_.scalar(op.getAmount())});
+            {b_.add(bank(control, epoch_), b_.mul(counter.index, counter_bytes)),
+             b_.scalar(op.getAmount())});
 }
 
 void LaunchProtocol::await(AwaitOp op) {
@@ -102,7 +107,8 @@ void LaunchProtocol::await(AwaitOp op) {
     if (!op.getDecrement()) return {is_enough, seen};
     // Another waiter may take the count first.
     const Value swapped =
-        b_.ptx_if(is_enough, fmt::format("atom.acquire.{}.global.cas.b32 $0, [$1], $2, $3;", scope_),
+        b_.ptx_if(is_enough,
+                  fmt::format("atom.acquire.{}.global.cas.b32 $0, [$1], $2, $3;", scope_),
                   {address, seen, b_.sub(seen, wanted)}, b_.getI32Type())
             .front();
     return {b_.bit_and(is_enough, b_.eq(swapped, seen)), seen};
@@ -117,7 +123,8 @@ Value LaunchProtocol::control_block(Value rank) {
 }
 
 Value LaunchProtocol::load(const char* order, Value address) {
-  return b_.ptx_value(fmt::format("ld.{}.{}.global.b32 $0, [$1];", order, scope_), address, b_.getI32Type());
+  return b_.ptx_value(fmt::format("ld.{}.{}.global.b32 $0, [$1];", order, scope_), address,
+                      b_.getI32Type());
 }
 
 Value LaunchProtocol::bank(Value control, Value epoch) {
@@ -134,7 +141,8 @@ LaunchProtocol::Counter LaunchProtocol::locate(const View& view) {
       const Value position = b_.sum(bound.starts, 64);
       const Value limit = bound.size ? b_.max(b_.scalar(bound.size), 0) : b_.int64(size);
       const Value exists = b_.within(position, limit);
-      b_.when(b_.negate(exists), [&] { report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position); });
+      b_.when(b_.negate(exists),
+              [&] { report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position); });
       counter.exists = b_.bit_and(exists, counter.exists);
     }
   }
@@ -145,17 +153,20 @@ LaunchProtocol::Counter LaunchProtocol::locate(const View& view) {
 // A trap would poison the host's context, and make ptxas wait for every wgmma that could reach it.
 void LaunchProtocol::report(const Fault& fault, Value seen) {
   const Value control = control_block();
-  const Value earlier = b_.ptx_value(
-      fmt::format("atom.relaxed.gpu.global.cas.b32 $0, [$1+{}], 0, {};", offsetof(ControlBlock, fault),
-                  static_cast<uint32_t>(fault.kind)),
-      control, b_.getI32Type());
+  const Value earlier =
+      b_.ptx_value(fmt::format("atom.relaxed.gpu.global.cas.b32 $0, [$1+{}], 0, {};",
+                               offsetof(ControlBlock, fault), static_cast<uint32_t>(fault.kind)),
+                   control, b_.getI32Type());
   const Value is_first = b_.eq(earlier, 0);
   const auto record = [&](size_t offset, Value value) {
-    b_.ptx_if(is_first, fmt::format("st.global.b{} [$0+{}], $1;", value.getType().getIntOrFloatBitWidth(), offset),
-              {control, value});
+    b_.ptx_if(
+        is_first,
+        fmt::format("st.global.b{} [$0+{}], $1;", value.getType().getIntOrFloatBitWidth(), offset),
+        {control, value});
   };
   const auto widen = [&](Value value) {
-    return value.getType().isInteger(64) ? value : b_.createOrFold<arith::ExtSIOp>(b_.getI64Type(), value);
+    return value.getType().isInteger(64) ? value
+                                         : b_.createOrFold<arith::ExtSIOp>(b_.getI64Type(), value);
   };
   record(offsetof(ControlBlock, fault_site), b_.int32(b_.call_site_index()));
   record(offsetof(ControlBlock, fault_block), b_.special_register("ctaid.x"));
@@ -173,9 +184,12 @@ void LaunchProtocol::spin(const Fault& fault, function_ref<Poll()> poll) {
     auto loop = scf::WhileOp::create(b_, types, ValueRange());
     b_.createBlock(&loop.getBefore());
     const Poll look = poll();
-    const Value is_healthy = b_.eq(load("relaxed", b_.add(control_block(), offsetof(ControlBlock, fault))), 0);
-    const Value has_time = b_.within(b_.sub(now(), start), b_.parameter(Emitter::ParameterKind::deadline));
-    scf::ConditionOp::create(b_, b_.bit_and(b_.negate(look.is_done), b_.bit_and(is_healthy, has_time)),
+    const Value is_healthy =
+        b_.eq(load("relaxed", b_.add(control_block(), offsetof(ControlBlock, fault))), 0);
+    const Value has_time =
+        b_.within(b_.sub(now(), start), b_.parameter(Emitter::ParameterKind::deadline));
+    scf::ConditionOp::create(b_,
+                             b_.bit_and(b_.negate(look.is_done), b_.bit_and(is_healthy, has_time)),
                              ValueRange{look.is_done, look.seen});
     b_.createBlock(&loop.getAfter(), {}, types, {b_.getLoc(), b_.getLoc()});
     scf::YieldOp::create(b_);
@@ -185,7 +199,8 @@ void LaunchProtocol::spin(const Fault& fault, function_ref<Poll()> poll) {
 }
 
 void LaunchProtocol::await_entry(Value rank) {
-  const Value address = b_.add(control_block(), b_.add(b_.mul(rank, counter_bytes), offsetof(ControlBlock, entered)));
+  const Value address =
+      b_.add(control_block(), b_.add(b_.mul(rank, counter_bytes), offsetof(ControlBlock, entered)));
   const Value launches = b_.add(epoch_, 1);
   spin({FaultKind::peer_deadline, b_.resize(rank, 32), launches}, [&]() -> Poll {
     // The difference stays right when the counts wrap.

@@ -60,7 +60,9 @@ std::string operand_list(int64_t first, int64_t count) {
 }
 
 FunctionBuilder::FunctionBuilder(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
-    : IntegerBuilder(kernel.getLoc(), kernel), launch_(launch), ranks_(kernel.axis_size(Level::rank)) {
+    : IntegerBuilder(kernel.getLoc(), kernel),
+      launch_(launch),
+      ranks_(kernel.axis_size(Level::rank)) {
   launch.entry = "inlay_" + replace_unless(kernel.getLabel().take_front(200), llvm::isAlnum);
   LLVM::GlobalOp::create(*this, LLVM::LLVMArrayType::get(getI8Type(), 0), /*isConstant=*/false,
                          LLVM::Linkage::External, "shared_memory", Attribute(), /*alignment=*/1024,
@@ -85,7 +87,8 @@ void FunctionBuilder::finish() {
     if (!isa<LLVM::LLVMPointerType>(entry_->getArgument(index).getType())) continue;
     const bool is_map = parameter.kind == Parameter::Kind::tensor_map;
     const int64_t bytes = (is_map ? tensor_map_bytes : 8) * (parameter.of_every_rank ? ranks_ : 1);
-    function.setArgAttr(index, "llvm.byval", TypeAttr::get(LLVM::LLVMArrayType::get(getI8Type(), bytes)));
+    function.setArgAttr(index, "llvm.byval",
+                        TypeAttr::get(LLVM::LLVMArrayType::get(getI8Type(), bytes)));
     function.setArgAttr(index, "llvm.align", getI64IntegerAttr(is_map ? 64 : 8));
   }
 }
@@ -138,8 +141,8 @@ Value FunctionBuilder::shared_base() {
 }
 
 Value FunctionBuilder::special_register(StringRef name) {
-  return LLVM::CallIntrinsicOp::create(*this, getI32Type(),
-                                       getStringAttr("llvm.nvvm.read.ptx.sreg." + name), ValueRange())
+  return LLVM::CallIntrinsicOp::create(
+             *this, getI32Type(), getStringAttr("llvm.nvvm.read.ptx.sreg." + name), ValueRange())
       .getResult(0);
 }
 
@@ -151,7 +154,8 @@ SmallVector<Value> FunctionBuilder::ptx(const std::string& text, ValueRange inpu
   if (!constraints.empty()) constraints.pop_back();
 
   Type type = results.size() == 1 ? results.front() : Type();
-  if (results.size() > 1) type = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
+  if (results.size() > 1)
+    type = LLVM::LLVMStructType::getLiteral(getContext(), llvm::to_vector(results));
   auto call = LLVM::InlineAsmOp::create(*this, type, inputs, text, constraints,
                                         /*has_side_effects=*/true, /*is_align_stack=*/false,
                                         LLVM::TailCallKind::None, {}, {});
@@ -193,7 +197,9 @@ Value FunctionBuilder::load_slot(Value slot) {
   return LLVM::LoadOp::create(*this, slot.getDefiningOp<LLVM::AllocaOp>().getElemType(), slot);
 }
 
-void FunctionBuilder::store_slot(Value slot, Value value) { LLVM::StoreOp::create(*this, value, slot); }
+void FunctionBuilder::store_slot(Value slot, Value value) {
+  LLVM::StoreOp::create(*this, value, slot);
+}
 
 Value FunctionBuilder::pack(ValueRange elements) {
   const Type element = elements.front().getType();
@@ -201,7 +207,8 @@ Value FunctionBuilder::pack(ValueRange elements) {
   if (elements.size() == 1) return createOrFold<LLVM::BitcastOp>(word, elements.front());
   Value vector = LLVM::PoisonOp::create(*this, VectorType::get(std::ssize(elements), element));
   for (auto [index, value] : llvm::enumerate(elements)) {
-    vector = LLVM::InsertElementOp::create(*this, vector, value, int32(static_cast<int64_t>(index)));
+    vector =
+        LLVM::InsertElementOp::create(*this, vector, value, int32(static_cast<int64_t>(index)));
   }
   return LLVM::BitcastOp::create(*this, word, vector);
 }

@@ -29,7 +29,8 @@ class FunctionBuilder : public IntegerBuilder {
   /// An i32 such as "tid.x".
   Value special_register(StringRef name);
 
-  /// In `text`, `$0`, `$1` and so on are the results and then the inputs. Instructions stay in order.
+  /// In `text`, `$0`, `$1` and so on are the results and then the inputs. Instructions stay in
+  /// order.
   SmallVector<Value> ptx(const std::string& text, ValueRange inputs = {}, TypeRange results = {});
   Value ptx_value(const std::string& text, ValueRange inputs, Type result) {
     return ptx(text, inputs, result).front();

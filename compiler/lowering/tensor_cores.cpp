@@ -25,11 +25,13 @@ class Matrix {
     }
     // A step along k may start inside a panel, if it is known where.
     const Fact column = view_.start_fact(columns_, b_.facts);
-    const bool is_fixed_step = is_k_major_ && column.min == column.max &&
-                               column.is_multiple_of(hardware::wgmma_depth);
+    const bool is_fixed_step =
+        is_k_major_ && column.min == column.max && column.is_multiple_of(hardware::wgmma_depth);
     if (!is_fixed_step && !column.is_multiple_of(layout_.panel_columns())) {
-      return reject(wgmma, "with a swizzle of {}, wgmma's {} must start at a multiple of {} columns of its buffer",
-                    layout_.swizzle(), name, layout_.panel_columns());
+      return reject(
+          wgmma,
+          "with a swizzle of {}, wgmma's {} must start at a multiple of {} columns of its buffer",
+          layout_.swizzle(), name, layout_.panel_columns());
     }
     SmallVector<Value> origin = b_.shared_origin(view_);
     if (is_fixed_step) {
@@ -54,8 +56,12 @@ class Matrix {
   // unswizzled matrix with k along its rows has them the other way round.
   bool swaps_offsets() const { return layout_.swizzle() == 16 && !is_k_major_; }
   int64_t row_group_bytes() const { return layout_.swizzle() * layout::swizzle_rows; }
-  int64_t leading_offset() const { return swaps_offsets() ? row_group_bytes() : layout_.panel_stride(); }
-  int64_t stride_offset() const { return swaps_offsets() ? layout_.panel_stride() : row_group_bytes(); }
+  int64_t leading_offset() const {
+    return swaps_offsets() ? row_group_bytes() : layout_.panel_stride();
+  }
+  int64_t stride_offset() const {
+    return swaps_offsets() ? layout_.panel_stride() : row_group_bytes();
+  }
 
   // 1, 2 and 3 for 128, 64 and 32 bytes; 0 for none.
   int64_t swizzle_mode() const { return (8 - llvm::Log2_64(layout_.swizzle())) % 4; }
@@ -96,15 +102,18 @@ SmallVector<std::string> TensorCores::registers_of(Value accumulator) {
 void TensorCores::load(LoadOp load) {
   const SmallVector<std::string> names = registers_of(load.getRef());
   std::string text;
-  for (auto [index, name] : llvm::enumerate(names)) text += fmt::format("mov.f32 ${}, {}; ", index, name);
+  for (auto [index, name] : llvm::enumerate(names))
+    text += fmt::format("mov.f32 ${}, {}; ", index, name);
   b_.define(load, b_.ptx(text, {}, SmallVector<Type>(names.size(), b_.getF32Type())));
 }
 
 void TensorCores::store(StoreOp store) {
   llvm::MapVector<Value, size_t> inputs;
   std::string text;
-  for (auto [name, value] : llvm::zip(registers_of(store.getRef()), b_.elements(store.getValue()))) {
-    text += fmt::format("mov.f32 {}, ${}; ", name, inputs.try_emplace(value, inputs.size()).first->second);
+  for (auto [name, value] :
+       llvm::zip(registers_of(store.getRef()), b_.elements(store.getValue()))) {
+    text += fmt::format("mov.f32 {}, ${}; ", name,
+                        inputs.try_emplace(value, inputs.size()).first->second);
   }
   b_.ptx(text, llvm::to_vector(llvm::make_first_range(inputs)));
 }
@@ -121,8 +130,10 @@ LogicalResult TensorCores::multiply(WgmmaOp wgmma) {
   b_.ptx("wgmma.fence.sync.aligned;");
   for (int64_t k = 0; k < a_shape[1]; k += hardware::wgmma_depth) {
     for (int64_t row = 0; row < a_shape[0]; row += hardware::wgmma_rows) {
-      const auto sums = ArrayRef(names).slice(row / hardware::wgmma_rows * columns / 2, columns / 2);
-      b_.ptx(fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, $0, $1, 1, 1, 1, {3:d}, {4:d};",
+      const auto sums =
+          ArrayRef(names).slice(row / hardware::wgmma_rows * columns / 2, columns / 2);
+      b_.ptx(fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, $0, $1, 1, "
+                         "1, 1, {3:d}, {4:d};",
                          columns, type, fmt::join(sums, ", "), !a.is_k_major(), !b.is_k_major()),
              {a.descriptor(row, k), b.descriptor(0, k)});
     }

@@ -92,7 +92,8 @@ class TileAccess {
     // One mask covers a whole vector, so no edge may fall inside one.
     for (const View::Bound& bound : view_.open_bounds(row_dim, b_.facts)) {
       elements = std::gcd(elements, b_.facts.of(bound.size).divisor);
-      for (const Value start : bound.starts) elements = std::gcd(elements, b_.facts.of(start).divisor);
+      for (const Value start : bound.starts)
+        elements = std::gcd(elements, b_.facts.of(start).divisor);
     }
     return elements;
   }
@@ -143,7 +144,8 @@ class TileAccess {
   }
 
   void locate_in_global(Value rank) {
-    global_address_ = b_.parameter(Emitter::ParameterKind::address, signature_index(operand_), rank);
+    global_address_ =
+        b_.parameter(Emitter::ParameterKind::address, signature_index(operand_), rank);
     for (const int64_t dim : llvm::seq(root_rank())) {
       const Value offset = b_.mul(global_position(view_.starts(dim), dim), byte_stride(dim));
       global_address_ = b_.add(global_address_, offset);
@@ -190,7 +192,8 @@ class TileAccess {
     if (!address) {
       SmallVector<Value> coordinates = b_.shared_origin(view_);
       for (auto [dim, root_dim] : llvm::enumerate(view_.root_dims)) {
-        coordinates[root_dim] = b_.add(thread_[dim], b_.add(coordinates[root_dim], residue[root_dim]));
+        coordinates[root_dim] =
+            b_.add(thread_[dim], b_.add(coordinates[root_dim], residue[root_dim]));
       }
       address = b_.shared_address(view_, coordinates);
       address = b_.bit_xor(address, b_.bit_and(b_.shr(address, 3), layout.permuted_bits()));
@@ -222,7 +225,8 @@ class TileAccess {
   Type word_type() const { return b_.getIntegerType(std::max(word_bits(), 16U)); }
 
   std::string instruction(const char* direction, int64_t words) const {
-    if (uses_matrices_) return fmt::format("{}matrix.sync.aligned.m8n8.x{}.shared.b16", direction, words);
+    if (uses_matrices_)
+      return fmt::format("{}matrix.sync.aligned.m8n8.x{}.shared.b16", direction, words);
     return fmt::format("{}.{}{}.b{}", direction, operand_ ? "global" : "shared",
                        words > 1 ? fmt::format(".v{}", words) : "", word_bits());
   }
@@ -232,15 +236,17 @@ class TileAccess {
   }
 
   Value to_word(ArrayRef<Value> elements) {
-    const auto stored = llvm::map_to_vector(
-        elements, [&](Value element) { return element_.isInteger(1) ? b_.resize(element, 8) : element; });
+    const auto stored = llvm::map_to_vector(elements, [&](Value element) {
+      return element_.isInteger(1) ? b_.resize(element, 8) : element;
+    });
     return b_.resize(b_.pack(stored), word_type().getIntOrFloatBitWidth());
   }
 
   SmallVector<Value> from_word(Value word) {
     word = b_.resize(word, word_bits());
     if (!element_.isInteger(1)) return b_.unpack(word, element_);
-    return llvm::map_to_vector(b_.unpack(word, b_.getI8Type()), [&](Value byte) { return b_.ne(byte, 0); });
+    return llvm::map_to_vector(b_.unpack(word, b_.getI8Type()),
+                               [&](Value byte) { return b_.ne(byte, 0); });
   }
 
   Emitter& b_;
@@ -266,7 +272,8 @@ void lower_memory_load(Emitter& b, LoadOp load, Value rank) {
 }
 
 void lower_memory_store(Emitter& b, StoreOp store, Value rank) {
-  TileAccess(b, store.getRef(), store.getValue().getType(), rank).store(b.elements(store.getValue()));
+  TileAccess(b, store.getRef(), store.getValue().getType(), rank)
+      .store(b.elements(store.getValue()));
 }
 
 }  // namespace inlay::ir

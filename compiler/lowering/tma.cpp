@@ -31,7 +31,8 @@ void lower(Emitter& b, TmaLoadOp op, Value rank) {
   SmallVector<Value> operands{b.shared_address(op.getTarget()), b.shared_address(op.getBarrier())};
   llvm::append_range(operands, box_operands(b, op.getMap(), op.getCoordinates(), rank));
   std::string text = fmt::format(
-      "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$2, {}], [$1]",
+      "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [$0], [$2, "
+      "{}], [$1]",
       dims, op.getMulticast() ? ".multicast::cluster" : "", operand_list(3, dims));
   if (op.getMulticast()) {
     text += fmt::format(", ${}", operands.size());
@@ -50,16 +51,19 @@ void lower(Emitter& b, TmaStoreOp op, Value rank) {
     if (b.facts.of(coordinate).min < 0) issues = b.bit_and(issues, b.ge(b.scalar(coordinate), 0));
   }
   b.ptx_if(issues,
-           fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$1, {}], [$0];", dims,
-                       operand_list(2, dims)),
+           fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$1, {}], [$0];",
+                       dims, operand_list(2, dims)),
            operands);
 }
 
-
-void lower(Emitter& b, TmaCommitOp /*op*/) { b.ptx_if(b.thread.leads_warpgroup, "cp.async.bulk.commit_group;"); }
+void lower(Emitter& b, TmaCommitOp /*op*/) {
+  b.ptx_if(b.thread.leads_warpgroup, "cp.async.bulk.commit_group;");
+}
 
 void lower(Emitter& b, CopyOutWaitOp op) {
-  b.ptx_if(b.thread.leads_warpgroup, fmt::format("cp.async.bulk.wait_group{} {};", op.getReadsOnly() ? ".read" : "", op.getPending()));
+  b.ptx_if(b.thread.leads_warpgroup,
+           fmt::format("cp.async.bulk.wait_group{} {};", op.getReadsOnly() ? ".read" : "",
+                       op.getPending()));
 }
 
 }  // namespace inlay::ir

@@ -28,9 +28,9 @@ FailureOr<SmallVector<RoleOp>> find_requests(KernelOp kernel, int64_t warpgroups
     for (auto [warpgroup, request] : llvm::enumerate(requests)) {
       if (!role.getRegisters() || !role.includes(static_cast<int64_t>(warpgroup))) continue;
       if (request && request.getRegisters() != role.getRegisters()) {
-        return LogicalResult(reject(role, "warpgroup {} asks for {} registers here and for {} at {}",
-                                    warpgroup, *role.getRegisters(), *request.getRegisters(),
-                                    line_of(request.getLoc())));
+        return LogicalResult(
+            reject(role, "warpgroup {} asks for {} registers here and for {} at {}", warpgroup,
+                   *role.getRegisters(), *request.getRegisters(), line_of(request.getLoc())));
       }
       request = role;
     }
@@ -118,8 +118,8 @@ class PressureCheck {
   LogicalResult check(Operation* op, const std::string& what, int64_t need, int64_t limit) const {
     if (need <= limit) return success();
     return reject_overflow(op, Resource::registers, need, limit,
-                           fmt::format("{} need {} registers a thread and warpgroup {} has {}", what,
-                                       need, warpgroup_, limit));
+                           fmt::format("{} need {} registers a thread and warpgroup {} has {}",
+                                       what, need, warpgroup_, limit));
   }
 
   int64_t warpgroup_;

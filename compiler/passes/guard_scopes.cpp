@@ -30,8 +30,8 @@ Team team_of(ScopeOp scope) {
 }
 
 bool ends_kernel(Operation* op) {
-  return isa<KernelOp>(op) || (isa<ScopeOp>(op) && op->getNextNode() == nullptr &&
-                               ends_kernel(op->getParentOp()));
+  return isa<KernelOp>(op) ||
+         (isa<ScopeOp>(op) && op->getNextNode() == nullptr && ends_kernel(op->getParentOp()));
 }
 
 LogicalResult verify_convergence(KernelOp kernel) {
@@ -41,7 +41,8 @@ LogicalResult verify_convergence(KernelOp kernel) {
                           const char* what) -> LogicalResult {
     Operation* cause = divergence.cause(op);
     if (cause == nullptr) return success();
-    return reject(op, "every {} must reach {}, but they can differ in the loop, branch or role at {}",
+    return reject(op,
+                  "every {} must reach {}, but they can differ in the loop, branch or role at {}",
                   who, what, line_of(cause->getLoc()));
   };
   const WalkResult result = kernel.walk([&](Operation* op) -> WalkResult {

@@ -106,7 +106,8 @@ class Inference {
                   "this tile needs the {} layout, but it meets one that has the {} layout from {}; "
                   "store one of them to shared memory and load it again",
                   stringifyLayoutKind(request.kind).str(),
-                  stringifyLayoutKind(tiles.anchor->kind).str(), line_of(tiles.anchor->op->getLoc()));
+                  stringifyLayoutKind(tiles.anchor->kind).str(),
+                  line_of(tiles.anchor->op->getLoc()));
   }
 
   void assign(Value tile) {

@@ -79,8 +79,9 @@ class CopyLowering {
     for (auto [position, dim] : llvm::enumerate(plan_.dims)) {
       if (dim.clips.empty()) continue;
       const Value stride = strides[position];
-      const Value steps = b.createOrFold<DivideOp>(
-          Division::quotient, operand_.getSizes()[dim.root_dim], b.int64(position_step(dim)), false);
+      const Value steps =
+          b.createOrFold<DivideOp>(Division::quotient, operand_.getSizes()[dim.root_dim],
+                                   b.int64(position_step(dim)), false);
       offset = b.sub(offset, b.mul(stride, dim.box));
       sizes.push_back(b.add(steps, 1));
       strides.push_back(b.mul(stride, position_step(dim)));
@@ -107,8 +108,8 @@ class CopyLowering {
   void emit_boxes(int64_t count, Value shared, const SmallVector<Value>& outer_coordinates,
                   const SmallVector<Value>& outer_positions) {
     if (count == 0) {
-      return emit_transfer(shared, llvm::to_vector(llvm::concat<const Value>(outer_coordinates,
-                                                                             outer_positions)));
+      return emit_transfer(
+          shared, llvm::to_vector(llvm::concat<const Value>(outer_coordinates, outer_positions)));
     }
     const TmaPlan::Dim& dim = plan_.dims[count - 1];
     for (int64_t first = 0; first < dim.size; first += dim.box) {

@@ -26,7 +26,9 @@ void describe_launch(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
     // Two negative sizes must not make a positive grid.
     Expr size = host_expression(axis.getSize());
     if (Facts().of(axis.getSize()).min < 0) size = {Expr::Kind::max, 0, {size, Expr::constant(0)}};
-    launch.blocks = launch.blocks.as_constant() == 1 ? size : Expr{Expr::Kind::multiply, 0, {launch.blocks, size}};
+    launch.blocks = launch.blocks.as_constant() == 1
+                        ? size
+                        : Expr{Expr::Kind::multiply, 0, {launch.blocks, size}};
   }
   kernel.walk([&](AllocOp alloc) {
     if (!alloc.getOffset()) return;
@@ -60,8 +62,11 @@ class Lowering {
   void lower_op(Operation* op) {
     TypeSwitch<Operation*>(op)
         // Refs are resolved where they are used.
-        .Case<OperandOp, SemaphoresOp, AllocOp, SliceOp, IndexOp, TransposeOp, RemoteOp>([](auto) {})
-        .Case([&](ExtentOp extent) { b_.define(extent, b_.parameter(Kind::extent, signature_index(op))); })
+        .Case<OperandOp, SemaphoresOp, AllocOp, SliceOp, IndexOp, TransposeOp, RemoteOp>(
+            [](auto) {})
+        .Case([&](ExtentOp extent) {
+          b_.define(extent, b_.parameter(Kind::extent, signature_index(op)));
+        })
         .Case([&](SmCountOp count) { b_.define(count, b_.parameter(Kind::sm_count)); })
         .Case([&](ScalarOp scalar) { b_.define(scalar, scalar_argument(scalar)); })
         .Case([&](AxisOp axis) { b_.define(axis, b_.resize(axis_index(axis), 64)); })
@@ -77,15 +82,18 @@ class Lowering {
         .Case([&](SignalOp signal) { protocol_.signal(signal); })
         .Case([&](AwaitOp await) { protocol_.await(await); })
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
-        .Case<TmaLoadOp, TmaStoreOp>([&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
-        .Case<TensorMapOp, TmaCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp, ArriveOp,
-              ExpectOp, WaitOp, SyncOp, ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
+        .Case<TmaLoadOp, TmaStoreOp>(
+            [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
+        .Case<TensorMapOp, TmaCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp,
+              ArriveOp, ExpectOp, WaitOp, SyncOp, ProxyFenceOp>(
+            [&](auto typed) { lower(b_, typed); })
         .Default([&](Operation*) { lower_arithmetic(b_, op); });
   }
 
   Value scalar_argument(ScalarOp scalar) {
     const Value bits = b_.parameter(Kind::scalar, signature_index(scalar));
-    return b_.unpack(b_.resize(bits, scalar.getType().getIntOrFloatBitWidth()), scalar.getType()).front();
+    return b_.unpack(b_.resize(bits, scalar.getType().getIntOrFloatBitWidth()), scalar.getType())
+        .front();
   }
 
   Value axis_index(AxisOp axis) {
@@ -149,12 +157,14 @@ class Lowering {
       return b_.facts.of(bound).is_between(0, INT32_MAX - step.max);
     };
     const unsigned bits = loop.getInductionVar().getType().getIntOrFloatBitWidth();
-    const unsigned working_bits =
-        is_narrow(loop.getLowerBound()) && is_narrow(loop.getUpperBound()) ? std::min(bits, 32U) : bits;
+    const unsigned working_bits = is_narrow(loop.getLowerBound()) && is_narrow(loop.getUpperBound())
+                                      ? std::min(bits, 32U)
+                                      : bits;
     const auto narrow = [&](Value bound) { return b_.resize(b_.scalar(bound), working_bits); };
     const Value begin = narrow(loop.getLowerBound());
     const Value end = narrow(loop.getUpperBound());
-    auto lowered = scf::ForOp::create(b_, begin, end, narrow(loop.getStep()), flatten(loop.getInitArgs()));
+    auto lowered =
+        scf::ForOp::create(b_, begin, end, narrow(loop.getStep()), flatten(loop.getInitArgs()));
     define_all(loop.getResults(), lowered.getResults());
     define_all(loop.getRegionIterArgs(), lowered.getRegionIterArgs());
 
@@ -202,7 +212,8 @@ class Lowering {
       return lower_memory_store(b_, store, protocol_.reach(View(store.getRef()).peer));
     }
     const Value value = store.getValue();
-    for (auto [slot, element] : llvm::zip(slots_of(store.getRef(), value.getType()), b_.elements(value))) {
+    for (auto [slot, element] :
+         llvm::zip(slots_of(store.getRef(), value.getType()), b_.elements(value))) {
       b_.store_slot(slot, element);
     }
   }
@@ -227,7 +238,8 @@ LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& lau
   const size_t bytes =
       parameter_offsets(launch.parameters, static_cast<int>(kernel.axis_size(Level::rank))).back();
   if (bytes > hardware::max_parameter_bytes) {
-    return reject(kernel, "the kernel's parameters and tensor maps need {} bytes and a launch has {}",
+    return reject(kernel,
+                  "the kernel's parameters and tensor maps need {} bytes and a launch has {}",
                   bytes, hardware::max_parameter_bytes);
   }
   kernel.erase();

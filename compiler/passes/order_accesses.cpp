@@ -17,14 +17,19 @@ constexpr int64_t retired = INT64_MAX;
 
 struct Pending {
   explicit Pending(unsigned roots)
-      : read(roots), written(roots), unfenced(roots), copying_out(roots), wgmma_age(roots, retired) {}
+      : read(roots),
+        written(roots),
+        unfenced(roots),
+        copying_out(roots),
+        wgmma_age(roots, retired) {}
 
   void merge(const Pending& other) {
     read |= other.read;
     written |= other.written;
     unfenced |= other.unfenced;
     copying_out |= other.copying_out;
-    for (auto [age, other_age] : llvm::zip(wgmma_age, other.wgmma_age)) age = std::min(age, other_age);
+    for (auto [age, other_age] : llvm::zip(wgmma_age, other.wgmma_age))
+      age = std::min(age, other_age);
     saw_phase |= other.saw_phase;
     leader_freed_shared |= other.leader_freed_shared;
     leader_acquired_global |= other.leader_acquired_global;
@@ -40,7 +45,8 @@ struct Pending {
   bool leader_freed_shared = false;
   bool leader_acquired_global = false;
 
-  Roots unfenced;  // Accessed by threads, in conflict with TMA or wgmma, since the last proxy fence.
+  Roots
+      unfenced;  // Accessed by threads, in conflict with TMA or wgmma, since the last proxy fence.
   Roots copying_out;
   SmallVector<int64_t> wgmma_age;  // How many groups are newer than the last that used the root.
 };

@@ -40,7 +40,8 @@ void resolve_roles(Block& block, int64_t warpgroup) {
 
 void branch_in_place(RoleOp role, Value warpgroup) {
   IntegerBuilder b(role.getLoc(), role);
-  const Value is_member = b.within(b.sub(warpgroup, role.getBegin()), role.getEnd() - role.getBegin());
+  const Value is_member =
+      b.within(b.sub(warpgroup, role.getBegin()), role.getEnd() - role.getBegin());
   Block& body = *scf::IfOp::create(b, is_member, /*withElseRegion=*/false).thenBlock();
   splice(*role.getBody(), body, body.begin());
   role.erase();

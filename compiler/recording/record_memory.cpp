@@ -8,11 +8,14 @@ namespace {
 static_assert(open_size == mlir::ShapedType::kDynamic);
 
 void check_dim(Recording& r, ir::RefType type, int64_t dim) {
-  if (dim < 0 || dim >= type.rank()) r.fail(fmt::format("{} has no dimension {}", describe(type), dim));
+  if (dim < 0 || dim >= type.rank())
+    r.fail(fmt::format("{} has no dimension {}", describe(type), dim));
 }
 
-Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name, mlir::IntegerAttr arrivals = {}) {
-  return r.wrap(r.create<ir::AllocOp>(type, name, arrivals, mlir::IntegerAttr(), mlir::IntegerAttr()));
+Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name,
+                    mlir::IntegerAttr arrivals = {}) {
+  return r.wrap(
+      r.create<ir::AllocOp>(type, name, arrivals, mlir::IntegerAttr(), mlir::IntegerAttr()));
 }
 
 template <typename Op>
@@ -33,7 +36,9 @@ StartedGroups started_groups(Recording& r) {
 
 }  // namespace
 
-std::vector<int64_t> Builder::shape(Handle handle) const { return ir::shape_of(at()[handle].getType()); }
+std::vector<int64_t> Builder::shape(Handle handle) const {
+  return ir::shape_of(at()[handle].getType());
+}
 
 Handle Builder::size(Handle ref, int64_t dim) const {
   Recording& r = at();
@@ -50,15 +55,17 @@ Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
                          std::span<const int64_t> shape, int64_t swizzle) const {
   constexpr std::array spaces{ir::Space::shared, ir::Space::accumulator, ir::Space::variable};
   Recording& r = at();
-  const ir::RefType type = r.ref_type(spaces[static_cast<size_t>(storage)], {shape.data(), shape.size()},
-                                      ir::element_type(r.context(), dtype), swizzle);
+  const ir::RefType type =
+      r.ref_type(spaces[static_cast<size_t>(storage)], {shape.data(), shape.size()},
+                 ir::element_type(r.context(), dtype), swizzle);
   return allocate_ref(r, type, name);
 }
 
-Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t> shape, int64_t arrivals) const {
+Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t> shape,
+                                  int64_t arrivals) const {
   Recording& r = at();
-  const ir::RefType type =
-      r.ref_type(ir::Space::shared, {shape.data(), shape.size()}, ir::BarrierType::get(r.context()));
+  const ir::RefType type = r.ref_type(ir::Space::shared, {shape.data(), shape.size()},
+                                      ir::BarrierType::get(r.context()));
   return allocate_ref(r, type, name, r.builder().getI64IntegerAttr(arrivals));
 }
 
@@ -69,7 +76,8 @@ Handle Builder::slice(Handle ref, int64_t dim, Handle start, Handle size) const 
   check_dim(r, source, dim);
   std::vector<int64_t> shape = source.getShape();
   shape[dim] = ir::constant_of(operands[2]).value_or(open_size);
-  const ir::RefType type = r.ref_type(source.getSpace(), shape, source.getElementType(), source.getSwizzle());
+  const ir::RefType type =
+      r.ref_type(source.getSpace(), shape, source.getElementType(), source.getSwizzle());
   return r.wrap(r.create<ir::SliceOp>(type, operands[0], dim, operands[1], operands[2]));
 }
 
@@ -110,7 +118,8 @@ void Builder::store(Handle value, Handle ref) const {
   r.create<ir::StoreOp>(r[value], r[ref]);
 }
 
-void Builder::copy_in(Handle source, Handle target, Handle barrier, bool multicast, bool raw) const {
+void Builder::copy_in(Handle source, Handle target, Handle barrier, bool multicast,
+                      bool raw) const {
   Recording& r = at();
   r.create<ir::CopyInOp>(r[source], r[target], r[barrier], multicast, raw);
 }

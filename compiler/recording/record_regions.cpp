@@ -41,7 +41,8 @@ Handle Builder::operand(const OperandDeclaration& declaration) const {
 
 Handle Builder::scalar(std::string_view name, DType dtype) const {
   Recording& r = at();
-  return r.wrap(r.create<ir::ScalarOp>(ir::element_type(r.context(), dtype), name, is_unsigned_integer(dtype)));
+  return r.wrap(r.create<ir::ScalarOp>(ir::element_type(r.context(), dtype), name,
+                                       is_unsigned_integer(dtype)));
 }
 
 Handle Builder::semaphores(std::string_view name, std::span<const int64_t> shape) const {
@@ -63,7 +64,8 @@ Handles Builder::loop(Handle begin, Handle end, int64_t step, const Handles& car
   if (step < 1) fail(fmt::format("a loop's step is 1 or more, not {}", step));
   const auto bounds = r[Handles{begin, end}];
   const auto initial = r[carries];
-  auto loop = mlir::scf::ForOp::create(r.builder(), bounds[0], bounds[1], r.builder().int64(step), initial);
+  auto loop =
+      mlir::scf::ForOp::create(r.builder(), bounds[0], bounds[1], r.builder().int64(step), initial);
   loop.getBody()->clear();
   r.fill(*loop.getBody(), [&] {
     const Handle index = r.wrap(loop.getInductionVar());

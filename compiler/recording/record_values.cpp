@@ -28,14 +28,16 @@ Type with_element(Value model, Type element) {
 
 Value filled_like(Recording& r, Value model, int64_t number) {
   const Value scalar = r.builder().constant(getElementTypeOrSelf(model), number);
-  return scalar.getType() == model.getType() ? scalar : make<ir::SplatOp>(r, model.getType(), scalar);
+  return scalar.getType() == model.getType() ? scalar
+                                             : make<ir::SplatOp>(r, model.getType(), scalar);
 }
 
 // A shift by the width or more, or by a negative amount, moves every bit out.
 Value shift(Recording& r, BinaryOp op, DType dtype, Value a, Value amount) {
   const Value last = filled_like(r, a, bit_width(dtype) - 1);
   const Value bounded = make<arith::MinUIOp>(r, amount, last);
-  if (op == BinaryOp::shift_right && is_signed_integer(dtype)) return make<arith::ShRSIOp>(r, a, bounded);
+  if (op == BinaryOp::shift_right && is_signed_integer(dtype))
+    return make<arith::ShRSIOp>(r, a, bounded);
   const Value shifted = op == BinaryOp::shift_left ? make<arith::ShLIOp>(r, a, bounded)
                                                    : make<arith::ShRUIOp>(r, a, bounded);
   const Value is_within = make<arith::CmpIOp>(r, arith::CmpIPredicate::ule, amount, last);
@@ -44,31 +46,50 @@ Value shift(Recording& r, BinaryOp op, DType dtype, Value a, Value amount) {
 
 Value float_binary(Recording& r, BinaryOp op, Value a, Value b) {
   switch (op) {
-    case BinaryOp::add: return make<arith::AddFOp>(r, a, b);
-    case BinaryOp::subtract: return make<arith::SubFOp>(r, a, b);
-    case BinaryOp::multiply: return make<arith::MulFOp>(r, a, b);
-    case BinaryOp::divide: return make<arith::DivFOp>(r, a, b);
-    case BinaryOp::min: return make<arith::MinimumFOp>(r, a, b);
-    case BinaryOp::max: return make<arith::MaximumFOp>(r, a, b);
-    default: r.fail(fmt::format("this operation needs integers, not {}", ir::describe(a.getType())));
+    case BinaryOp::add:
+      return make<arith::AddFOp>(r, a, b);
+    case BinaryOp::subtract:
+      return make<arith::SubFOp>(r, a, b);
+    case BinaryOp::multiply:
+      return make<arith::MulFOp>(r, a, b);
+    case BinaryOp::divide:
+      return make<arith::DivFOp>(r, a, b);
+    case BinaryOp::min:
+      return make<arith::MinimumFOp>(r, a, b);
+    case BinaryOp::max:
+      return make<arith::MaximumFOp>(r, a, b);
+    default:
+      r.fail(fmt::format("this operation needs integers, not {}", ir::describe(a.getType())));
   }
 }
 
 Value integer_binary(Recording& r, BinaryOp op, DType dtype, Value a, Value b) {
   const bool is_unsigned = is_unsigned_integer(dtype);
   switch (op) {
-    case BinaryOp::add: return make<arith::AddIOp>(r, a, b);
-    case BinaryOp::subtract: return make<arith::SubIOp>(r, a, b);
-    case BinaryOp::multiply: return make<arith::MulIOp>(r, a, b);
-    case BinaryOp::divide: return make<ir::DivideOp>(r, ir::Division::quotient, a, b, is_unsigned);
-    case BinaryOp::ceil_divide: return make<ir::DivideOp>(r, ir::Division::ceiling, a, b, is_unsigned);
-    case BinaryOp::remainder: return make<ir::DivideOp>(r, ir::Division::remainder, a, b, is_unsigned);
-    case BinaryOp::min: return is_unsigned ? make<arith::MinUIOp>(r, a, b) : make<arith::MinSIOp>(r, a, b);
-    case BinaryOp::max: return is_unsigned ? make<arith::MaxUIOp>(r, a, b) : make<arith::MaxSIOp>(r, a, b);
-    case BinaryOp::bit_and: return make<arith::AndIOp>(r, a, b);
-    case BinaryOp::bit_or: return make<arith::OrIOp>(r, a, b);
-    case BinaryOp::bit_xor: return make<arith::XOrIOp>(r, a, b);
-    default: return shift(r, op, dtype, a, b);
+    case BinaryOp::add:
+      return make<arith::AddIOp>(r, a, b);
+    case BinaryOp::subtract:
+      return make<arith::SubIOp>(r, a, b);
+    case BinaryOp::multiply:
+      return make<arith::MulIOp>(r, a, b);
+    case BinaryOp::divide:
+      return make<ir::DivideOp>(r, ir::Division::quotient, a, b, is_unsigned);
+    case BinaryOp::ceil_divide:
+      return make<ir::DivideOp>(r, ir::Division::ceiling, a, b, is_unsigned);
+    case BinaryOp::remainder:
+      return make<ir::DivideOp>(r, ir::Division::remainder, a, b, is_unsigned);
+    case BinaryOp::min:
+      return is_unsigned ? make<arith::MinUIOp>(r, a, b) : make<arith::MinSIOp>(r, a, b);
+    case BinaryOp::max:
+      return is_unsigned ? make<arith::MaxUIOp>(r, a, b) : make<arith::MaxSIOp>(r, a, b);
+    case BinaryOp::bit_and:
+      return make<arith::AndIOp>(r, a, b);
+    case BinaryOp::bit_or:
+      return make<arith::OrIOp>(r, a, b);
+    case BinaryOp::bit_xor:
+      return make<arith::XOrIOp>(r, a, b);
+    default:
+      return shift(r, op, dtype, a, b);
   }
 }
 
@@ -76,7 +97,8 @@ Value resize_float(Recording& r, Value value, Type element) {
   const Type from = getElementTypeOrSelf(value);
   if (from == element) return value;
   if (element.isF32()) return make<arith::ExtFOp>(r, with_element(value, element), value);
-  return make<arith::TruncFOp>(r, with_element(value, element), resize_float(r, value, r.builder().getF32Type()));
+  return make<arith::TruncFOp>(r, with_element(value, element),
+                               resize_float(r, value, r.builder().getF32Type()));
 }
 
 Value resize_integer(Recording& r, Value value, bool is_signed, Type element) {
@@ -89,7 +111,9 @@ Value resize_integer(Recording& r, Value value, bool is_signed, Type element) {
 
 }  // namespace
 
-std::optional<int64_t> Builder::as_constant(Handle value) const { return ir::constant_of(at()[value]); }
+std::optional<int64_t> Builder::as_constant(Handle value) const {
+  return ir::constant_of(at()[value]);
+}
 
 bool Builder::is_multiple_of(Handle value, int64_t factor) const {
   return ir::Facts().of(at()[value]).is_multiple_of(factor);
@@ -107,13 +131,16 @@ Handle Builder::constant(DType dtype, uint64_t bits) const {
 Handle Builder::splat(Handle scalar, std::span<const int64_t> shape) const {
   Recording& r = at();
   const Value value = r[scalar];
-  return r.wrap(r.create<ir::SplatOp>(r.data_type({shape.data(), shape.size()}, value.getType()), value));
+  return r.wrap(
+      r.create<ir::SplatOp>(r.data_type({shape.data(), shape.size()}, value.getType()), value));
 }
 
 Handle Builder::binary(BinaryOp op, DType dtype, Handle a, Handle b) const {
   Recording& r = at();
-  const bool is_logical = op == BinaryOp::bit_and || op == BinaryOp::bit_or || op == BinaryOp::bit_xor;
-  if (dtype == boolean && !is_logical) fail("bool has & | ^ and !, but no arithmetic; cast it first");
+  const bool is_logical =
+      op == BinaryOp::bit_and || op == BinaryOp::bit_or || op == BinaryOp::bit_xor;
+  if (dtype == boolean && !is_logical)
+    fail("bool has & | ^ and ~, but no arithmetic; cast it first");
   const auto operands = r[Handles{a, b}];
   return r.wrap(is_float(dtype) ? float_binary(r, op, operands[0], operands[1])
                                 : integer_binary(r, op, dtype, operands[0], operands[1]));
@@ -128,7 +155,8 @@ Handle Builder::compare(Comparison comparison, DType dtype, Handle a, Handle b) 
   Recording& r = at();
   const auto which = static_cast<size_t>(comparison);
   const auto operands = r[Handles{a, b}];
-  if (is_float(dtype)) return r.wrap(make<arith::CmpFOp>(r, of_floats[which], operands[0], operands[1]));
+  if (is_float(dtype))
+    return r.wrap(make<arith::CmpFOp>(r, of_floats[which], operands[0], operands[1]));
   const I predicate = (is_signed_integer(dtype) ? of_signed : of_unsigned)[which];
   return r.wrap(make<arith::CmpIOp>(r, predicate, operands[0], operands[1]));
 }
@@ -156,7 +184,8 @@ Handle Builder::cast(Handle value, DType from, DType to) const {
   }
   const bool is_signed = is_signed_integer(from);
   if (!is_float(to)) return r.wrap(resize_integer(r, source, is_signed, element));
-  return r.wrap(is_signed ? make<arith::SIToFPOp>(r, type, source) : make<arith::UIToFPOp>(r, type, source));
+  return r.wrap(is_signed ? make<arith::SIToFPOp>(r, type, source)
+                          : make<arith::UIToFPOp>(r, type, source));
 }
 
 Handle Builder::require_layout(Handle tile, bool of_accumulator) const {

@@ -64,9 +64,10 @@ mlir::Value Recording::operator[](Handle handle) {
   if (!owns(handle)) fail("this value or ref belongs to another kernel");
   const Entry& entry = entries_[handle.index];
   if (!llvm::is_contained(open_regions_, entry.region)) {
-    fail(fmt::format("the value or ref from {} is used after its loop, branch, role or scope has "
-                     "ended; a carry or a Var brings a value out",
-                     ir::line_of(entry.made_at)));
+    fail(
+        fmt::format("the value or ref from {} is used after its loop, branch, role or scope has "
+                    "ended; a carry or a Var brings a value out",
+                    ir::line_of(entry.made_at)));
   }
   return entry.value;
 }
@@ -106,10 +107,12 @@ mlir::Type Recording::data_type(mlir::ArrayRef<int64_t> shape, mlir::Type elemen
   const std::string text = ir::describe(ref_type(ir::Space::variable, shape, element));
   const int64_t elements = mlir::ShapedType::getNumElements(shape);
   if (elements <= ir::max_tile_elements) return ir::data_type(shape, element);
-  const int64_t need = llvm::divideCeilSigned(elements * ir::storage_bits(element), 32 * layout::warpgroup_size);
-  throw RegisterError(fmt::format("a tile of {} needs {} registers a thread and a thread has at most {}",
-                                  text, need, ir::hardware::max_registers),
-                      need, ir::hardware::max_registers, ir::author_line(builder_.getLoc()));
+  const int64_t need =
+      llvm::divideCeilSigned(elements * ir::storage_bits(element), 32 * layout::warpgroup_size);
+  throw RegisterError(
+      fmt::format("a tile of {} needs {} registers a thread and a thread has at most {}", text,
+                  need, ir::hardware::max_registers),
+      need, ir::hardware::max_registers, ir::author_line(builder_.getLoc()));
 }
 
 void Recording::fill(mlir::Block& block, const std::function<void()>& body) {
@@ -131,7 +134,8 @@ void Recording::enter_helper(std::source_location caller, std::source_location h
 }
 
 mlir::Location Recording::location(std::source_location where) {
-  const mlir::Location line = mlir::FileLineColLoc::get(context(), where.file_name(), where.line(), 0);
+  const mlir::Location line =
+      mlir::FileLineColLoc::get(context(), where.file_name(), where.line(), 0);
   for (const Helper& helper : llvm::reverse(helpers_)) {
     if (helper.file == where.file_name()) return mlir::CallSiteLoc::get(line, helper.caller);
   }
@@ -144,7 +148,8 @@ void Recording::verify(mlir::Operation* op) {
   errors_->raise();
 }
 
-Kernel record_kernel(std::string_view name, const std::function<void()>& body, std::source_location where) {
+Kernel record_kernel(std::string_view name, const std::function<void()>& body,
+                     std::source_location where) {
   Recording recording(name, where);
   body();
   return recording.finish();
@@ -163,7 +168,8 @@ CalledFrom::CalledFrom(std::source_location caller, std::source_location helper)
 
 CalledFrom::~CalledFrom() { recording_.leave_helper(); }
 
-Builder::Builder(std::source_location where) : recording_(&require_recording(where)), where_(where) {}
+Builder::Builder(std::source_location where)
+    : recording_(&require_recording(where)), where_(where) {}
 
 Recording& Builder::at() const {
   recording_->locate(where_);

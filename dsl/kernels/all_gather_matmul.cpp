@@ -7,7 +7,6 @@
 #include "inlay/dsl/kernels/all_gather_matmul.h"
 
 #include <algorithm>
-
 #include <fmt/format.h>
 
 #include "inlay/dsl/async.h"
@@ -40,7 +39,8 @@ class Ring {
 
   void await_rows(const Value& step, const BlockTile& tile) const {
     const Value group = tile.row % row_groups_;
-    semaphore_wait(arrived_[{step - 1, group}], ceil_div(row_tiles_ - group, row_groups_), {.decrement = false});
+    semaphore_wait(arrived_[{step - 1, group}], ceil_div(row_tiles_ - group, row_groups_),
+                   {.decrement = false});
   }
 
   detail::MatmulHooks forwarding(const Value& step) const {
@@ -93,11 +93,14 @@ Kernel all_gather_matmul(const MatmulProblem& problem, int ranks, const TuningCo
     const Axis rank = rank_axis("rank", ranks);
     const detail::MatmulAxes axes(t);
     if (ranks == 1) {
-      return run_scoped([&](Scope& scope) { detail::TiledMatmul(scope, t, axes).multiply(a, b, out); });
+      return run_scoped(
+          [&](Scope& scope) { detail::TiledMatmul(scope, t, axes).multiply(a, b, out); });
     }
 
     const Ring ring(t, m, rank, axes.warpgroup, ranks);
-    const auto rows_at = [&](const Value& step) { return out[slice((rank + step) % ranks * m, m)]; };
+    const auto rows_at = [&](const Value& step) {
+      return out[slice((rank + step) % ranks * m, m)];
+    };
     run_scoped([&](Scope& scope) {
       const detail::TiledMatmul matmul(scope, t, axes);
       const Value first = constant(i64, 0);

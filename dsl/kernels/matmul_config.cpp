@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
-
 #include <fmt/format.h>
+#include <numeric>
 
 #include "inlay/dsl/kernels/matmul_tiling.h"
 #include "inlay/runtime/error.h"
@@ -15,19 +14,23 @@ namespace {
 void require_multiple(const char* name, int64_t value, int64_t factor, int64_t low, int64_t high) {
   if (value >= low && value <= high && value % factor == 0) return;
   throw ConfigError(fmt::format("{} must be {}from {} to {}, not {}", name,
-                                factor > 1 ? fmt::format("a multiple of {} ", factor) : "", low, high, value));
+                                factor > 1 ? fmt::format("a multiple of {} ", factor) : "", low,
+                                high, value));
 }
 
 void require_aligned_rows(const char* name, int64_t length, const char* operand, DType dtype) {
   const int64_t unit = 128 / bit_width(dtype);
   if (length % unit == 0) return;
-  throw ConfigError(fmt::format("the rows of {} must be a multiple of 16 bytes, so for {} {} must be a multiple of {}, not {}",
-                                operand, to_string(dtype), name, unit, length));
+  throw ConfigError(
+      fmt::format("the rows of {} must be a multiple of 16 bytes, so for {} {} must be a multiple "
+                  "of {}, not {}",
+                  operand, to_string(dtype), name, unit, length));
 }
 
 void require_divisor(const char* name, int64_t value, const char* whole_name, int64_t whole) {
   if (whole % value == 0) return;
-  throw ConfigError(fmt::format("{} must divide {}, and {} does not divide {}", name, whole_name, value, whole));
+  throw ConfigError(
+      fmt::format("{} must divide {}, and {} does not divide {}", name, whole_name, value, whole));
 }
 
 void check(const MatmulProblem& problem) {
@@ -48,16 +51,26 @@ void check(const MatmulProblem& problem) {
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The cycles that an H100's busiest SM spends on one step along k of all its tiles.
-int64_t estimate_cycles(const detail::MatmulTiling& tiling) {
-  constexpr int64_t sms = 132;
+int64_t row_tiles(const detail::MatmulTiling& tiling) {
   constexpr int64_t typical_open_m = 4096;
+  return ceil_div(tiling.m.value_or(typical_open_m), tiling.block_m());
+}
+
+// The tiles of an H100's busiest SM.
+int64_t waves(const detail::MatmulTiling& tiling) {
+  constexpr int64_t sms = 132;
+  return ceil_div(row_tiles(tiling) * ceil_div(tiling.n, tiling.block_n()), sms);
+}
+
+// The cycles that this SM spends on one step along k of each.
+int64_t estimate_cycles(const detail::MatmulTiling& tiling) {
   constexpr int64_t multiplies_a_cycle = 4096;
   constexpr int64_t loaded_elements_a_cycle = 26;
-  const int64_t tiles = ceil_div(tiling.m.value_or(typical_open_m), tiling.block_m()) * ceil_div(tiling.n, tiling.block_n());
-  const int64_t multiplying = tiling.block_m() * tiling.block_n() * tiling.tile_k / multiplies_a_cycle;
-  const int64_t loading = (tiling.block_m() + tiling.block_n()) * tiling.tile_k / loaded_elements_a_cycle;
-  return ceil_div(tiles, sms) * std::max(multiplying, loading);
+  const int64_t multiplying =
+      tiling.block_m() * tiling.block_n() * tiling.tile_k / multiplies_a_cycle;
+  const int64_t loading =
+      (tiling.block_m() + tiling.block_n()) * tiling.tile_k / loaded_elements_a_cycle;
+  return waves(tiling) * std::max(multiplying, loading);
 }
 
 }  // namespace
@@ -70,7 +83,7 @@ detail::MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningCon
   require_multiple("tile_n", tile_n, 8, 8, 256);
   require_multiple("tile_k", tile_k, 16, 16, 1024);
   require_multiple("max_concurrent_steps", max_concurrent_steps, 1, 2, 64);
-  require_multiple("grid_tile_width", grid_tile_width, 1, 1, INT32_MAX);
+  require_multiple("grid_tile_width", grid_tile_width, 1, 0, INT32_MAX);
   // By default a piece's rows are as long as the widest swizzle that fits.
   if (epi_tile_m == 0) epi_tile_m = 64;
   if (epi_tile_n == 0) epi_tile_n = std::gcd<int64_t>(tile_n, 128 * 8 / bit_width(*out_dtype));
@@ -93,9 +106,9 @@ TuningConfig default_config(const MatmulProblem& problem) {
   TuningConfig best = std::ranges::min(candidates, {}, [&](const TuningConfig& config) {
     return estimate_cycles({problem, config});
   });
-  // A cluster halves the loads of b, unless half of it would have no rows.
-  const int64_t row_tiles = ceil_div(problem.m.value_or(0), detail::MatmulTiling(problem, best).block_m());
-  if (row_tiles % 2 == 0) best.cluster_dimension = m;
+  // A cluster halves the loads of b, but takes over a microsecond longer to start and to end.
+  const detail::MatmulTiling tiling(problem, best);
+  if (row_tiles(tiling) % 2 == 0 && waves(tiling) > 2) best.cluster_dimension = m;
   return best;
 }
 

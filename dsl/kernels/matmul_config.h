@@ -24,16 +24,18 @@ struct MatmulProblem {
 };
 
 struct TuningConfig {
-  int64_t tile_m = 64;   ///< Of one compute warpgroup: a multiple of 64.
-  int64_t tile_n = 256;  ///< Of one compute warpgroup: a multiple of 8, up to 256.
-  int64_t tile_k = 64;   ///< A multiple of 16.
+  int64_t tile_m = 64;               ///< Of one compute warpgroup: a multiple of 64.
+  int64_t tile_n = 256;              ///< Of one compute warpgroup: a multiple of 8, up to 256.
+  int64_t tile_k = 64;               ///< A multiple of 16.
   int64_t max_concurrent_steps = 4;  ///< The pipeline's stages: at least 2.
-  /// The result leaves through shared memory in pieces of this size. 0 picks one that fits the tile.
+  /// The result leaves through shared memory in pieces of this size. 0 picks one that fits the
+  /// tile.
   int64_t epi_tile_m = 0;
   int64_t epi_tile_n = 0;
-  /// Tiles are visited in strips, `grid_tile_width` wide along `grid_minor_dim`.
+  /// Tiles are visited in strips, `grid_tile_width` wide along `grid_minor_dim`. 0 picks the
+  /// width at launch, so that the tiles which the SMs work on at one time form about a square.
   MatmulDimension grid_minor_dim = MatmulDimension::m;
-  int64_t grid_tile_width = 8;
+  int64_t grid_tile_width = 0;
   /// The two compute warpgroups sit side by side along this dimension.
   MatmulDimension wg_dimension = MatmulDimension::m;
   /// Two blocks sit side by side along this dimension and multicast the operand that they share.

@@ -27,10 +27,24 @@ std::vector<StagedBlock> staged_blocks(const MatmulTiling& t, const Axis& block)
            .multicast = shared_along(MatmulDimension::m)}};
 }
 
+// The rows of a and columns of b that the tiles in flight need are fewest when those form a square.
+Value strip_width(const MatmulTiling& t) {
+  if (t.grid_tile_width != 0) return constant(i64, t.grid_tile_width);
+  const int64_t side = t.grid_minor_dim == MatmulDimension::m ? t.block_m() * t.cluster_m()
+                                                              : t.block_n() * t.cluster_n();
+  const Value area = sm_count() * t.block_m() * t.block_n();
+  Value width = constant(i64, 1);
+  for (int64_t wider = 2; wider <= 32; wider *= 2) {
+    width = select(2 * area >= wider * side * wider * side, wider, width);
+  }
+  return width;
+}
+
 }  // namespace
 
 MatmulAxes::MatmulAxes(const MatmulTiling& tiling)
-    : clusters(grid_axis("cluster", max(sm_count() / (tiling.cluster_m() * tiling.cluster_n()), 1))),
+    : clusters(
+          grid_axis("cluster", max(sm_count() / (tiling.cluster_m() * tiling.cluster_n()), 1))),
       block(cluster_axis("block", tiling.cluster_m() * tiling.cluster_n())),
       warpgroup(warpgroup_axis("warpgroup", compute_warpgroups + 1)) {}
 
@@ -46,16 +60,19 @@ TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulA
       axes_(axes),
       pipeline_(scope, axes.warpgroup, staged_blocks(tiling, axes.block),
                 {.stages = tiling.max_concurrent_steps, .delay_release = 1}),
-      staging_(scope.shared("out staging", *t_.out_dtype,
-                            {compute_warpgroups, t_.epilogue_buffers(), t_.epi_tile_m, t_.epi_tile_n},
-                            {.swizzle = find_swizzle(t_.epi_tile_n * bit_width(*t_.out_dtype))})) {}
+      staging_(
+          scope.shared("out staging", *t_.out_dtype,
+                       {compute_warpgroups, t_.epilogue_buffers(), t_.epi_tile_m, t_.epi_tile_n},
+                       {.swizzle = find_swizzle(t_.epi_tile_n * bit_width(*t_.out_dtype))})) {}
 
-void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out, const MatmulHooks& hooks) const {
+void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out,
+                           const MatmulHooks& hooks) const {
   const Value rows = ceil_div(a.size(0), t_.block_m() * t_.cluster_m());
   const Value columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
   const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
+  const Value width = strip_width(t_);
   nd_loop({rows * columns}, axes_.clusters, [&](const LoopInfo& info) {
-    const auto [row, column] = planar_snake(info.index[0], {rows, columns}, minor_dim, t_.grid_tile_width);
+    const auto [row, column] = planar_snake(info.index[0], {rows, columns}, minor_dim, width);
     multiply_tile({row * t_.cluster_m() + axes_.block % t_.cluster_m(),
                    column * t_.cluster_n() + axes_.block % t_.cluster_n()},
                   a, b, out, hooks);
@@ -92,7 +109,8 @@ void TiledMatmul::multiply_tile(const BlockTile& tile, const Ref& a, const Ref& 
   });
 }
 
-void TiledMatmul::store(const Ref& sums, const Ref& out, const Value& row, const Value& column) const {
+void TiledMatmul::store(const Ref& sums, const Ref& out, const Value& row,
+                        const Value& column) const {
   const int64_t buffers = t_.epilogue_buffers();
   const int64_t pieces_a_row = t_.tile_n / t_.epi_tile_n;
   for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
@@ -103,10 +121,13 @@ void TiledMatmul::store(const Ref& sums, const Ref& out, const Value& row, const
     const bool follows_itself = piece == 0 && t_.epilogue_pieces() % 2 == 1;
     wait_smem_to_gmem_reads(follows_itself ? 0 : 1);
     buffer.store(sums[{slice(i, t_.epi_tile_m), slice(j, t_.epi_tile_n)}].load().as(out.dtype()));
-    copy_smem_to_gmem(buffer, out[{slice(row + i, t_.epi_tile_m), slice(column + j, t_.epi_tile_n)}]);
+    copy_smem_to_gmem(buffer,
+                      out[{slice(row + i, t_.epi_tile_m), slice(column + j, t_.epi_tile_n)}]);
   }
 }
 
-Ref TiledMatmul::as_stored(const Ref& b) const { return t_.b_layout == BLayout::kn ? b : b.transposed(); }
+Ref TiledMatmul::as_stored(const Ref& b) const {
+  return t_.b_layout == BLayout::kn ? b : b.transposed();
+}
 
 }  // namespace inlay::detail

@@ -1,0 +1,42 @@
+add_library(inlay_dsl_harness STATIC harness.cpp)
+inlay_configure_target(inlay_dsl_harness)
+target_link_libraries(inlay_dsl_harness PUBLIC inlay_test_main inlay::inlay)
+target_compile_options(inlay_dsl_harness PRIVATE -O1)
+
+inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  control_test.cpp
+  copy_test.cpp
+  grid_test.cpp
+  misuse_test.cpp
+  ref_test.cpp
+  sync_test.cpp
+  value_test.cpp
+  wgmma_test.cpp)
+
+inlay_add_test(kernels ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  kernels/all_gather_matmul_test.cpp
+  kernels/assembly_test.cpp
+  kernels/matmul_test.cpp
+  kernels/products.cpp)
+set_source_files_properties(kernels/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_property(TEST dsl dsl.cuda kernels kernels.cuda APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
+
+find_program(INLAY_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR})
+if(INLAY_PTXAS)
+  add_test(NAME kernels.ptxas COMMAND kernels_test "[ptxas]")
+  set_tests_properties(kernels.ptxas PROPERTIES ENVIRONMENT "INLAY_PTXAS=${INLAY_PTXAS}")
+else()
+  message(STATUS "No ptxas: leaving out the test that assembles the library kernels")
+endif()
+
+# Native control flow on a recorded value must not compile, and the error must say what to use.
+set(native_if "if (v) return;")
+set(native_and "(void)(v && v);")
+set(native_choice "(void)(v ? 1 : 2);")
+foreach(name native_if native_and native_choice)
+  file(CONFIGURE OUTPUT ${name}.cpp
+    CONTENT "#include <inlay/dsl/value.h>\nvoid f(const inlay::Value& v) { ${${name}} }\n")
+  add_test(NAME dsl.${name}
+    COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only "-I${INLAY_INCLUDE_DIR}" ${name}.cpp)
+  set_tests_properties(dsl.${name} PROPERTIES PASS_REGULAR_EXPRESSION "use when\\(\\) for")
+endforeach()

@@ -29,8 +29,8 @@ std::string message_of(const auto& action) {
 /// Checks that `text` contains `part`, and shows both when it does not.
 #define CHECK_CONTAINS(text, part)                                    \
   do {                                                                \
-    const std::string whole_text(text);                               \
-    const std::string wanted_part(part);                              \
+    const std::string& whole_text(text);                              \
+    const std::string& wanted_part(part);                             \
     INFO("looking for \"" << wanted_part << "\" in: " << whole_text); \
     CHECK(whole_text.find(wanted_part) != std::string::npos);         \
   } while (false)

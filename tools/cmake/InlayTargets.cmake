@@ -48,9 +48,12 @@ function(inlay_configure_target target)
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${INLAY_INCLUDE_DIR}>")
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:fmt::fmt-header-only>")
-  # The prefix maps keep the checkout's path out of messages and PTX.
+  # The prefix maps keep the checkout's path out of messages and PTX. ccache makes it relative.
+  file(RELATIVE_PATH relative_source "${PROJECT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}/CMakeLists.txt")
+  string(REPLACE CMakeLists.txt "" relative_source "${relative_source}")
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+    "-fmacro-prefix-map=${relative_source}=inlay/"
     "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=inlay/"
     "-fmacro-prefix-map=${INLAY_INCLUDE_DIR}/="
     $<$<BOOL:${INLAY_WARNINGS_AS_ERRORS}>:-Werror>)

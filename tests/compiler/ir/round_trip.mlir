@@ -1,0 +1,78 @@
+// PASSES:
+// Every op of stored IR, as format 1 writes it.
+
+!x = !inlay.ref<global, ?x64xbf16>
+!rows = !inlay.ref<global, 64x64xbf16>
+!tile = !inlay.ref<shared, 64x64xbf16, swizzle 128>
+!sums = !inlay.ref<accumulator, 64x64xf32>
+!barrier = !inlay.ref<shared, !inlay.barrier>
+!flags = !inlay.ref<global, 4x!inlay.semaphore>
+!flag = !inlay.ref<global, !inlay.semaphore>
+
+// CHECK: inlay.kernel "everything" attributes {format = 1 : i64} {
+inlay.kernel "everything" attributes {format = 1 : i64} {
+  %one = arith.constant 1 : i64
+  %two = arith.constant 2 : i64
+  %width = arith.constant 64 : i64
+  // CHECK: %[[M:.*]] = inlay.extent "m" multiple_of 8 max 4096
+  %m = inlay.extent "m" multiple_of 8 max 4096
+  // CHECK: inlay.operand in_out "x" sizes[%[[M]], %{{.*}}] strides[{{.*}}] alignment 16 {sharded_dim = 0 : i64} : !inlay.ref<global, ?x64xbf16>
+  %x = inlay.operand in_out "x" sizes [%m, %width] strides [%width, %one] alignment 16 {sharded_dim = 0} : !x
+  // CHECK: inlay.scalar "count" {is_unsigned} : i32
+  %count = inlay.scalar "count" {is_unsigned} : i32
+  // CHECK: inlay.semaphores "flags" : !inlay.ref<global, 4x!inlay.semaphore>
+  %flags = inlay.semaphores "flags" : !flags
+  %sms = inlay.sm_count
+  // CHECK: %[[BLOCKS:.*]] = inlay.divide ceiling
+  %blocks = inlay.divide ceiling %sms, %two : i64
+  // CHECK: inlay.axis grid "i" size %[[BLOCKS]]
+  %i = inlay.axis grid "i" size %blocks
+  %block = inlay.axis cluster "block" size %two
+  %warpgroup = inlay.axis warpgroup "warpgroup" size %two
+  %rank = inlay.axis rank "rank" size %two
+  inlay.scope {
+    // CHECK: inlay.alloc "tile" : !inlay.ref<shared, 64x64xbf16, swizzle 128>
+    %tile = inlay.alloc "tile" : !tile
+    // CHECK: inlay.alloc "landed" {arrivals = 2 : i64} : !inlay.ref<shared, !inlay.barrier>
+    %landed = inlay.alloc "landed" {arrivals = 2} : !barrier
+    %sums = inlay.alloc "sums" : !sums
+    // CHECK: inlay.role 0 to 1 registers 64 {
+    inlay.role 0 to 1 registers 64 {
+      // CHECK: inlay.slice %{{.*}} dim 0 from %{{.*}} size %{{.*}} -> !inlay.ref<global, 64x64xbf16>
+      %rows = inlay.slice %x dim 0 from %i size %width : !x -> !rows
+      // CHECK: inlay.copy_in {{.*}} {multicast, raw}
+      inlay.copy_in %rows, %tile, %landed {multicast, raw} : !rows, !tile, !barrier
+      inlay.expect %landed, %count : !barrier
+      // CHECK: inlay.arrive %{{.*}} on %
+      inlay.arrive %landed on %block : !barrier
+      inlay.wait %landed, %count : !barrier
+      // CHECK: inlay.transpose %{{.*}} [1, 0]
+      %turned = inlay.transpose %tile [1, 0] : !tile -> !tile
+      inlay.wgmma %sums, %tile, %turned : !sums, !tile, !tile
+      // CHECK: inlay.wgmma_wait 0
+      inlay.wgmma_wait 0
+      %loaded = inlay.load %sums : !sums -> tensor<64x64xf32>
+      // CHECK: inlay.require_layout accumulator
+      %fixed = inlay.require_layout accumulator %loaded : tensor<64x64xf32>
+      // CHECK: inlay.saturate %{{.*}} : tensor<64x64xf32> to tensor<64x64xi8>
+      %bytes = inlay.saturate %fixed : tensor<64x64xf32> to tensor<64x64xi8>
+      %zero = arith.constant 0.0 : bf16
+      %zeros = inlay.splat %zero : tensor<64x64xbf16>
+      inlay.store %zeros, %tile : tensor<64x64xbf16>, !tile
+      // CHECK: inlay.proxy_fence shared
+      inlay.proxy_fence shared
+      // CHECK: inlay.remote %{{.*}} on %
+      %theirs = inlay.remote %rows on %rank : !rows -> !rows
+      inlay.copy_out %tile, %theirs : !tile, !rows
+      // CHECK: inlay.copy_out_wait 1 {reads_only}
+      inlay.copy_out_wait 1 {reads_only}
+    }
+    // CHECK: inlay.sync cluster
+    inlay.sync cluster
+    // CHECK: inlay.index %{{.*}} dim 0 at %
+    %flag = inlay.index %flags dim 0 at %warpgroup : !flags -> !flag
+    inlay.signal %flag, %count : !flag
+    // CHECK: inlay.await {{.*}} {decrement}
+    inlay.await %flag, %count {decrement} : !flag
+  }
+}

@@ -1,0 +1,76 @@
+// PASSES:
+// What only a hand-edited file can get wrong. The DSL's tests cover the rest.
+
+// CHECK: error: {{.*}} a ref is global, shared, accumulator or variable, not texture
+!ref = !inlay.ref<texture, 4xf32>
+
+// -----
+// CHECK: error: {{.*}} a global ref cannot hold '!inlay.barrier'
+!ref = !inlay.ref<global, 4x!inlay.barrier>
+
+// -----
+// CHECK: error: {{.*}} a layout covers 4 warps of 32 lanes, not 4 of 16
+#layout = #inlay.layout<registers [] lanes [(16, 0, 1)] warps [(4, 0, 16)]>
+
+// -----
+// CHECK: error: input:6: the sizes of "x" differ from its type, f32[8]
+inlay.kernel "sizes" {
+  %one = arith.constant 1 : i64
+  %four = arith.constant 4 : i64
+  %x = inlay.operand input "x" sizes [%four] strides [%one] alignment 16 : !inlay.ref<global, 8xf32>
+}
+
+// -----
+// CHECK: error: {{.*}} this view's type must be '!inlay.ref<shared, 2xf32>'
+inlay.kernel "view" {
+  %two = arith.constant 2 : i64
+  %b = inlay.alloc "b" : !inlay.ref<shared, 4xf32>
+  %v = inlay.slice %b dim 0 from %two size %two : !inlay.ref<shared, 4xf32> -> !inlay.ref<shared, 3xf32>
+}
+
+// -----
+// CHECK: error: {{.*}} the ref is f32[4] and the value is f16[4]
+inlay.kernel "load" {
+  %b = inlay.alloc "b" : !inlay.ref<shared, 4xf32>
+  %v = inlay.load %b : !inlay.ref<shared, 4xf32> -> tensor<4xf16>
+}
+
+// -----
+// CHECK: error: {{.*}} stored IR cannot have inlay.tma_commit
+inlay.kernel "derived" attributes {format = 1} {
+  inlay.tma_commit
+}
+
+// -----
+// CHECK: error: {{.*}} stored IR cannot have arith.divsi
+inlay.kernel "undefined" attributes {format = 1} {
+  %n = inlay.scalar "n" : i32
+  %q = arith.divsi %n, %n : i32
+}
+
+// -----
+// CHECK: error: {{.*}} arith.constant cannot work on 'f64'
+inlay.kernel "double" attributes {format = 1} {
+  %x = arith.constant 1.0 : f64
+}
+
+// -----
+// CHECK: error: {{.*}} "b" must be allocated directly in a scope
+inlay.kernel "unscoped" attributes {format = 1} {
+  %b = inlay.alloc "b" : !inlay.ref<shared, 4xf32>
+}
+
+// -----
+// CHECK: error: {{.*}} a ref comes from a declaration, an allocation or a view
+!ref = !inlay.ref<shared, 4xf32>
+inlay.kernel "carried" attributes {format = 1} {
+  inlay.scope {
+    %n = arith.constant 1 : i64
+    %b = inlay.alloc "b" : !ref
+    %last = scf.for %i = %n to %n step %n iter_args(%carried = %b) -> !ref : i64 {
+      %v = inlay.load %carried : !ref -> tensor<4xf32>
+      inlay.store %v, %carried : tensor<4xf32>, !ref
+      scf.yield %carried : !ref
+    }
+  }
+}

@@ -1,0 +1,237 @@
+// TMA copies, and the scopes that hold their buffers.
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+namespace {
+
+// Copies `source` into a new buffer, and waits for it.
+Ref fetch(Scope& scope, const Ref& source, int64_t swizzle = 0) {
+  const Ref buffer = scope.shared("buffer", source.dtype(), source.shape(), {swizzle});
+  const Barrier landed = scope.barrier("landed");
+  copy_gmem_to_smem(source, buffer, landed);
+  landed.wait();
+  return buffer;
+}
+
+}  // namespace
+
+TEST_CASE("copies and threads agree on every swizzle and box split", "[device]") {
+  const auto [dtype, rows, columns, swizzle] =
+      GENERATE(table<DType, int64_t, int64_t, int64_t>({{f32, 3, 4, 0},
+                                                        {f32, 5, 512, 0},
+                                                        {i8, 512, 16, 0},
+                                                        {i64, 7, 16, 128},
+                                                        {bf16, 64, 24, 16},
+                                                        {f16, 16, 48, 32},
+                                                        {bf16, 9, 96, 64},
+                                                        {f16, 64, 192, 128},
+                                                        {i16, 320, 16, 32}}));
+  CAPTURE(to_string(dtype), rows, columns, swizzle);
+  const Kernel kernel = record("both_ways", [&] {
+    const Ref x = input("x", dtype, {rows, columns});
+    const Ref by_threads = output("by_threads", dtype, {rows, columns});
+    const Ref by_copy = output("by_copy", dtype, {rows, columns});
+    run_scoped([&](Scope& scope) {
+      scope.shared("odd", i8, {3}).store(0);
+      const Ref buffer = fetch(scope, x, swizzle);
+      by_threads.store(buffer.load());
+      buffer.store(-x.load());
+      copy_smem_to_gmem(buffer, by_copy);
+    });
+  });
+  std::mt19937_64 random(2);
+  Numbers x = small_integers(rows * columns, random, 100);
+  const Arrays results = run(kernel, {{"x", x}});
+  CHECK_SAME(results.at("by_threads"), x);
+  for (double& element : x) element = -element;
+  CHECK_SAME(results.at("by_copy"), x);
+}
+
+TEST_CASE("a copy clips to its view, not to the view's parent", "[device]") {
+  const Harness harness(record("clip", [] {
+    const Ref x = input("x", f32, {20, 48});
+    const Ref y = in_out("y", f32, {20, 48});
+    const Ref seen = output("seen", f32, {8, 32});
+    const Value top = scalar("top", i64);
+    const Value height = scalar("height", i64);
+    const Value width = scalar("quads", i64) * 4;
+    const Value row = scalar("row", i64);
+    const auto window = [&](const Ref& whole_array) {
+      return whole_array[{slice(top, height), slice(8, width)}][{slice(row, 8), slice(4, 32)}];
+    };
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = fetch(scope, window(x), 64);
+      seen.store(buffer.load());
+      buffer.store(-1);
+      copy_smem_to_gmem(buffer, window(y));
+    });
+  }));
+  std::mt19937_64 random(3);
+  for (int trial = 0; trial < 30; ++trial) {
+    const int top = pick(random, {0, 3, 15, 25});
+    const int height = pick(random, {0, 1, 5, 12, 100});
+    const int quads = pick(random, {0, 2, 6, 9, 20});
+    const int row = pick(random, {0, 0, 2, 9});
+    CAPTURE(top, height, quads, row);
+    Numbers seen(256);
+    Numbers y = counting(960, 1);
+    for (int i = row; i < row + 8 && i < height && top + i < 20; ++i) {
+      for (int j = 4; j < 36 && j < quads * 4 && 8 + j < 48; ++j) {
+        seen[(i - row) * 32 + j - 4] = std::exchange(y[(top + i) * 48 + 8 + j], -1);
+      }
+    }
+    const Arrays results = harness
+                               .launch({{{"x", counting(960, 1)},
+                                         {"y", counting(960, 1)},
+                                         {"top", {1.0 * top}},
+                                         {"height", {1.0 * height}},
+                                         {"quads", {1.0 * quads}},
+                                         {"row", {1.0 * row}}}})
+                               .front();
+    CHECK_SAME(results.at("seen"), seen);
+    CHECK_SAME(results.at("y"), y);
+  }
+}
+
+TEST_CASE("a copy far outside its tensor touches nothing", "[device]") {
+  const double row = GENERATE(-0x1p32, -8.0, 4.0, 0x1p32);
+  const Kernel kernel = record("far", [] {
+    const Ref x = in_out("x", f32, {4, 8});
+    const Ref seen = output("seen", f32, {4, 8});
+    const Ref window = x[slice(scalar("row", i64), 4)];
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = fetch(scope, window);
+      seen.store(buffer.load());
+      copy_smem_to_gmem(buffer, window);
+    });
+  });
+  CHECK(run(kernel, {{"x", counting(32, 1)}, {"row", {row}}}) ==
+        Arrays{{"x", counting(32, 1)}, {"seen", Numbers(32)}});
+}
+
+TEST_CASE("a copy follows permuted and indexed views", "[device]") {
+  const Kernel kernel = record("permuted", [] {
+    const Ref x = input("x", f32, {2, 3, 5, 4});
+    const Ref out = output("out", f32, {5, 3, 4});
+    run_scoped(
+        [&](Scope& scope) { copy_smem_to_gmem(fetch(scope, x[1].permuted({1, 0, 2})), out); });
+  });
+  Numbers expected;
+  for (int at = 0; at < 60; ++at)
+    expected.push_back(60 + (at / 4 % 3) * 20 + (at / 12) * 4 + at % 4);
+  CHECK_SAME(run(kernel, {{"x", counting(120)}}).at("out"), expected);
+}
+
+TEST_CASE("multicast fills every block's buffer", "[device]") {
+  const auto [blocks, rows, columns] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{2, 64, 32}, {2, 8, 128}, {4, 32, 32}, {2, 3, 32}, {1, 8, 32}}));
+  CAPTURE(blocks, rows, columns);
+  const Kernel kernel = record("multicast", [&] {
+    const Ref x = input("x", f32, {rows, columns});
+    const Ref out = output("out", f32, {blocks, rows, columns});
+    const Axis block = cluster_axis("block", blocks);
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {rows, columns}, {128});
+      const Barrier landed = scope.barrier("landed");
+      copy_gmem_to_smem(x, buffer, landed, {.multicast = block});
+      landed.wait();
+      out[block].store(buffer.load());
+    });
+  });
+  Numbers expected;
+  for (int64_t at = 0; at < blocks * rows * columns; ++at)
+    expected.push_back(at % (rows * columns));
+  CHECK_SAME(run(kernel, {{"x", counting(rows * columns)}}, {.sms = 4}).at("out"), expected);
+}
+
+TEST_CASE("raw copies share one expectation", "[device]") {
+  const Kernel kernel = record("raw", [] {
+    const Ref x = input("x", f32, {2, 32});
+    const Ref out = output("out", f32, {2, 32});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {2, 32});
+      const Barrier landed = scope.barrier("landed");
+      landed.arrive_expecting(256);
+      for (const int row : {0, 1}) copy_gmem_to_smem(x[row], buffer[row], landed, {.raw = true});
+      landed.wait_parity(0);
+      out.store(buffer.load());
+    });
+  });
+  CHECK_SAME(run(kernel, {{"x", counting(64)}}).at("out"), counting(64));
+}
+
+TEST_CASE("a scope's copies are done with its bytes before the next scope has them", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 6));
+  const Kernel kernel = record("reuse", [] {
+    const Ref out = output("out", f32, {4, 256});
+    loop(2, [&](const Value& lap) {
+      for (const int half : {0, 1}) {
+        run_scoped([&](Scope& scope) {
+          const Value row = lap * 2 + half;
+          const Ref buffer = scope.shared("buffer", f32, {256});
+          buffer.store(row.as(f32));
+          copy_smem_to_gmem(buffer, out[row]);
+        });
+      }
+    });
+  });
+  Numbers expected;
+  for (const double row : {0, 1, 2, 3}) expected.insert(expected.end(), 256, row);
+  CHECK_SAME(run(kernel, {}, {.seed = seed}).at("out"), expected);
+  CHECK(compile(kernel).launch.shared_bytes == 1024);
+}
+
+TEST_CASE("a full wait makes a copy's data visible, and a read wait frees its source", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 6));
+  const Kernel kernel = record("waits", [] {
+    const Ref out = output("out", f32, {3, 256});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {256});
+      buffer.store(1);
+      copy_smem_to_gmem(buffer, out[0]);
+      wait_smem_to_gmem_reads();
+      buffer.store(2);
+      copy_smem_to_gmem(buffer, out[1]);
+      wait_smem_to_gmem();
+      out[2].store(out[0].load() + out[1].load());
+    });
+  });
+  Numbers expected;
+  for (const double row : {1, 2, 3}) expected.insert(expected.end(), 256, row);
+  CHECK_SAME(run(kernel, {}, {.seed = seed}).at("out"), expected);
+}
+
+TEST_CASE("a pipeline hands over each block once, across runs", "[device]") {
+  const auto [stages, delay] = GENERATE(table<int64_t, int64_t>({{1, 0}, {2, 0}, {3, 1}, {4, 3}}));
+  const int64_t compute_warpgroups = GENERATE(1, 2);
+  CAPTURE(stages, delay, compute_warpgroups);
+  // Runs of 0 to 5 steps, of blocks that are smaller than TMA's alignment.
+  const Kernel kernel = record("pipeline", [&] {
+    const Ref x = input("x", f32, {15, 4});
+    const Ref loaded = output("loaded", f32, {compute_warpgroups, 15, 4});
+    const Ref forwarded = output("forwarded", f32, {compute_warpgroups, 15, 4});
+    const Axis warpgroup = warpgroup_axis("warpgroup", compute_warpgroups + 1);
+    run_scoped([&](Scope& scope) {
+      const Pipeline pipeline(scope, warpgroup, {{"x", f32, {4}}},
+                              {.stages = stages, .delay_release = delay});
+      loop(6, [&](const Value& steps) {
+        const Value first = steps * (steps - 1) / 2;
+        pipeline.run(
+            steps, [&](const Value& step) { return std::vector{x[first + step]}; },
+            [&](const Step& step) {
+              loaded[{warpgroup, first + step.index}].store(step.blocks[0].load());
+              copy_smem_to_gmem(step.blocks[0], forwarded[{warpgroup, first + step.index}]);
+            });
+      });
+    });
+  });
+  Numbers for_each_warpgroup;
+  for (int64_t at = 0; at < 60 * compute_warpgroups; ++at) for_each_warpgroup.push_back(at % 60);
+  for (const uint64_t seed : {0, 1, 2}) {
+    const Arrays results = run(kernel, {{"x", counting(60)}}, {.seed = seed});
+    CHECK_SAME(results.at("loaded"), for_each_warpgroup);
+    CHECK_SAME(results.at("forwarded"), for_each_warpgroup);
+  }
+}
+
+}  // namespace inlay::test

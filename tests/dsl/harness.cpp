@@ -1,0 +1,188 @@
+#include "inlay/tests/dsl/harness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <numeric>
+
+namespace inlay::test {
+namespace {
+
+constexpr size_t guard_bytes = 1024;
+constexpr std::byte poison{0xFF};
+
+// One operand of one launch on one rank.
+class Guarded {
+ public:
+  Guarded(const OperandSpec& spec, std::span<const int64_t> extents, const Device& device)
+      : element_bytes_(bit_width(spec.dtype) / 8), view_{.dtype = spec.dtype} {
+    for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
+      view_.shape.push_back(spec.shape[dim].evaluate(extents, 0));
+      view_.strides.push_back(spec.strides[dim].evaluate(extents, 0));
+      count_ += (view_.shape[dim] - 1) * view_.strides[dim];
+    }
+    if (std::ranges::count(view_.shape, 0) > 0) count_ = 0;
+    bytes_.assign(2 * guard_bytes + count_ * element_bytes_, poison);
+    buffer_ = device.allocate(u8, {std::ssize(bytes_)});
+    view_.address = buffer_->view().address + guard_bytes;
+  }
+
+  const TensorView& view() const { return view_; }
+
+  void write(const Bits* of_all_ranks, int rank, int ranks) {
+    if (of_all_ranks != nullptr) {
+      REQUIRE(of_all_ranks->size() == count_ * ranks);
+      for (size_t at = 0; at < count_; ++at) {
+        std::memcpy(element(at), &(*of_all_ranks)[rank * count_ + at], element_bytes_);
+      }
+    }
+    buffer_->write_bytes(bytes_);
+  }
+
+  void read_into(Bits& elements) {
+    buffer_->read_bytes(bytes_);
+    const std::span all(bytes_);
+    REQUIRE(std::ranges::count(all.first(guard_bytes), poison) == guard_bytes);
+    REQUIRE(std::ranges::count(all.last(guard_bytes), poison) == guard_bytes);
+    for (size_t at = 0; at < count_; ++at) {
+      std::memcpy(&elements.emplace_back(), element(at), element_bytes_);
+    }
+  }
+
+ private:
+  std::byte* element(size_t at) { return bytes_.data() + guard_bytes + at * element_bytes_; }
+
+  size_t element_bytes_;
+  size_t count_ = 1;
+  TensorView view_;
+  std::vector<std::byte> bytes_;
+  std::optional<Buffer> buffer_;
+};
+
+Argument scalar_argument(DType dtype, uint64_t bits) {
+  if (is_float(dtype)) return decode_element(dtype, bits);
+  if (!is_signed_integer(dtype)) return bits;
+  const int unused = 64 - bit_width(dtype);
+  return static_cast<int64_t>(bits << unused) >> unused;
+}
+
+PrepareOptions prepare_options(const Setup& setup) {
+  PrepareOptions options{.sm_count = setup.sms, .largest_extents = setup.extents};
+  if (setup.expires) options.deadline = std::chrono::milliseconds(50);
+  return options;
+}
+
+DType dtype_of(const Signature& signature, const std::string& name) {
+  const auto spec = std::ranges::find(signature.operands, name, &OperandSpec::name);
+  REQUIRE(spec != signature.operands.end());
+  return spec->dtype;
+}
+
+}  // namespace
+
+Harness::Harness(const Kernel& kernel, const Setup& setup)
+    : mesh_(test_mesh(kernel.signature().ranks, {.sm_count = std::max(setup.sms, 2),
+                                                 .seed = setup.seed,
+                                                 .expire_deadlines = setup.expires})),
+      instance_(jit(kernel, mesh_, prepare_options(setup))),
+      extents_(setup.extents) {}
+
+std::vector<BitArrays> Harness::launch_bits(const std::vector<BitArrays>& launches) const {
+  const Signature& signature = instance_.kernel().signature;
+  std::vector<int64_t> extents;
+  for (const ExtentSpec& extent : signature.extents) extents.push_back(extents_.at(extent.name));
+
+  std::vector<BitArrays> results(launches.size());
+  std::deque<std::pair<Guarded, Bits*>> tensors;
+  std::vector<std::vector<std::vector<Argument>>> arguments;
+  for (size_t launch = 0; launch < launches.size(); ++launch) {
+    auto& by_rank = arguments.emplace_back(mesh_.size());
+    for (const OperandSpec& spec : signature.operands) {
+      for (int rank = 0; rank < mesh_.size() && spec.kind != OperandKind::scratch; ++rank) {
+        const Bits* given =
+            spec.kind == OperandKind::output ? nullptr : &launches[launch].at(spec.name);
+        if (spec.kind == OperandKind::scalar) {
+          by_rank[rank].push_back(scalar_argument(spec.dtype, given->front()));
+          continue;
+        }
+        Bits* result = spec.kind == OperandKind::input ? nullptr : &results[launch][spec.name];
+        Guarded& tensor =
+            tensors.emplace_back(Guarded(spec, extents, mesh_.device(rank)), result).first;
+        tensor.write(given, rank, mesh_.size());
+        by_rank[rank].emplace_back(tensor.view());
+      }
+    }
+  }
+  for (const auto& by_rank : arguments) instance_.launch(by_rank);
+  mesh_.synchronize();
+  for (auto& [tensor, result] : tensors) {
+    if (result != nullptr) tensor.read_into(*result);
+  }
+  return results;
+}
+
+std::vector<Arrays> Harness::launch(const std::vector<Arrays>& launches) const {
+  const Signature& signature = instance_.kernel().signature;
+  std::vector<BitArrays> encoded;
+  for (const Arrays& inputs : launches) {
+    BitArrays& arrays = encoded.emplace_back();
+    for (const auto& [name, numbers] : inputs) {
+      const DType dtype = dtype_of(signature, name);
+      std::ranges::transform(numbers, std::back_inserter(arrays[name]),
+                             [&](double number) { return encode_element(dtype, number); });
+    }
+  }
+  std::vector<Arrays> results;
+  for (const BitArrays& outputs : launch_bits(encoded)) {
+    Arrays& arrays = results.emplace_back();
+    for (const auto& [name, elements] : outputs) {
+      const DType dtype = dtype_of(signature, name);
+      std::ranges::transform(elements, std::back_inserter(arrays[name]),
+                             [&](uint64_t bits) { return decode_element(dtype, bits); });
+    }
+  }
+  return results;
+}
+
+Arrays run(const Kernel& kernel, const Arrays& inputs, const Setup& setup) {
+  return Harness(kernel, setup).launch({inputs}).front();
+}
+
+Numbers counting(int64_t count, double first) {
+  Numbers numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+Numbers small_integers(int64_t count, std::mt19937_64& random, int limit) {
+  Numbers numbers(count);
+  for (double& number : numbers) number = static_cast<double>(random() % (2 * limit + 1)) - limit;
+  return numbers;
+}
+
+int64_t first_difference(const Numbers& a, const Numbers& b) {
+  const auto [at, other] = std::ranges::mismatch(
+      a, b, [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); });
+  return at == a.end() && other == b.end() ? -1 : at - a.begin();
+}
+
+Numbers product(const Numbers& a, const Numbers& b, int64_t m, int64_t n, int64_t k) {
+  Numbers sums(m * n);
+  for (int64_t i = 0; i < m; ++i) {
+    for (int64_t depth = 0; depth < k; ++depth) {
+      for (int64_t j = 0; j < n; ++j) sums[i * n + j] += a[i * k + depth] * b[depth * n + j];
+    }
+  }
+  return sums;
+}
+
+Numbers transpose(const Numbers& matrix, int64_t rows, int64_t columns) {
+  Numbers turned(matrix.size());
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) turned[j * rows + i] = matrix[i * columns + j];
+  }
+  return turned;
+}
+
+}  // namespace inlay::test

@@ -1,0 +1,79 @@
+// ptxas reports a spill, a serialised wgmma or an ignored setmaxnreg, and still succeeds. So these
+// tests read its log.
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <unistd.h>
+
+#include "inlay/tests/dsl/kernels/products.h"
+
+namespace inlay::test {
+namespace {
+
+using Assembler = std::function<std::string(const Kernel&)>;
+
+void check_log(const std::string& log) {
+  INFO(log);
+  CHECK_CONTAINS(log, " 0 bytes spill stores, 0 bytes spill loads");
+  CHECK(log.find("C75") == std::string::npos);
+}
+
+void check_library(const Assembler& assemble) {
+  using enum MatmulDimension;
+  const MatmulProblem large{.m = 4096, .n = 4096, .k = 4096};
+  std::vector<std::pair<MatmulProblem, TuningConfig>> cases{
+      {large, {.tile_m = 128, .tile_n = 128, .wg_dimension = n, .cluster_dimension = n}},
+      {large, {.tile_m = 128, .tile_n = 192, .max_concurrent_steps = 3}},
+  };
+  for (const MatmulProblem& problem : std::vector<MatmulProblem>{
+           large,
+           {.m = 1024, .n = 4096, .k = 4096},
+           {.n = 4008, .k = 4104, .dtype = f16, .out_dtype = f32, .b_layout = BLayout::nk},
+           {.m = 512, .n = 6144, .k = 4096, .b_layout = BLayout::nk},
+           {.m = 1024, .n = 1024, .k = 64},
+           {.m = 16, .n = 8192, .k = 8192}}) {
+    cases.emplace_back(problem, default_config(problem));
+  }
+  REQUIRE(cases.size() == 8);
+  for (const auto& [problem, config] : cases) {
+    INFO(to_string(problem, config));
+    check_log(assemble(matmul(problem, config)));
+    check_log(assemble(all_gather_matmul(problem, 4, config)));
+  }
+}
+
+// Paths reach the shell through the environment, so that they stay text.
+std::string run_ptxas(const Kernel& kernel) {
+  std::string folder = std::filesystem::temp_directory_path() / "inlay-ptxas-XXXXXX";
+  REQUIRE(mkdtemp(folder.data()) != nullptr);
+  std::ofstream(folder + "/kernel.ptx") << dump(kernel, Emit::ptx);
+  setenv("INLAY_FOLDER", folder.c_str(), 1);
+  // NOLINTNEXTLINE(bugprone-command-processor)
+  const int status =
+      std::system(R"(cd "$INLAY_FOLDER" && "$INLAY_PTXAS" -v -arch=sm_90a kernel.ptx >log 2>&1)");
+  std::stringstream log;
+  log << std::ifstream(folder + "/log").rdbuf();
+  std::filesystem::remove_all(folder);
+  INFO(log.str());
+  REQUIRE(status == 0);
+  return log.str();
+}
+
+}  // namespace
+
+TEST_CASE("ptxas assembles the library kernels without a spill or a warning", "[.ptxas]") {
+  check_library(run_ptxas);
+}
+
+TEST_CASE("the driver assembles the library kernels without a spill or a warning", "[.gpu]") {
+  check_library([](const Kernel& kernel) {
+    const PrepareOptions options{.largest_extents =
+                                     kernel.signature().extents.empty()
+                                         ? std::map<std::string, int64_t>()
+                                         : std::map<std::string, int64_t>{{"m", 128}}};
+    return jit(kernel, test_mesh(kernel.signature().ranks), options).load_log();
+  });
+}
+
+}  // namespace inlay::test

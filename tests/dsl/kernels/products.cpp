@@ -1,0 +1,67 @@
+#include "inlay/tests/dsl/kernels/products.h"
+
+#include <fmt/format.h>
+
+namespace inlay::test {
+
+void check_products(const Harness& harness, const MatmulProblem& problem, int64_t m, int ranks,
+                    int launches) {
+  static std::mt19937_64 random(8);
+  const DType out_dtype = problem.out_dtype.value_or(problem.dtype);
+  std::vector<Arrays> inputs(launches);
+  std::vector<Numbers> expected(launches);
+  for (int launch = 0; launch < launches; ++launch) {
+    const Numbers& a = inputs[launch]["a"] = small_integers(ranks * m * problem.k, random, 2);
+    Numbers& all_of_b = inputs[launch]["b"];
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Numbers b = small_integers(problem.k * problem.n, random, 2);
+      const Numbers stored =
+          problem.b_layout == BLayout::kn ? b : transpose(b, problem.k, problem.n);
+      all_of_b.insert(all_of_b.end(), stored.begin(), stored.end());
+      for (const double sum : product(a, b, ranks * m, problem.n, problem.k)) {
+        expected[launch].push_back(decode_element(out_dtype, encode_element(out_dtype, sum)));
+      }
+    }
+  }
+  const std::vector<Arrays> results = harness.launch(inputs);
+  for (int launch = 0; launch < launches; ++launch) {
+    CAPTURE(m, ranks, launch);
+    CHECK_SAME(results[launch].at("out"), expected[launch]);
+  }
+}
+
+TuningConfig random_config(std::mt19937_64& random) {
+  using enum MatmulDimension;
+  TuningConfig config{
+      .tile_m = pick(random, {64, 64, 128}),
+      .tile_n = pick(random, {8, 24, 32, 48, 64, 96, 128, 192, 256}),
+      .tile_k = pick(random, {16, 32, 48, 64, 128}),
+      .max_concurrent_steps = pick(random, {2, 3, 4}),
+      .grid_minor_dim = pick(random, {m, n}),
+      .grid_tile_width = pick(random, {0, 1, 2, 3}),
+      .wg_dimension = pick(random, {m, n}),
+      .cluster_dimension = pick<std::optional<MatmulDimension>>(random, {std::nullopt, m, n}),
+  };
+  config.epi_tile_m = pick<int64_t>(random, {0, 64, config.tile_m});
+  config.epi_tile_n = pick<int64_t>(random, {0, 0, 8, config.tile_n});
+  return config;
+}
+
+std::string to_string(const MatmulProblem& problem, const TuningConfig& config) {
+  const auto name = [](std::optional<MatmulDimension> dimension) {
+    if (!dimension) return "none";
+    return dimension == MatmulDimension::m ? "m" : "n";
+  };
+  return fmt::format(
+      "m={} n={} k={} dtype={} out_dtype={} b_layout={} tile_m={} tile_n={} tile_k={} "
+      "max_concurrent_steps={} epi_tile_m={} epi_tile_n={} grid_minor_dim={} grid_tile_width={} "
+      "wg_dimension={} cluster_dimension={}",
+      problem.m.value_or(-1), problem.n, problem.k, to_string(problem.dtype),
+      to_string(problem.out_dtype.value_or(problem.dtype)),
+      problem.b_layout == BLayout::kn ? "kn" : "nk", config.tile_m, config.tile_n, config.tile_k,
+      config.max_concurrent_steps, config.epi_tile_m, config.epi_tile_n,
+      name(config.grid_minor_dim), config.grid_tile_width, name(config.wg_dimension),
+      name(config.cluster_dimension));
+}
+
+}  // namespace inlay::test

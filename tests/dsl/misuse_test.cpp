@@ -1,0 +1,272 @@
+// Each mistake gets a typed error that gives the rule and the author's line.
+#include <thread>
+
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+namespace {
+
+// The error must blame a line of this file, no more than a few from the call.
+template <typename E = KernelError>
+E refused(const std::string& expected, const Body& body, Here here = Here::current()) {
+  INFO("the case at line " << here.line());
+  try {
+    compile(record("misuse", body));
+  } catch (const E& error) {
+    CHECK_CONTAINS(error.what(), expected);
+    CHECK(error.where().file == here.file_name());
+    CHECK(std::abs(error.where().line - static_cast<int>(here.line())) < 12);
+    return error;
+  }
+  FAIL("nothing was thrown");
+  throw InternalError("unreachable");
+}
+
+template <typename E = KernelError>
+E refused_in_scope(const std::string& expected, const std::function<void(Scope&)>& body,
+                   Here here = Here::current()) {
+  return refused<E>(expected, [&] { run_scoped(body, here); }, here);
+}
+
+// A copy of `view_of(x)` into or out of a buffer of the same shape.
+void refused_copy(const std::string& expected, const Sizes& shape, const OperandOptions& options,
+                  const std::function<Ref(const Ref&)>& view_of, Here here = Here::current()) {
+  const auto body = [&] {
+    const Ref view = view_of(in_out("x", f16, shape, options));
+    run_scoped([&](Scope& scope) {
+      copy_smem_to_gmem(scope.shared("buffer", f16, view.shape()), view, here);
+    });
+  };
+  refused(expected, body, here);
+}
+
+}  // namespace
+
+TEST_CASE("an operator's error names the operator's own line") {
+  int line = 0;
+  const KernelError error = refused("the operands are f32 and i32", [&] {
+    const Value x = scalar("x", f32);
+    const Value n = scalar("n", i32);
+    line = __LINE__ + 1;
+    x + n;
+  });
+  CHECK(error.where().line == line);
+}
+
+TEST_CASE("nothing is promoted or narrowed silently") {
+  refused("the number 0.5 would change as i32", [] { scalar("x", i32) * 0.5; });
+  refused("the number 300 would change as i8", [] { scalar("x", i8) + 300; });
+  refused("the number 256 would change as u8", [] { scalar("x", u8) % 256; });
+  refused("the number -1 would change as u64", [] { scalar("x", u64) + -1; });
+  refused("the number 257 would change as bf16", [] { scalar("x", bf16) + 257; });
+  refused("the number 100000 would change as f16", [] { scalar("x", f16) * 1e5; });
+  refused("the number 1e-10 would change as f16", [] { scalar("x", f16) + 1e-10; });
+  refused("the operands are u32 and i32", [] { constant(u32, 1) + constant(i32, 1); });
+  refused("this needs bf16, not f32[4]", [] { output("y", bf16, {4}).store(full(f32, {4}, 1)); });
+  refused("needs integers, not f32", [] { scalar("x", f32) % 2; });
+  refused("no arithmetic", [] { scalar("x", boolean) + true; });
+  refused("the shape [4], not f32[5]", [] { full(f32, {4}, 1) + full(f32, {5}, 1); });
+  refused("a condition must be a bool scalar, not i32", [] { when(scalar("x", i32), [] {}); });
+  refused("an index must be an integer scalar, not f32",
+          [] { input("x", f32, {4})[constant(f32, 1)]; });
+}
+
+TEST_CASE("values stay in their regions") {
+  refused("use a carry or a Var", [] {
+    Value x = scalar("x", i64);
+    loop(3, [&](const Value& i) { x = x + i; });
+  });
+  refused("is used after its loop, branch, role or scope has ended", [] {
+    Value escaped;
+    loop(3, [&](const Value& i) { escaped = i; });
+    escaped + 1;
+  });
+  refused("the value or ref from " __FILE__, [] {
+    Ref escaped;
+    run_scoped([&](Scope& scope) { escaped = scope.shared("buffer", f32, {4}); });
+    escaped.load();
+  });
+  Value foreign;
+  record("other", [&] { foreign = scalar("x", f32); });
+  refused("belongs to another kernel", [&] { foreign + 1; });
+  refused("is empty", [] { Value() + 1; });
+  CHECK_CONTAINS(message_of<KernelError>([&] { foreign + 1; }), "only inside record()");
+  refused("carry 0 starts as i64 and the body returns f32",
+          [] { loop(3, 0, [](const Value& i, const Value&) { return i.as(f32); }); });
+  refused("has 0 carries and its body returns 1",
+          [] { loop(3, Values(), [](const Value& i, const Values&) { return Values{i}; }); });
+  refused("step is 1 or more, not 0", [] { loop({0, 3, 0}, [](const Value&) {}); });
+}
+
+TEST_CASE("recording goes on after a caught mistake, and on other threads") {
+  const Kernel kernel = record("recovers", [] {
+    const Ref out = output("out", i32, {});
+    CHECK_THROWS_AS(loop(3, 0, [&](const Value&, const Value& x) { return x + 0.5; }), KernelError);
+    std::thread([] { record("elsewhere", [] { scalar("x", f32); }); }).join();
+    out.store(7);
+  });
+  CHECK(run(kernel).at("out") == Numbers{7});
+}
+
+TEST_CASE("declarations are checked") {
+  refused("\"x\" is already declared", [] { input("x", f32, {extent("x")}); });
+  refused("a name cannot be empty", [] { scalar("", f32); });
+  refused("no launch could tell the extent \"n\"", [] { input("x", f32, {extent("n") * 2}); });
+  refused("needs 1 <= multiple_of <= max", [] { extent("n", {.multiple_of = 0}); });
+  refused("the host computes this size", [] { input("x", f32, {scalar("n", i64)}); });
+  refused("0 or more, not -2", [] { input("x", f32, {-2}); });
+  refused("at most 2^44 elements", [] { input("x", f32, {1 << 30, 1 << 30, 1 << 30}); });
+  refused("has 2 dimensions but 1 strides", [] { input("x", f32, {2, 2}, {.strides = {1}}); });
+  refused("power of two from 4 to 256, not 2", [] { input("x", f32, {2}, {.alignment = 2}); });
+  refused("sharded along dimension 1", [] { input("x", f32, {2}, {.sharded_dim = 1}); });
+  refused("declared outside every loop", [] { when(true, [] { scalar("x", f32); }); });
+  refused("from 1 to 8, not 9", [] { warpgroup_axis("warpgroup", 9); });
+  refused("from 1 to 8, not a run-time value", [] { cluster_axis("block", sm_count()); });
+  refused("a kernel has one rank axis", [] { rank_axis("b", rank_axis("a", 2).size()); });
+  refused("from 0 to 2147483647, not -1", [] { grid_axis("block", -1); });
+}
+
+TEST_CASE("views are checked") {
+  refused("\"x\" is an input", [] { input("x", f32, {4}).store(1); });
+  refused("has no room for 1 from index 4", [] { input("x", f32, {4})[4]; });
+  refused("cannot be negative", [] { input("x", f32, {4})[slice(-1, 2)]; });
+  refused("f32 has no dimension 0", [] { input("x", f32, {4})[{0, 0}]; });
+  refused("more indices than dimensions", [] { input("x", f32, {4})[{whole, whole}]; });
+  refused("not a permutation", [] { input("x", f32, {4, 4}).permuted({0, 0}); });
+  refused("not those of f32[?]", [] { input("x", f32, {extent("n")}).load(); });
+  refused("has 1 ranks, so there is no rank 1", [] { remote_ref(input("x", f32, {4}), 1); });
+  refused("not on a remote one", [] { semaphore_wait(remote_ref(semaphores("flag"), 0)); });
+  refused("needs one semaphore, not semaphore[2]",
+          [] { semaphore_signal(semaphores("flags", {2})); });
+  refused_in_scope("no room for 3 from index 2",
+                   [](Scope& s) { s.shared("b", f32, {4})[slice(2, 3)]; });
+  refused_in_scope("only this rank's own global",
+                   [](Scope& s) { remote_ref(s.shared("b", f32, {4}), 0); });
+  refused_in_scope("rows that are a multiple of 128",
+                   [](Scope& s) { s.shared("b", f16, {8, 32}, {128}); });
+  refused_in_scope("16, 32, 64 or 128 bytes", [](Scope& s) { s.shared("b", f16, {8, 24}, {48}); });
+  refused_in_scope("only directly in its body",
+                   [](Scope& s) { when(true, [&] { s.barrier("b"); }); });
+  refused_in_scope("arrivals, not 0", [](Scope& s) { s.barrier("b", 0); });
+  refused_in_scope("at most 64 barriers", [](Scope& s) { s.barriers("b", 65)[0].wait(); });
+  refused_in_scope("needs one barrier, not barrier[2]",
+                   [](Scope& s) { s.barriers("b", 2).wait(); });
+}
+
+TEST_CASE("a copy that TMA cannot do says why") {
+  const auto as_it_is = [](const Ref& x) { return x; };
+  refused_copy("the start of a row must be a multiple of 16 bytes, and is 260", {8, 256}, {},
+               [](const Ref& x) { return x[{whole, slice(130, 64)}]; });
+  refused_copy("known only to be a multiple of 2", {8, 256}, {},
+               [](const Ref& x) { return x[{whole, slice(scalar("at", i64), 64)}]; });
+  refused_copy("the width that it may overhang", {8, 466}, {.strides = {512, 1}},
+               [](const Ref& x) { return x[{whole, slice(448, 64)}]; });
+  refused_copy("the length of a row", {8, 4}, {.strides = {8, 1}}, as_it_is);
+  refused_copy("the stride of dimension 0", {8, 8}, {.strides = {9, 1}}, as_it_is);
+  refused_copy("aligned to 16 bytes, not 2", {8, 8}, {.alignment = 2}, as_it_is);
+  refused_copy("its stride must be 1", {8, 8}, {}, [](const Ref& x) { return x.transposed(); });
+  refused_copy("it needs 6 dimensions", {2, 2, 2, 2, 2, 8}, {}, as_it_is);
+  refused("one type and shape, not f32[8] and f32[4]", [] {
+    const Ref x = output("x", f32, {4});
+    run_scoped([&](Scope& scope) { copy_smem_to_gmem(scope.shared("b", f32, {8}), x); });
+  });
+  refused("from shared to global memory, not from global to global", [] {
+    const Ref x = output("x", f32, {4});
+    copy_smem_to_gmem(x, x);
+  });
+}
+
+TEST_CASE("wgmma's operands are checked") {
+  refused_in_scope("not f32[32, 8]", [](Scope& s) { s.accumulator(f32, {32, 8}); });
+  refused_in_scope("multiples of 8, not 8 from 4",
+                   [](Scope& s) { s.accumulator(f32, {64, 16})[{whole, slice(4, 8)}]; });
+  refused_in_scope("must be allocated with a swizzle", [](Scope& s) {
+    const Ref a = s.shared("a", f16, {64, 64});
+    wgmma(s.accumulator(f32, {64, 64}), a, a);
+  });
+  refused_in_scope("not f32[64, 32] += f16[64, 64] @ f16[64, 64]", [](Scope& s) {
+    const Ref a = s.shared("a", f16, {64, 64}, {128});
+    wgmma(s.accumulator(f32, {64, 32}), a, a);
+  });
+  refused_in_scope("b must start at a multiple of 64 columns", [](Scope& s) {
+    const Ref a = s.shared("a", f16, {64, 64}, {128});
+    wgmma(s.accumulator(f32, {64, 32}), a, a[{whole, slice(32, 32)}]);
+  });
+  refused_in_scope("has the accumulator layout from " __FILE__, [](Scope& s) {
+    s.accumulator(f32, {64, 8}).load().with_layout(TileLayout::coalesced);
+  });
+}
+
+TEST_CASE("a helper's error names the helper's caller") {
+  const auto idle = [](const LoopInfo&) {};
+  refused("3 does not divide 4", [&] { nd_loop(tiled({4}, {3}), {}, idle); });
+  refused("0 does not divide 4", [&] { nd_loop(tiled({4, 4}, {0, 1}), {}, idle); });
+  refused("has 2 dimensions and its tiling 1", [&] { nd_loop(tiled({4, 4}, {2}), {}, idle); });
+  refused("overflows 64 bits", [&] { nd_loop({INT64_MAX, 2}, {}, idle); });
+  refused("tile_width is 1 or more, not 0", [] { planar_snake(0, {2, 2}, 0, 0); });
+  refused("minor_dim is 0 or 1, not 2", [] { planar_snake(0, {2, 2}, 2, 1); });
+  refused("the index 6 is outside the walk", [] { planar_snake(6, {3, 2}, 0, 2); });
+  refused("delay_release < stages, and has 2 and 2", [] {
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& s) {
+      Pipeline(s, warpgroup, {{"x", f32, {4}}}, {.stages = 2, .delay_release = 2});
+    });
+  });
+  refused("not f32[8] and f32[4]", [] {
+    const Ref x = input("x", f32, {8});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& s) {
+      Pipeline(s, warpgroup, {{"x", f32, {4}}})
+          .run(1, [&](const Value&) { return std::vector{x}; }, [](const Step&) {});
+    });
+  });
+}
+
+TEST_CASE("what is collective must be reached by all") {
+  refused("every warpgroup must reach a scope with shared memory", [] {
+    when(warpgroup_axis("warpgroup", 2) == 0,
+         [] { run_scoped([](Scope& s) { s.barrier("b").arrive(); }); });
+  });
+  refused("every warpgroup must reach this synchronisation", [] {
+    warpgroup_axis("warpgroup", 2);
+    const Var laps(1);
+    on_warpgroups({.first = 1}, [&] { laps.store(2); });
+    loop(laps.load(), [](const Value&) { sync_block(); });
+  });
+  refused("every block of a cluster must reach this synchronisation",
+          [] { nd_loop({3}, cluster_axis("block", 2), [](const LoopInfo&) { sync_cluster(); }); });
+  refused("the kernel's 1 warpgroups, not 1 from number 1",
+          [] { on_warpgroups({.first = 1}, [] {}); });
+}
+
+TEST_CASE("running out of shared memory is itemised") {
+  const auto error = refused_in_scope<SharedMemoryError>(
+      "shared memory needs 245,760 bytes and an sm_90a block has 232,448", [](Scope& outer) {
+        outer.shared("a stages", bf16, {5, 128, 64})[{0, 0}].store(0);
+        run_scoped(
+            [](Scope& inner) { inner.shared("b stages", bf16, {5, 64, 256})[{0, 0}].store(0); });
+      });
+  CHECK(error.need() == 245'760);
+  CHECK(error.limit() == 232'448);
+  CHECK_CONTAINS(error.what(), "a stages");
+  CHECK_CONTAINS(error.what(), "163,840");
+}
+
+TEST_CASE("running out of registers gives the need and the limit") {
+  const auto too_many = refused<RegisterError>("40 + 240 + 240 = 520", [] {
+    warpgroup_axis("warpgroup", 3);
+    on_warpgroups({.first = 0, .registers = 40}, [] { wgmma_wait(); });
+    on_warpgroups({.first = 1, .count = 2, .registers = 240}, [] { wgmma_wait(); });
+  });
+  CHECK(too_many.need() == 520);
+  CHECK(too_many.limit() == 504);
+  refused<RegisterError>("f32[256, 256] need 512 registers", [] {
+    const Ref x = in_out("x", f32, {256, 256});
+    x.store(x.load() + 1);
+  });
+  refused<RegisterError>("needs 8192 registers", [] { full(f32, {1024, 1024}, 0); });
+  refused("a multiple of 8 from 24 to 256, not 20",
+          [] { on_warpgroups({.registers = 20}, [] {}); });
+}
+
+}  // namespace inlay::test

@@ -1,0 +1,126 @@
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+namespace {
+
+// A matrix in shared memory, stored as it is or transposed.
+Ref stage(Scope& scope, const Ref& matrix, int64_t swizzle, bool is_transposed = false) {
+  const Shape shape = (is_transposed ? matrix.transposed() : matrix).shape();
+  const Ref buffer = scope.shared("matrix", matrix.dtype(), shape, {swizzle});
+  const Ref view = is_transposed ? buffer.transposed() : buffer;
+  view.store(matrix.load());
+  return view;
+}
+
+Numbers columns_of(const Numbers& matrix, int64_t width, int64_t first, int64_t count) {
+  Numbers part;
+  for (auto row = matrix.begin(); row != matrix.end(); row += width) {
+    part.insert(part.end(), row + first, row + first + count);
+  }
+  return part;
+}
+
+}  // namespace
+
+TEST_CASE("wgmma reads every swizzle, stored either way", "[device]") {
+  const int64_t swizzle = GENERATE(16, 32, 64, 128);
+  const bool a_is_transposed = GENERATE(false, true);
+  const bool b_is_transposed = GENERATE(false, true);
+  const DType dtype = a_is_transposed == b_is_transposed ? f16 : bf16;
+  CAPTURE(swizzle, a_is_transposed, b_is_transposed);
+  constexpr int64_t size = 128;
+  const Kernel kernel = record("wgmma", [&] {
+    const Ref a = input("a", dtype, {size, size});
+    const Ref b = input("b", dtype, {size, size});
+    const Ref out = output("out", f32, {size, size});
+    run_scoped([&](Scope& scope) {
+      const Ref lhs = stage(scope, a, swizzle, a_is_transposed);
+      const Ref rhs = stage(scope, b, swizzle, b_is_transposed);
+      const Ref sums = scope.accumulator(f32, {size, size});
+      wgmma(sums, lhs, rhs);
+      out.store(sums.load());
+    });
+  });
+  std::mt19937_64 random(4);
+  const Numbers a = small_integers(size * size, random);
+  const Numbers b = small_integers(size * size, random);
+  CHECK_SAME(run(kernel, {{"a", a}, {"b", b}}).at("out"), product(a, b, size, size, size));
+}
+
+TEST_CASE("wgmma takes slices of its operands and of its accumulator", "[device]") {
+  const Kernel kernel = record("slices", [] {
+    const Ref a = input("a", bf16, {64, 64});
+    const Ref b = input("b", bf16, {64, 24});
+    const Ref out = output("out", f32, {64, 40});
+    run_scoped([&](Scope& scope) {
+      const Ref lhs = stage(scope, a, 128);
+      const Ref rhs = stage(scope, b, 128, /*is_transposed=*/true);
+      const Ref sums = scope.accumulator(f32, {128, 40});
+      sums.store(5);
+      for (const int64_t k : {0, 16, 32, 48}) {
+        wgmma(sums[{slice(64, 64), slice(8, 24)}], lhs[{whole, slice(k, 16)}], rhs[slice(k, 16)]);
+      }
+      out.store(sums[slice(64, 64)].load() - sums[slice(0, 64)].load());
+    });
+  });
+  std::mt19937_64 random(5);
+  const Numbers a = small_integers(4096, random);
+  const Numbers b = small_integers(1536, random);
+  const Numbers out = run(kernel, {{"a", a}, {"b", b}}).at("out");
+  CHECK_SAME(columns_of(out, 40, 8, 24), product(a, b, 64, 24, 64));
+  CHECK_SAME(columns_of(out, 40, 0, 8), Numbers(512));
+  CHECK_SAME(columns_of(out, 40, 32, 8), Numbers(512));
+}
+
+TEST_CASE("tiles in the accumulator's layout move by ldmatrix and stmatrix", "[device]") {
+  const auto [columns, swizzle] =
+      GENERATE(table<int64_t, int64_t>({{8, 0}, {24, 16}, {96, 64}, {128, 128}}));
+  const Kernel kernel = record("matrices", [&] {
+    const Ref x = input("x", f16, {128, columns});
+    const Ref loaded = output("loaded", f16, {128, columns});
+    const Ref stored = output("stored", f16, {128, columns});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = stage(scope, x, swizzle);
+      const Value tile = buffer.load().with_layout(TileLayout::accumulator);
+      loaded.store(tile);
+      buffer.store(-tile);
+      stored.store(-buffer.load());
+    });
+  });
+  std::mt19937_64 random(6);
+  const Numbers x = small_integers(128 * columns, random, 1000);
+  const Arrays results = run(kernel, {{"x", x}});
+  CHECK_SAME(results.at("loaded"), x);
+  CHECK_SAME(results.at("stored"), x);
+  CHECK_CONTAINS(dump(kernel, Emit::ptx), "ldmatrix");
+  CHECK_CONTAINS(dump(kernel, Emit::ptx), "stmatrix");
+}
+
+TEST_CASE("a product feeds the next through shared memory, with a bias", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 4));
+  const Kernel kernel = record("chain", [] {
+    const Ref x = input("x", f16, {64, 64});
+    const Ref out = output("out", f32, {64, 64});
+    run_scoped([&](Scope& scope) {
+      const Ref weights = stage(scope, x, 128);
+      const Ref state = stage(scope, x, 128);
+      const Ref sums = scope.accumulator(f32, {64, 64});
+      loop(2, [&](const Value&) {
+        sums.store(x.load().as(f32));
+        wgmma(sums, state, weights);
+        state.store(sums.load().as(f16));
+      });
+      out.store(sums.load());
+    });
+  });
+  std::mt19937_64 random(7);
+  const Numbers x = small_integers(4096, random, 1);
+  Numbers state = x;
+  for (int lap = 0; lap < 2; ++lap) {
+    state = product(state, x, 64, 64, 64);
+    for (size_t at = 0; at < x.size(); ++at) state[at] += x[at];
+  }
+  CHECK_SAME(run(kernel, {{"x", x}}, {.seed = seed}).at("out"), state);
+}
+
+}  // namespace inlay::test
