@@ -54,7 +54,8 @@ class Lowering {
  private:
   void lower_block(Block& block) {
     for (Operation& op : block) {
-      b_.locate(op.getLoc());
+      // Stored IR leaves out an empty yield, and with it its line.
+      if (!isa<scf::YieldOp>(op)) b_.locate(op.getLoc());
       lower_op(&op);
     }
   }

@@ -24,13 +24,15 @@ std::string message_of(const auto& action) {
   return {};
 }
 
+inline std::string text_of(std::string_view text) { return std::string(text); }
+
 }  // namespace inlay::test
 
 /// Checks that `text` contains `part`, and shows both when it does not.
 #define CHECK_CONTAINS(text, part)                                    \
   do {                                                                \
-    const std::string& whole_text(text);                              \
-    const std::string& wanted_part(part);                             \
+    const std::string whole_text = ::inlay::test::text_of(text);      \
+    const std::string wanted_part = ::inlay::test::text_of(part);     \
     INFO("looking for \"" << wanted_part << "\" in: " << whole_text); \
     CHECK(whole_text.find(wanted_part) != std::string::npos);         \
   } while (false)
