@@ -66,8 +66,10 @@ struct OperandDeclaration {
 
 /// The groups of one kind of asynchronous work that a region has started so far.
 struct StartedGroups {
-  int64_t always = 0;  ///< Outside its loops and branches.
-  bool any = false;
+  int64_t always = 0;     ///< Outside its loops and branches.
+  int64_t sometimes = 0;  ///< Inside them; each op counts once.
+
+  bool any() const { return always + sometimes > 0; }
 };
 
 /// Runs `body` and returns what it recorded on this thread.
@@ -148,6 +150,7 @@ class Builder {
 
   void copy_in(Handle source, Handle target, Handle barrier, bool multicast, bool raw) const;
   void copy_out(Handle source, Handle target) const;
+  void copy_out_commit() const;
   void copy_out_wait(int64_t pending, bool reads_only) const;
   void wgmma(Handle accumulator, Handle a, Handle b) const;
   void wgmma_wait(int64_t pending) const;

@@ -69,7 +69,7 @@ std::string describe_resources(const Kernel& kernel) {
   const CompiledKernel compiled = compile(kernel);
   const detail::LaunchRecipe& launch = compiled.launch;
   std::vector<std::string> extents;
-  for (const ExtentSpec& extent : compiled.signature.extents) extents.push_back(extent.name);
+  std::ranges::transform(compiled.signature.extents, std::back_inserter(extents), &ExtentSpec::name);
   std::string text = fmt::format(
       "kernel         {}\nranks          {}\nblocks         {}, in clusters of {}\n"
       "threads        {} a block\nregisters      at most {} a thread, by warpgroup\n"

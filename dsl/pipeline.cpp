@@ -1,5 +1,6 @@
 #include "inlay/dsl/pipeline.h"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 #include "inlay/dsl/async.h"
@@ -9,7 +10,7 @@ namespace {
 
 using detail::Builder;
 
-const PipelineOptions& checked(const PipelineOptions& options, size_t blocks, Here here) {
+PipelineOptions checked(const PipelineOptions& options, size_t blocks, Here here) {
   const Builder builder(here);
   if (blocks == 0) builder.fail("a pipeline needs a block to load");
   if (options.delay_release < 0 || options.delay_release >= options.stages) {
@@ -35,6 +36,19 @@ int64_t count_sharing_blocks(const std::vector<StagedBlock>& blocks) {
     return *block.multicast->size().as_constant(block.here);
   }
   return 1;
+}
+
+// Waits for the work of all steps but the last `delay`, given what one step starts.
+void wait_for_readers(const detail::StartedGroups& wgmmas, const detail::StartedGroups& copies, int64_t delay) {
+  constexpr int64_t deepest_wait = 63;
+  // Work that a step starts only sometimes cannot be counted on to be among the newest.
+  if (wgmmas.any()) wgmma_wait(std::min(delay * wgmmas.always, deepest_wait));
+  if (!copies.any()) return;
+  // Empty groups make up for such copies. Were they skipped, the wait reaches back only as far as
+  // the older step's own empty groups.
+  const int64_t padding = delay > 0 ? copies.sometimes : 0;
+  for (int64_t group = 0; group < padding; ++group) Builder(Here::current()).copy_out_commit();
+  wait_smem_to_gmem_reads(std::min(delay * (copies.always + padding) + padding, deepest_wait));
 }
 
 }  // namespace
@@ -97,12 +111,6 @@ void Pipeline::compute(const Value& steps,
   const int64_t delay = options_.delay_release;
   detail::StartedGroups wgmmas;
   detail::StartedGroups copies;
-  // Work that a step starts only sometimes cannot be counted on to be among the newest.
-  const auto wait_for_readers = [&](int64_t steps_ago) {
-    if (wgmmas.any) wgmma_wait(steps_ago * wgmmas.always);
-    if (copies.any) wait_smem_to_gmem_reads(steps_ago * copies.always);
-  };
-
   loop(steps, [&](const Value& index) {
     const Value stage = stage_.load();
     filled_[stage].wait_parity(parity_.load());
@@ -111,11 +119,11 @@ void Pipeline::compute(const Value& steps,
     each_step(step);
     wgmmas = builder.started_wgmmas();
     copies = builder.started_copies_out();
-    wait_for_readers(delay);
+    wait_for_readers(wgmmas, copies, delay);
     when(index >= delay, [&] { release(delay); });
     advance();
   });
-  if (delay > 0) wait_for_readers(0);
+  if (delay > 0) wait_for_readers(wgmmas, copies, 0);
   for (int64_t late = delay; late > 0; --late) when(steps >= late, [&] { release(late); });
 }
 

@@ -26,6 +26,11 @@ def Inlay_CopyOutOp : Inlay_Op<"copy_out"> {
   let hasVerifier = 1;
 }
 
+def Inlay_CopyOutCommitOp : Inlay_Op<"copy_out_commit"> {
+  let summary = "Closes a group. `inlay.copy_out` closes its own, so after one this group is empty";
+  let assemblyFormat = "attr-dict";
+}
+
 def Inlay_CopyOutWaitOp : Inlay_Op<"copy_out_wait"> {
   let summary = "Waits for all but the newest `pending` groups to finish, or only to have read";
   let arguments = (ins I64Attr:$pending, UnitAttr:$reads_only);
@@ -67,9 +72,4 @@ def Inlay_TmaStoreOp : Inlay_Op<"tma_store", [Derived, AttrSizedOperandSegments]
   let assemblyFormat = [{
     $source `,` $map `[` $coordinates `]` (`on` $rank^)? attr-dict `:` qualified(type($source))
   }];
-}
-
-def Inlay_TmaCommitOp : Inlay_Op<"tma_commit", [Derived]> {
-  let summary = "Closes a group of TMA stores";
-  let assemblyFormat = "attr-dict";
 }

@@ -56,7 +56,7 @@ void lower(Emitter& b, TmaStoreOp op, Value rank) {
            operands);
 }
 
-void lower(Emitter& b, TmaCommitOp /*op*/) {
+void lower(Emitter& b, CopyOutCommitOp /*op*/) {
   b.ptx_if(b.thread.leads_warpgroup, "cp.async.bulk.commit_group;");
 }
 

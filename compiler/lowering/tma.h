@@ -10,7 +10,7 @@ void lower(Emitter& b, TensorMapOp op);
 /// `rank` is the checked rank of a remote tensor, and null otherwise.
 void lower(Emitter& b, TmaLoadOp op, Value rank);
 void lower(Emitter& b, TmaStoreOp op, Value rank);
-void lower(Emitter& b, TmaCommitOp op);
+void lower(Emitter& b, CopyOutCommitOp op);
 void lower(Emitter& b, CopyOutWaitOp op);
 
 }  // namespace inlay::ir

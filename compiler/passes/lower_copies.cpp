@@ -44,7 +44,7 @@ class CopyLowering {
       b_.setInsertionPointToStart(first_block.thenBlock());
     }
     emit_boxes(std::ssize(plan_.dims), shared_, {}, {});
-    if (!load) TmaCommitOp::create(b_);
+    if (!load) CopyOutCommitOp::create(b_);
   }
 
  private:

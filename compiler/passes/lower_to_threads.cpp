@@ -85,7 +85,7 @@ class Lowering {
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
         .Case<TmaLoadOp, TmaStoreOp>(
             [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
-        .Case<TensorMapOp, TmaCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp,
+        .Case<TensorMapOp, CopyOutCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp,
               ArriveOp, ExpectOp, WaitOp, SyncOp, ProxyFenceOp>(
             [&](auto typed) { lower(b_, typed); })
         .Default([&](Operation*) { lower_arithmetic(b_, op); });

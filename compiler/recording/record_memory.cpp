@@ -19,18 +19,14 @@ Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name,
 }
 
 template <typename Op>
-void count_groups(mlir::Block& block, StartedGroups& groups) {
-  for (mlir::Operation& op : block) {
-    if (isa<Op>(op)) ++groups.always;
-    if (auto scope = dyn_cast<ir::ScopeOp>(op)) count_groups<Op>(*scope.getBody(), groups);
-    op.walk([&](Op) { groups.any = true; });
-  }
-}
-
-template <typename Op>
 StartedGroups started_groups(Recording& r) {
+  mlir::Block& block = *r.builder().getInsertionBlock();
   StartedGroups groups;
-  count_groups<Op>(*r.builder().getInsertionBlock(), groups);
+  block.walk([&](Op op) {
+    mlir::Operation* outer = op;
+    while (outer->getBlock() != &block && isa<ir::ScopeOp>(outer->getParentOp())) outer = outer->getParentOp();
+    ++(outer->getBlock() == &block ? groups.always : groups.sometimes);
+  });
   return groups;
 }
 
@@ -128,6 +124,8 @@ void Builder::copy_out(Handle source, Handle target) const {
   Recording& r = at();
   r.create<ir::CopyOutOp>(r[source], r[target]);
 }
+
+void Builder::copy_out_commit() const { at().create<ir::CopyOutCommitOp>(); }
 
 void Builder::copy_out_wait(int64_t pending, bool reads_only) const {
   at().create<ir::CopyOutWaitOp>(pending, reads_only);

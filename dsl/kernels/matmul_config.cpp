@@ -93,7 +93,7 @@ detail::MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningCon
   require_divisor("epi_tile_n", epi_tile_n, "tile_n", tile_n);
 }
 
-TuningConfig default_config(const MatmulProblem& problem) {
+TuningConfig default_config(const MatmulProblem& problem, int ranks) {
   using enum MatmulDimension;
   // From the largest tile, which wins a tie. Each has as many stages as fit.
   const std::array<TuningConfig, 5> candidates{{
@@ -108,7 +108,7 @@ TuningConfig default_config(const MatmulProblem& problem) {
   });
   // A cluster halves the loads of b, but takes over a microsecond longer to start and to end.
   const detail::MatmulTiling tiling(problem, best);
-  if (row_tiles(tiling) % 2 == 0 && waves(tiling) > 2) best.cluster_dimension = m;
+  if (row_tiles(tiling) % 2 == 0 && waves(tiling) * ranks > 2) best.cluster_dimension = m;
   return best;
 }
 

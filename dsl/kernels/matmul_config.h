@@ -42,7 +42,7 @@ struct TuningConfig {
   std::optional<MatmulDimension> cluster_dimension{};
 };
 
-/// A good configuration for the problem on an H100.
-TuningConfig default_config(const MatmulProblem& problem);
+/// A good configuration on an H100: for `matmul`, or for `all_gather_matmul` on `ranks` ranks.
+TuningConfig default_config(const MatmulProblem& problem, int ranks = 1);
 
 }  // namespace inlay

@@ -117,8 +117,10 @@ TEST_CASE("a copy follows permuted and indexed views", "[device]") {
         [&](Scope& scope) { copy_smem_to_gmem(fetch(scope, x[1].permuted({1, 0, 2})), out); });
   });
   Numbers expected;
-  for (int at = 0; at < 60; ++at)
-    expected.push_back(60 + (at / 4 % 3) * 20 + (at / 12) * 4 + at % 4);
+  for (int row = 0; row < 15; ++row) {
+    const int first = 60 + row % 3 * 20 + row / 3 * 4;
+    for (const double element : counting(4, first)) expected.push_back(element);
+  }
   CHECK_SAME(run(kernel, {{"x", counting(120)}}).at("out"), expected);
 }
 

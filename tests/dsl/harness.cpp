@@ -91,6 +91,7 @@ Harness::Harness(const Kernel& kernel, const Setup& setup)
 std::vector<BitArrays> Harness::launch_bits(const std::vector<BitArrays>& launches) const {
   const Signature& signature = instance_.kernel().signature;
   std::vector<int64_t> extents;
+  extents.reserve(signature.extents.size());
   for (const ExtentSpec& extent : signature.extents) extents.push_back(extents_.at(extent.name));
 
   std::vector<BitArrays> results(launches.size());

@@ -118,9 +118,8 @@ TEST_CASE("ranks pass data round a ring, launch after launch", "[device]") {
     out[row].store(inbox[row].load());
     semaphore_signal(remote_ref(unheard[row], next));
   });
-  std::vector<Arrays> launches;
-  for (int launch = 0; launch < 5; ++launch)
-    launches.push_back({{"x", counting(int64_t{256} * ranks, 1e4 * launch)}});
+  std::vector<Arrays> launches(5);
+  for (int at = 0; at < 5; ++at) launches[at]["x"] = counting(int64_t{256} * ranks, 1e4 * at);
   for (const uint64_t seed : {0, 1, 2}) {
     CAPTURE(ranks, by_copy, seed);
     const std::vector<Arrays> results = Harness(kernel, {.seed = seed}).launch(launches);

@@ -59,7 +59,7 @@ const std::vector<Rule<Wide>> integer_rules{
     {"+", operator+, [](Wide a, Wide b) { return a + b; }},
     {"-", operator-, [](Wide a, Wide b) { return a - b; }},
     {"*", operator*,
-     [](Wide a, Wide b) { return Wide{static_cast<uint64_t>(a) * static_cast<uint64_t>(b)}; }},
+     [](Wide a, Wide b) { return static_cast<int64_t>(a) * Wide{static_cast<int64_t>(b)}; }},
     {"/", operator/, quotient},
     {"%", operator%, [](Wide a, Wide b) { return a - quotient(a, b) * b; }},
     {"ceil_div", ceil_div,

@@ -46,11 +46,6 @@ BLayout b_layout_of(const Parameters& parameters) {
   return parameters.choice("b_layout", {"kn", "nk"}) == 0 ? BLayout::kn : BLayout::nk;
 }
 
-bool is_tuned(const Parameters& parameters) {
-  return std::ranges::any_of(settings_of({}),
-                             [&](const auto& field) { return parameters.has(field.first); });
-}
-
 std::vector<ParameterSpec> matmul_parameters(ParameterSpec m, ParameterSpec n) {
   std::vector<ParameterSpec> specs{
       std::move(m),
@@ -105,9 +100,7 @@ Kernel build_matmul(const Parameters& parameters) {
 }
 
 Kernel build_all_gather_matmul(const Parameters& parameters) {
-  const MatmulProblem problem = matmul_problem(parameters);
-  if (!is_tuned(parameters)) return all_gather_matmul(problem, parameters.ranks());
-  return all_gather_matmul(problem, parameters.ranks(), tuning_config(parameters));
+  return all_gather_matmul(matmul_problem(parameters), parameters.ranks(), tuning_config(parameters));
 }
 
 }  // namespace
@@ -143,7 +136,7 @@ MatmulProblem matmul_problem(const Parameters& parameters) {
 }
 
 TuningConfig tuning_config(const Parameters& parameters) {
-  TuningConfig config = default_config(matmul_problem(parameters));
+  TuningConfig config = default_config(matmul_problem(parameters), parameters.ranks());
   for (const auto& field : integer_fields) {
     if (parameters.has(field.name)) config.*field.member = parameters.integer(field.name);
   }

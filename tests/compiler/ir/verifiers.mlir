@@ -36,9 +36,9 @@ inlay.kernel "load" {
 }
 
 // -----
-// CHECK: error: {{.*}} stored IR cannot have inlay.tma_commit
+// CHECK: error: {{.*}} stored IR cannot have inlay.set_registers
 inlay.kernel "derived" attributes {format = 1} {
-  inlay.tma_commit
+  inlay.set_registers 40
 }
 
 // -----

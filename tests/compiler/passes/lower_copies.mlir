@@ -32,7 +32,7 @@ inlay.kernel "panels" {
   inlay.copy_in %x, %tile, %landed {multicast} : !x, !tile, !barrier
 
   // CHECK-COUNT-2: inlay.tma_store
-  // CHECK-NEXT: inlay.tma_commit
+  // CHECK-NEXT: inlay.copy_out_commit
   inlay.copy_out %tile, %x : !tile, !x
 }
 
