@@ -78,8 +78,8 @@ Kernel record_kernel(std::string_view name, const std::function<void()>& body,
 
 /// The innermost region that is being recorded on this thread.
 RegionId current_region();
-/// Whether a handle is of the kernel that this thread is recording.
-bool is_being_recorded(Handle handle);
+/// Whether a handle was made in a region around that one.
+bool is_from_outer_region(Handle handle);
 
 /// While it lives, what the declaring file records is attributed to `caller` as well, and errors
 /// name `caller`. A helper of the DSL opens one, so that authors see their own lines.
@@ -128,9 +128,9 @@ class Builder {
   Handle require_layout(Handle tile, bool of_accumulator) const;
 
   using LoopBody = std::function<Handles(Handle index, const Handles& carries)>;
-  Handles loop(Handle begin, Handle end, int64_t step, const Handles& carries,
+  Handles loop(Handle begin, Handle end, Handle step, const Handles& carries,
                const LoopBody& body) const;
-  /// `otherwise` may be empty.
+  /// Either body may be empty.
   void branch(Handle condition, const std::function<void()>& then,
               const std::function<void()>& otherwise) const;
   void role(int64_t begin, int64_t end, std::optional<int64_t> registers,

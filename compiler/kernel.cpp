@@ -69,7 +69,8 @@ std::string describe_resources(const Kernel& kernel) {
   const CompiledKernel compiled = compile(kernel);
   const detail::LaunchRecipe& launch = compiled.launch;
   std::vector<std::string> extents;
-  std::ranges::transform(compiled.signature.extents, std::back_inserter(extents), &ExtentSpec::name);
+  std::ranges::transform(compiled.signature.extents, std::back_inserter(extents),
+                         &ExtentSpec::name);
   std::string text = fmt::format(
       "kernel         {}\nranks          {}\nblocks         {}, in clusters of {}\n"
       "threads        {} a block\nregisters      at most {} a thread, by warpgroup\n"

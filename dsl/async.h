@@ -2,7 +2,8 @@
 //
 // A copy's two views have one type and shape. In global memory their rows start at, and are, a
 // multiple of 16 bytes. A copy clips to its global view: what overhangs loads as zero, and is not
-// stored.
+// stored. Only a load can overhang the near edge, and only the operand's own; any other copy that
+// does fails the launch.
 #pragma once
 
 #include <optional>

@@ -63,12 +63,13 @@ Values loop(const Range& range, const Values& initial,
   const Here here = range.end.here();
   const Value begin = range.begin.integer("a loop's bound");
   const Value end = range.end.integer("a loop's bound");
+  const Value step = range.step.integer("a loop's step");
   const auto record_body = [&](detail::Handle index, const detail::Handles& carries) {
     const Values next = body({index, i64}, typed_like(initial, carries));
     check_carries(initial, next, here);
     return detail::handles_of(next);
   };
-  return typed_like(initial, Builder(here).loop(begin.handle(), end.handle(), range.step,
+  return typed_like(initial, Builder(here).loop(begin.handle(), end.handle(), step.handle(),
                                                 detail::handles_of(initial), record_body));
 }
 

@@ -10,21 +10,22 @@
 namespace inlay {
 
 using Body = std::function<void()>;
-using Values = std::vector<Value>;
 
 /// `condition` is a bool scalar.
 void when(const Term& condition, const Body& then, const Body& otherwise = {});
 
 /// The indices of a loop: `n` for 0 to n - 1, or `{begin, end}`, or `{begin, end, step}`.
+/// A step that turns out to be below 1 at run time counts as 1.
 struct Range {
-  Range(const Value& end, Here here = Here::current()) : begin(0, here), end(end, here) {}
-  Range(std::integral auto end, Here here = Here::current()) : begin(0, here), end(end, here) {}
-  Range(const Term& begin, const Term& end, int64_t step = 1)
+  Range(const Value& end, Here here = Here::current()) : Range({0, here}, {end, here}) {}
+  Range(std::integral auto end, Here here = Here::current()) : Range({0, here}, {end, here}) {}
+  Range(const Term& begin, const Term& end) : Range(begin, end, {1, end.here()}) {}
+  Range(const Term& begin, const Term& end, const Term& step)
       : begin(begin), end(end), step(step) {}
 
   Term begin;
   Term end;
-  int64_t step = 1;
+  Term step;
 };
 
 /// The index is an i64.

@@ -39,7 +39,8 @@ int64_t count_sharing_blocks(const std::vector<StagedBlock>& blocks) {
 }
 
 // Waits for the work of all steps but the last `delay`, given what one step starts.
-void wait_for_readers(const detail::StartedGroups& wgmmas, const detail::StartedGroups& copies, int64_t delay) {
+void wait_for_readers(const detail::StartedGroups& wgmmas, const detail::StartedGroups& copies,
+                      int64_t delay) {
   constexpr int64_t deepest_wait = 63;
   // Work that a step starts only sometimes cannot be counted on to be among the newest.
   if (wgmmas.any()) wgmma_wait(std::min(delay * wgmmas.always, deepest_wait));

@@ -12,16 +12,15 @@ using detail::Builder;
 detail::Handle Index::apply(detail::Handle ref, std::initializer_list<Index> indices) {
   int64_t dim = 0;
   for (const Index& index : indices) {
+    const Builder builder(index.here_);
     if (const auto* position = std::get_if<Term>(&index.what_)) {
-      ref = Builder(position->here()).index(ref, dim, position->integer("an index").handle());
+      ref = builder.index(ref, dim, position->integer("an index").handle());
     } else if (const auto* range = std::get_if<Slice>(&index.what_)) {
       const Value start = range->start.integer("a slice's start");
       const Value size = range->size.integer("a slice's size");
-      ref = Builder(range->start.here()).slice(ref, dim++, start.handle(), size.handle());
-    } else {
-      const Builder builder(std::get<Here>(index.what_));
-      if (++dim > std::ssize(builder.shape(ref)))
-        builder.fail("there are more indices than dimensions");
+      ref = builder.slice(ref, dim++, start.handle(), size.handle());
+    } else if (++dim > std::ssize(builder.shape(ref))) {
+      builder.fail("there are more indices than dimensions");
     }
   }
   return ref;

@@ -25,16 +25,19 @@ inline constexpr struct Whole {
 /// What to take of one dimension: a position, which drops it, a slice, or `whole`.
 class Index {
  public:
-  Index(const Value& position, Here here = Here::current()) : what_(Term(position, here)) {}
-  Index(std::integral auto position, Here here = Here::current()) : what_(Term(position, here)) {}
-  Index(const Slice& range) : what_(range) {}
-  Index(Whole, Here here = Here::current()) : what_(here) {}
+  Index(const Value& position, Here here = Here::current())
+      : what_(Term(position, here)), here_(here) {}
+  Index(std::integral auto position, Here here = Here::current())
+      : what_(Term(position, here)), here_(here) {}
+  Index(const Slice& range, Here here = Here::current()) : what_(range), here_(here) {}
+  Index(Whole, Here here = Here::current()) : what_(whole), here_(here) {}
 
   /// Applies to the leading dimensions of `ref`, one index for each.
   static detail::Handle apply(detail::Handle ref, std::initializer_list<Index> indices);
 
  private:
-  std::variant<Term, Slice, Here> what_;
+  std::variant<Term, Slice, Whole> what_;
+  Here here_;
 };
 
 /// Stands in `Ref::shape` for a size that is not a constant.
@@ -73,6 +76,7 @@ class Ref {
 
 /// The same view of another rank's global memory. The first access waits until that rank has
 /// entered this launch, so its last launch is over and the memory is there to be written.
+/// No rank's launch finishes while a peer can still access its operands.
 Ref remote_ref(const Ref& ref, const Term& rank);
 
 }  // namespace inlay

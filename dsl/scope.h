@@ -50,8 +50,10 @@ class Scope {
   detail::RegionId region_ = detail::current_region();
 };
 
-/// Runs `body`, and frees what it allocated once this warpgroup's wgmma and outgoing copies are
-/// done with it. If that includes shared memory or barriers, all the warpgroups of the block enter
+/// Runs `body`, and frees what it allocated once this warpgroup's wgmma and outgoing copies have
+/// read it. The body itself has to wait for the copies that it starts into shared memory.
+///
+/// If it allocates shared memory or barriers, all the warpgroups of the block enter
 /// and leave together, and so do the blocks of a cluster that multicast to it or arrive on it.
 void run_scoped(const std::function<void(Scope&)>& body, Here here = Here::current());
 

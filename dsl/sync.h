@@ -1,6 +1,6 @@
 // Barriers within a block or cluster, and semaphores between blocks and ranks.
 //
-// A warpgroup's own accesses need none of this: the compiler keeps them in program order.
+// A warpgroup's own loads and stores need none of this: the compiler keeps them in program order.
 #pragma once
 
 #include <initializer_list>

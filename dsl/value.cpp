@@ -86,7 +86,7 @@ Value compare(Comparison comparison, const Term& a, const Term& b) {
 
 detail::GuardedHandle& detail::GuardedHandle::operator=(const GuardedHandle& other) {
   if (this == &other) return *this;
-  if (home_ != current_region() && is_being_recorded(handle_))
+  if (home_ != current_region() && is_from_outer_region(handle_))
     Builder::fail_assignment(other.handle_);
   handle_ = other.handle_;
   return *this;
@@ -151,7 +151,10 @@ Value Term::value(DType dtype) const {
 Value Term::integer(const char* what, DType dtype) const {
   if (!is_value()) return value(dtype);
   const auto& given = std::get<Value>(what_);
-  if (given.shape(here_).empty() && is_integer(given.dtype())) return given.as(dtype, here_);
+  if (given.shape(here_).empty() && is_integer(given.dtype())) {
+    const std::optional<int64_t> known = given.as_constant(here_);
+    return known ? Term(*known, here_).value(dtype) : given.as(dtype, here_);
+  }
   Builder(here_).fail(
       fmt::format("{} must be an integer scalar, not {}", what, detail::describe(given, here_)));
 }

@@ -6,13 +6,14 @@
 #include <optional>
 #include <source_location>
 #include <variant>
+#include <vector>
 
 #include "inlay/compiler/builder.h"
 #include "inlay/runtime/device.h"
 
 namespace inlay {
 
-/// The author's line. Every function of the DSL takes it as a last, defaulted argument.
+/// The author's line. The DSL gets it from a defaulted argument, or from an operand.
 using Here = std::source_location;
 
 /// How a tile is spread over a warpgroup's registers. It is inferred unless it is asked for.
@@ -72,6 +73,15 @@ class Value {
  private:
   detail::GuardedHandle handle_;
   DType dtype_ = i64;
+};
+
+/// Several values. It has no move assignment, which would bypass the check on each element's.
+struct Values : std::vector<Value> {
+  using vector::vector;
+  Values() = default;
+  Values(const Values&) = default;
+  Values& operator=(const Values&) = default;
+  ~Values() = default;
 };
 
 /// A Value or a C++ number, and the line that uses it. Functions take it; never name one.
@@ -138,6 +148,13 @@ Value min(const Term& a, const Term& b);
 Value max(const Term& a, const Term& b);
 /// The quotient, rounded up.
 Value ceil_div(const Term& a, const Term& b);
+/// The same on the host, for integers that do not overflow.
+template <std::integral A, std::integral B>
+constexpr int64_t ceil_div(A a, B b) {
+  const auto x = static_cast<int64_t>(a);
+  const auto y = static_cast<int64_t>(b);
+  return y == 0 ? 0 : x / y + (x % y != 0 && (x < 0) == (y < 0) ? 1 : 0);
+}
 /// Both arms are computed, so it does not guard a load; `when` does.
 Value select(const Term& condition, const Term& if_true, const Term& if_false);
 

@@ -9,11 +9,13 @@
 
 namespace inlay {
 
-/// A tensor or a number. It borrows the tensor, so make it in the call that takes it.
+/// A tensor or a number. It borrows the tensor, which has to outlive it.
 /// A float rounds to a float operand's type; an integer has to fit its operand's type exactly.
 struct Argument {
   Argument(const TensorView& tensor) : value(&tensor) {}
   Argument(const Buffer& buffer) : value(&buffer.view()), owner(buffer.backend().get()) {}
+  Argument(const TensorView&&) = delete;
+  Argument(const Buffer&&) = delete;
   Argument(std::signed_integral auto number) : value(int64_t{number}) {}
   Argument(std::unsigned_integral auto number) : value(uint64_t{number}) {}
   Argument(std::floating_point auto number) : value(static_cast<double>(number)) {}

@@ -76,12 +76,15 @@ struct LaunchRecipe {
   int64_t shared_bytes = 0;  ///< All of it is dynamic.
   /// Blocks wait for each other, so all of them, on every rank, have to run at once.
   bool needs_residency = false;
+  /// Blocks wait for other ranks to start, so ranks that share a device have to fit it together.
+  bool waits_for_peers = false;
   std::vector<Parameter> parameters{};
   std::vector<TensorMapRecipe> tensor_maps{};
   std::vector<SemaphoreArray> semaphores{};
   std::vector<SharedBuffer> shared_buffers{};
   /// The column of a `.loc` directive, less one, indexes this; so does ControlBlock::fault_site.
   std::vector<CallSite> call_sites{};
+  std::vector<std::string> assertions{};  ///< Their messages.
 };
 
 }  // namespace detail

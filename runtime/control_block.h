@@ -15,6 +15,8 @@ enum class FaultKind : uint32_t {
   peer_deadline,       ///< `fault_subject` is the rank that did not enter the launch.
   no_such_rank,        ///< `fault_seen` is the rank that was asked for.
   no_such_semaphore,   ///< `fault_seen` is the index, and `fault_expected` the array's size.
+  peer_exit_deadline,  ///< `fault_subject` is the rank that did not finish the launch.
+  assertion,           ///< `fault_subject` indexes LaunchRecipe::assertions.
 };
 
 /// Two banks of 32-bit semaphore counters follow it. A launch counts in bank `epoch % 2` and
@@ -30,8 +32,9 @@ struct ControlBlock {
 
   uint32_t epoch;            ///< Launches finished. It may wrap.
   uint32_t finished_blocks;  ///< Of the running launch.
-  /// For each rank, the launches that it has entered. That rank writes it.
-  std::array<uint32_t, max_ranks> entered;
+  /// Each rank writes its own: `2 * epoch + 1` on entering a launch, and one more when it is done
+  /// with its peers' operands.
+  std::array<uint32_t, max_ranks> progress;
 };
 
 }  // namespace inlay::detail

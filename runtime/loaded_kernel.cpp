@@ -160,14 +160,15 @@ void LoadedKernel::check_grids(std::span<const int64_t> blocks_by_rank) const {
                       kernel->name, blocks, launch.cluster_size));
     }
   }
-  if (!launch.needs_residency) return;
+  if (!launch.needs_residency && !launch.waits_for_peers) return;
   for (const Rank& rank : ranks) {
+    const auto sharers = std::ranges::count(ranks, rank.device, &Rank::device);
+    if (!launch.needs_residency && sharers == 1) continue;
     int64_t need = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
       if (ranks[other].device == rank.device) need += blocks_by_rank[other];
     }
     if (const int64_t limit = rank.module->resident_blocks(); need > limit) {
-      const auto sharers = std::ranges::count(ranks, rank.device, &Rank::device);
       throw ResidencyError(
           fmt::format("{}: its blocks wait for each other, so all {}{} have to run at once, but {} "
                       "holds {}; size the grid by sm_count() or make it smaller",

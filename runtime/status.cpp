@@ -47,6 +47,17 @@ SourceLine author_line(const LaunchRecipe& launch, uint32_t site) {
                       "expected {}, saw {}",
                       who, status.fault_subject, status.fault_expected, status.fault_seen),
           where);
+    case FaultKind::peer_exit_deadline:
+      throw DeadlockError(
+          fmt::format("{} passed its deadline waiting for rank {} to finish the launch", who,
+                      status.fault_subject),
+          where);
+    case FaultKind::assertion:
+      throw DeviceFault(fmt::format("{}: {}", who,
+                                    status.fault_subject < kernel.launch.assertions.size()
+                                        ? kernel.launch.assertions[status.fault_subject]
+                                        : "an assertion failed"),
+                        where);
     case FaultKind::no_such_rank:
       throw DeviceFault(fmt::format("{} addressed rank {}, but the ranks are 0 to {}", who,
                                     status.fault_seen, kernel.signature.ranks - 1),

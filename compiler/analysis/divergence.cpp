@@ -21,16 +21,16 @@ Operation* Divergence::cause(Operation* op) const {
 }
 
 bool Divergence::is_divergent_control(Operation* op) const {
-  if (auto branch = dyn_cast<scf::IfOp>(op)) return divergent_.contains(branch.getCondition());
+  if (auto branch = dyn_cast<scf::IfOp>(op)) return varies(branch.getCondition());
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    return divergent_.contains(loop.getLowerBound()) || divergent_.contains(loop.getUpperBound());
+    return varies(loop.getLowerBound()) || varies(loop.getUpperBound()) || varies(loop.getStep());
   }
   auto role = dyn_cast<RoleOp>(op);
   return role && level_ == Level::warpgroup && !(role.includes(0) && role.includes(members_ - 1));
 }
 
 void Divergence::propagate(Operation* op) {
-  const auto is_divergent = [this](Value value) { return divergent_.contains(value); };
+  const auto is_divergent = [this](Value value) { return varies(value); };
   if (auto store = dyn_cast<StoreOp>(op)) {
     if (store.getRef().getType().getSpace() == Space::variable &&
         (is_divergent(store.getValue()) || cause(op) != nullptr)) {

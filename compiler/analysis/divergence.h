@@ -13,6 +13,7 @@ class Divergence {
 
   /// The loop, branch or role around `op` that members of the axis may run differently, or null.
   Operation* cause(Operation* op) const;
+  bool varies(Value value) const { return divergent_.contains(value); }
 
  private:
   bool is_divergent_control(Operation* op) const;

@@ -114,7 +114,12 @@ Fact Facts::derive_result(Operation* op) {
         const Fact b = operand(2);
         return Fact{std::min(a.min, b.min), std::max(a.max, b.max), common_divisor(a, b)};
       })
-      .Case([&](arith::AndIOp) { return operand(1).min >= 0 ? Fact{0, operand(1).max} : Fact{}; })
+      .Case([&](arith::AndIOp) {
+        const Fact mask = operand(1);
+        const int64_t zeros = mask.divisor & -mask.divisor;
+        if (mask.min >= 0) return Fact{0, mask.max, zeros};
+        return operand(0).min >= 0 ? Fact{0, operand(0).max, zeros} : Fact{.divisor = zeros};
+      })
       .Case([&](arith::ShLIOp shift) {
         const int64_t bits = constant_of(shift.getRhs()).value_or(-1);
         return bits >= 0 && bits < 63 ? operand(0) * Fact::exactly(int64_t{1} << bits) : Fact{};

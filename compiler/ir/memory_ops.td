@@ -42,7 +42,7 @@ class Inlay_ViewOp<string mnemonic, string format> : Inlay_Op<mnemonic, [Pure]> 
 def Inlay_SliceOp : Inlay_ViewOp<"slice", "`dim` $dim `from` $start `size` $size"> {
   let summary = "A range of one dimension";
   let description = [{
-    In global memory it may overhang its source. Elements outside the source load as zero and are
+    In global memory it may overhang its source at either end. Elements outside the source load as zero and are
     not stored.
   }];
   let arguments = (ins Inlay_RefType:$source, I64Attr:$dim, I64:$start, I64:$size);

@@ -1,4 +1,4 @@
-// Barriers, fences and semaphores.
+// Barriers, fences, semaphores and assertions.
 include "dialect.td"
 
 def Inlay_ArriveOp : Inlay_Op<"arrive"> {
@@ -62,4 +62,10 @@ def Inlay_AwaitOp : Inlay_Op<"await"> {
   let arguments = (ins Inlay_RefType:$semaphore, I32:$value, UnitAttr:$decrement);
   let assemblyFormat = "$semaphore `,` $value attr-dict `:` qualified(type($semaphore))";
   let hasVerifier = 1;
+}
+
+def Inlay_AssertOp : Inlay_Op<"assert"> {
+  let summary = "Fails the launch with this message unless the condition holds, and carries on";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
 }

@@ -53,6 +53,12 @@ LogicalResult verify_wgmma_operand(Operation* op, const char* name, Value ref) {
 }  // namespace
 
 LogicalResult CopyInOp::verify() {
+  if (auto kernel = (*this)->getParentOfType<KernelOp>(); kernel && getMulticast()) {
+    AxisOp cluster = kernel.axis(Level::cluster);
+    if (!cluster || !cluster->isBeforeInBlock(kernel.getBody()->findAncestorOpInBlock(**this))) {
+      return reject(*this, "a multicast copy comes after the declaration of a cluster axis");
+    }
+  }
   if (failed(verify_one<BarrierType>(*this, getBarrier()))) return failure();
   return verify_copy(*this, getSource().getType(), Space::global, getTarget().getType(),
                      Space::shared);
@@ -129,6 +135,9 @@ LogicalResult ProxyFenceOp::verify() {
 LogicalResult SignalOp::verify() { return verify_one<SemaphoreType>(*this, getSemaphore()); }
 
 LogicalResult AwaitOp::verify() {
+  if (const int64_t count = constant_of(getValue()).value_or(0); count < 0) {
+    return reject(*this, "a wait is for a count of 0 or more, not {}", count);
+  }
   if (View(getSemaphore()).peer) {
     return reject(*this, "a rank waits on its own semaphores, not on a remote one");
   }

@@ -1,4 +1,5 @@
 // The rules for a kernel as a whole, and for what it declares.
+#include "inlay/compiler/analysis/facts.h"
 #include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
@@ -49,8 +50,8 @@ LogicalResult verify_stored_op(Operation* op) {
     }
   }
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    if (constant_of(loop.getStep()).value_or(0) < 1 || loop.getUnsignedCmp()) {
-      return reject(op, "a loop counts up, in signed numbers, by a positive constant");
+    if (Facts().of(loop.getStep()).min < 1 || loop.getUnsignedCmp()) {
+      return reject(op, "a loop counts up, in signed numbers, by a step that is provably positive");
     }
   }
   if (auto alloc = dyn_cast<AllocOp>(op)) {
@@ -207,6 +208,13 @@ LogicalResult RoleOp::verify() {
     return reject(*this,
                   "a role takes 1 or more of the kernel's {} warpgroups, not {} from number {}",
                   warpgroups, end - begin, begin);
+  }
+  for (auto outer = (*this)->getParentOfType<RoleOp>(); outer;
+       outer = outer->getParentOfType<RoleOp>()) {
+    if (outer.getEnd() <= getBegin() || getEnd() <= outer.getBegin()) {
+      return reject(*this, "no warpgroup of this role gets here, inside the role at {}",
+                    line_of(outer.getLoc()));
+    }
   }
   if (!getRegisters()) return success();
   const int64_t registers = getRegistersAttr().getInt();

@@ -25,10 +25,10 @@ LogicalResult verify_dim(Operation* op, RefType source, int64_t dim) {
 // Global views are clipped instead.
 LogicalResult verify_range(Operation* op, RefType source, int64_t dim, Value start, int64_t size) {
   const int64_t first = constant_of(start).value_or(0);
+  if (source.getSpace() == Space::global && isa<SliceOp>(op)) return success();
   if (first < 0) return reject(op, "an index cannot be negative, and this one is {}", first);
   const int64_t limit = source.getShape()[dim];
-  const bool is_clipped = source.getSpace() == Space::global && isa<SliceOp>(op);
-  if (is_clipped || ShapedType::isDynamic(limit) || first <= limit - size) return success();
+  if (ShapedType::isDynamic(limit) || first <= limit - size) return success();
   if (!constant_of(start) && source.getSpace() == Space::global) return success();
   return reject(op, "dimension {} of {} has no room for {} from index {}", dim, describe(source),
                 size, first);

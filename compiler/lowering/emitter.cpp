@@ -53,4 +53,12 @@ void Emitter::when(Value condition, function_ref<void()> body) {
   body();
 }
 
+void Emitter::repeat(Value begin, int64_t end, int64_t step, function_ref<void(Value)> body) {
+  const Value limit = constant(begin.getType(), end);
+  auto loop = scf::ForOp::create(*this, begin, limit, constant(begin.getType(), step));
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  body(loop.getInductionVar());
+}
+
 }  // namespace inlay::ir

@@ -8,17 +8,30 @@ namespace inlay::ir {
 using inlay::detail::ControlBlock;
 using inlay::detail::FaultKind;
 
+namespace {
+
 constexpr int64_t counter_bytes = sizeof(uint32_t);
+
+// The declaration that `op` reaches on another rank, if it is a remote view or a map of one.
+Operation* remote_root(Operation* op) {
+  auto map = dyn_cast<TensorMapOp>(op);
+  return isa<RemoteOp>(op) || (map && map.getOfEveryRank()) ? View(op->getOperand(0)).root
+                                                            : nullptr;
+}
+
+}  // namespace
 
 LaunchProtocol::LaunchProtocol(Emitter& emitter)
     : b_(emitter), ranks_(b_.kernel.axis_size(Level::rank)), scope_(ranks_ > 1 ? "sys" : "gpu") {
   bool is_needed = false;
   b_.kernel.walk([&](Operation* op) {
-    is_needed |= isa<SignalOp, AwaitOp, RemoteOp>(op);
+    is_needed |= isa<SignalOp, AwaitOp>(op) || remote_root(op) != nullptr;
     b_.launch.needs_residency |= isa<AwaitOp>(op);
+    auto operand = dyn_cast_or_null<OperandOp>(remote_root(op));
+    shares_operands_ |= ranks_ > 1 && operand && operand.getAccess() != Access::scratch;
   });
   if (!is_needed) return;
-  b_.launch.needs_residency |= ranks_ > 1;
+  b_.launch.waits_for_peers = ranks_ > 1;
   for (SemaphoresOp array : b_.kernel.getOps<SemaphoresOp>()) {
     const int64_t count = ShapedType::getNumElements(array.getType().getShape());
     b_.launch.semaphores.push_back(
@@ -30,14 +43,11 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
   epoch_ = load("relaxed", b_.add(control_block(), offsetof(ControlBlock, epoch)));
   if (ranks_ == 1) return;
   entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
-  const Value announces =
-      b_.bit_and(b_.eq(b_.special_register("ctaid.x"), 0), b_.lt(b_.thread.index, ranks_));
-  b_.when(announces, [&] {
-    const Value entry = b_.add(b_.mul(b_.parameter(Emitter::ParameterKind::rank), counter_bytes),
-                               offsetof(ControlBlock, entered));
-    b_.ptx("st.release.sys.global.b32 [$0], $1;",
-           {b_.add(control_block(b_.resize(b_.thread.index, 64)), entry), b_.add(epoch_, 1)});
-  });
+  // The first block may have to wait for room, unless all of them are resident.
+  const Value speaks =
+      b_.launch.needs_residency ? b_.eq(b_.special_register("ctaid.x"), 0) : b_.truth(true);
+  b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks),
+          [&] { announce(b_.resize(b_.thread.index, 64), Stage::entered); });
 }
 
 void LaunchProtocol::leave() {
@@ -45,16 +55,16 @@ void LaunchProtocol::leave() {
   const Value is_first_block = b_.eq(b_.special_register("ctaid.x"), 0);
   if (ranks_ > 1) {
     b_.when(b_.bit_and(is_first_block, b_.lt(b_.thread.index, ranks_)),
-            [&] { await_entry(b_.resize(b_.thread.index, 64)); });
+            [&] { await_peer(b_.resize(b_.thread.index, 64), Stage::entered); });
   }
+  if (shares_operands_) b_.ptx_if(b_.thread.leads_warpgroup, "cp.async.bulk.wait_group 0;");
   sync_block(b_);
   b_.when(is_first_block, [&] {
     const Value next_bank = bank(control_block(), b_.add(epoch_, 1));
-    auto counters =
-        scf::ForOp::create(b_, b_.thread.index, b_.int32(bank_size_), b_.int32(b_.launch.threads));
-    b_.setInsertionPointToStart(counters.getBody());
-    const Value offset = b_.resize(b_.mul(counters.getInductionVar(), counter_bytes), 64);
-    b_.ptx(fmt::format("st.relaxed.{}.global.b32 [$0], 0;", scope_), b_.add(next_bank, offset));
+    b_.repeat(b_.thread.index, bank_size_, b_.launch.threads, [&](Value counter) {
+      b_.ptx(fmt::format("st.relaxed.{}.global.b32 [$0], 0;", scope_),
+             b_.add(next_bank, b_.resize(b_.mul(counter, counter_bytes), 64)));
+    });
   });
   b_.when(b_.eq(b_.thread.index, 0), [&] {
     // `inc` wraps to zero at the last block, ready for the next launch.
@@ -62,9 +72,16 @@ void LaunchProtocol::leave() {
     const Value finished = b_.ptx_value(
         "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
         {b_.add(control_block(), offsetof(ControlBlock, finished_blocks)), last}, b_.getI32Type());
-    b_.ptx_if(b_.eq(finished, last), "st.relaxed.gpu.global.b32 [$0], $1;",
-              {b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.add(epoch_, 1)});
+    b_.when(b_.eq(finished, last), [&] { finish_launch(); });
   });
+}
+
+void LaunchProtocol::finish_launch() {
+  b_.ptx("st.relaxed.gpu.global.b32 [$0], $1;",
+         {b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.add(epoch_, 1)});
+  if (!shares_operands_) return;
+  b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { announce(rank, Stage::done); });
+  b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { await_peer(rank, Stage::done); });
 }
 
 Value LaunchProtocol::reach(Value rank) {
@@ -80,7 +97,7 @@ Value LaunchProtocol::reach(Value rank) {
   const Value known = b_.load_slot(entered_peers_);
   const Value bit = b_.shl(b_.int32(1), b_.resize(peer, 32));
   b_.when(b_.eq(b_.bit_and(known, bit), 0), [&] {
-    await_entry(peer);
+    await_peer(peer, Stage::entered);
     b_.ptx("fence.proxy.async.global;");
     b_.store_slot(entered_peers_, b_.bit_or(known, bit));
   });
@@ -116,6 +133,14 @@ void LaunchProtocol::await(AwaitOp op) {
   b_.when(b_.bit_and(b_.thread.leads_warpgroup, counter.exists), [&] {
     spin({FaultKind::semaphore_deadline, b_.resize(counter.index, 32), wanted}, poll);
   });
+}
+
+void LaunchProtocol::check(AssertOp op) {
+  std::vector<std::string>& messages = b_.launch.assertions;
+  const int64_t index = llvm::find(messages, op.getMessage()) - messages.begin();
+  if (index == std::ssize(messages)) messages.push_back(op.getMessage().str());
+  b_.when(b_.negate(b_.scalar(op.getCondition())),
+          [&] { report({FaultKind::assertion, b_.int32(index), b_.int64(0)}, b_.int64(0)); });
 }
 
 Value LaunchProtocol::control_block(Value rank) {
@@ -198,14 +223,26 @@ void LaunchProtocol::spin(const Fault& fault, function_ref<Poll()> poll) {
   });
 }
 
-void LaunchProtocol::await_entry(Value rank) {
-  const Value address =
-      b_.add(control_block(), b_.add(b_.mul(rank, counter_bytes), offsetof(ControlBlock, entered)));
-  const Value launches = b_.add(epoch_, 1);
-  spin({FaultKind::peer_deadline, b_.resize(rank, 32), launches}, [&]() -> Poll {
+Value LaunchProtocol::progress(Stage stage) {
+  return b_.add(b_.mul(epoch_, 2), static_cast<int>(stage));
+}
+
+void LaunchProtocol::announce(Value rank, Stage stage) {
+  const Value own = b_.mul(b_.parameter(Emitter::ParameterKind::rank), counter_bytes);
+  b_.ptx(fmt::format("st.release.sys.global.b32 [$0+{}], $1;", offsetof(ControlBlock, progress)),
+         {b_.add(control_block(rank), own), progress(stage)});
+}
+
+void LaunchProtocol::await_peer(Value rank, Stage stage) {
+  const Value address = b_.add(
+      control_block(), b_.add(b_.mul(rank, counter_bytes), offsetof(ControlBlock, progress)));
+  const Value wanted = progress(stage);
+  const FaultKind kind =
+      stage == Stage::entered ? FaultKind::peer_deadline : FaultKind::peer_exit_deadline;
+  spin({kind, b_.resize(rank, 32), wanted}, [&]() -> Poll {
     // The difference stays right when the counts wrap.
     const Value seen = load("acquire", address);
-    return {b_.ge(b_.sub(seen, launches), 0), seen};
+    return {b_.ge(b_.sub(seen, wanted), 0), seen};
   });
 }
 

@@ -4,7 +4,8 @@
 // On entry, a rank tells every rank that it has entered this launch, and so has left the last.
 // Nobody touches a peer's memory or semaphores before hearing that. On exit, once all peers have
 // entered, no signal of the last launch can still be on its way, so that launch's bank of counters
-// is cleared for the next. The last block to leave advances the epoch.
+// is cleared for the next. The last block to leave advances the epoch. If ranks touch each other's
+// operands, it also waits until all are done, so that a finished launch has no access outstanding.
 #pragma once
 
 #include "inlay/compiler/lowering/emitter.h"
@@ -23,8 +24,11 @@ class LaunchProtocol {
 
   void signal(SignalOp op);
   void await(AwaitOp op);
+  void check(AssertOp op);
 
  private:
+  enum class Stage : uint8_t { entered = 1, done = 2 };
+
   struct Fault {
     inlay::detail::FaultKind kind;
     Value subject;
@@ -50,11 +54,15 @@ class LaunchProtocol {
 
   void report(const Fault& fault, Value seen);
   void spin(const Fault& fault, function_ref<Poll()> poll);
-  void await_entry(Value rank);
+  void finish_launch();
+  Value progress(Stage stage);
+  void announce(Value rank, Stage stage);
+  void await_peer(Value rank, Stage stage);
 
   Emitter& b_;
   int64_t ranks_;
   const char* scope_;
+  bool shares_operands_ = false;
   int64_t bank_size_ = 0;
   DenseMap<Operation*, int64_t> first_counters_;
   Value epoch_;          // Null when the kernel needs no protocol.

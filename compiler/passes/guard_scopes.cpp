@@ -47,6 +47,11 @@ LogicalResult verify_convergence(KernelOp kernel) {
   };
   const WalkResult result = kernel.walk([&](Operation* op) -> WalkResult {
     if (auto copy = dyn_cast<CopyInOp>(op); copy && copy.getMulticast()) {
+      if (llvm::any_of(op->getOperands(), [&](Value ref) { return in_cluster.varies(ref); })) {
+        return LogicalResult(reject(op,
+                                    "a multicast copy's source, target and barrier are the same in "
+                                    "every block of a cluster, and these depend on the block"));
+      }
       return require(op, in_cluster, "block of a cluster", "a multicast copy");
     }
     if (!isa<ScopeOp, SyncOp>(op)) return success();

@@ -96,12 +96,21 @@ class CopyLowering {
     return offset;
   }
 
-  // Whatever lies past 32 bits is outside the tensor, and has to stay outside.
-  Value coordinate(const TmaPlan::Dim& dim, Value wide) {
-    const Fact known = facts_.of(wide);
-    if (known.max > INT32_MAX) wide = b_.min(wide, operand_.getSizes()[dim.root_dim]);
-    if (known.min < INT32_MIN) wide = b_.max(wide, -hardware::max_box_size);
+  // Whatever lies past 32 bits is outside the tensor, and has to stay outside and aligned.
+  Value coordinate(Value wide) {
+    if (!facts_.of(wide).is_between(INT32_MIN, INT32_MAX)) {
+      const Value fits = b_.within(b_.sub(wide, INT32_MIN), int64_t{1} << 32);
+      wide = b_.select(fits, wide, -hardware::max_box_size);
+    }
     return b_.resize(wide, 32);
+  }
+
+  // Only a plain load can be cut off at the near edge; any other box would be dropped whole.
+  void forbid_straddling(const TmaPlan::Dim& dim, Value start) {
+    if (facts_.of(start).min >= 0 || dim.box == 1) return;
+    AssertOp::create(
+        b_, b_.negate(b_.within(b_.sub(b_.int64(-1), start), dim.box - 1)),
+        "a copy may start before its view only if it loads from an operand's own edge");
   }
 
   // Loops over the boxes of the innermost `count` dimensions; the outer ones' are chosen.
@@ -119,12 +128,13 @@ class CopyLowering {
       SmallVector<Value> coordinates = outer_coordinates;
       SmallVector<Value> positions = outer_positions;
       if (dim.clips.empty()) {
-        coordinates.insert(coordinates.begin(), coordinate(dim, start));
+        if (isa<CopyOutOp>(copy_)) forbid_straddling(dim, start);
+        coordinates.insert(coordinates.begin(), coordinate(start));
       } else {
         const Value valid = valid_count(dim, offset);
         const Value end = b_.max(b_.add(start, valid), 0);
         coordinates.insert(coordinates.begin(), b_.resize(b_.sub(b_.int64(dim.box), valid), 32));
-        positions.insert(positions.begin(), coordinate(dim, b_.udiv(end, position_step(dim))));
+        positions.insert(positions.begin(), coordinate(b_.udiv(end, position_step(dim))));
       }
       emit_boxes(count - 1, slice(shared, dim, offset), coordinates, positions);
     }
@@ -135,6 +145,7 @@ class CopyLowering {
     Value valid = b_.int64(dim.box);
     for (const View::Bound& bound : dim.clips) {
       const Value start = sum(bound.starts, offset);
+      forbid_straddling(dim, start);
       valid = b_.min(b_.sub(bound.size, start), valid);
       if (facts_.of(start).min < 0) valid = b_.select(b_.ge(start, 0), valid, 0);
     }

@@ -82,6 +82,7 @@ class Lowering {
         .Case([&](WgmmaWaitOp wait) { tensor_cores_.wait(wait); })
         .Case([&](SignalOp signal) { protocol_.signal(signal); })
         .Case([&](AwaitOp await) { protocol_.await(await); })
+        .Case([&](AssertOp assertion) { protocol_.check(assertion); })
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
         .Case<TmaLoadOp, TmaStoreOp>(
             [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })

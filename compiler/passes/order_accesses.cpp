@@ -62,6 +62,7 @@ class Orderer {
   }
 
   void run(KernelOp kernel) {
+    kernel.walk([this](AwaitOp await) { follow(await); });
     Pending pending(roots_.size());
     visit(*kernel.getBody(), pending);
   }
@@ -78,6 +79,16 @@ class Orderer {
         async_read_.set(root);
       }
     }
+  }
+
+  // Only the leader waits, so the others wait for it. Another SM's writes reach TMA only through
+  // a fence after the acquire.
+  void follow(AwaitOp await) {
+    builder_.setInsertionPointAfter(await);
+    builder_.setLoc(await.getLoc());
+    if (global_.anyCommon(async_read_ | async_written_))
+      ProxyFenceOp::create(builder_, Space::global);
+    SyncOp::create(builder_, Team::warpgroup);
   }
 
   unsigned root_of(Value ref) const { return roots_.lookup(View(ref).root); }
@@ -166,14 +177,6 @@ class Orderer {
           sync_if(pending.read.any() || pending.written.any() || pending.saw_phase, pending);
         })
         .Case<ArriveOp, SyncOp>([&](auto) { fence(pending); })
-        .Case([&](AwaitOp) {
-          // Another SM's writes reach TMA only through a fence after the acquire.
-          if (global_.anyCommon(async_read_ | async_written_) &&
-              !isa_and_present<ProxyFenceOp>(op->getNextNode())) {
-            builder_.setInsertionPointAfter(op);
-            ProxyFenceOp::create(builder_, Space::global);
-          }
-        })
         .Case([&](ReleaseOp release) {
           const unsigned root = root_of(release.getRef());
           retire_wgmma(root, pending);
@@ -212,7 +215,6 @@ class Orderer {
           pending.leader_acquired_global |= !wait.getReadsOnly();
         })
         .Case([&](WaitOp) { pending.saw_phase = true; })
-        .Case([&](AwaitOp) { pending.leader_acquired_global = pending.leader_freed_shared = true; })
         .Case([&](ProxyFenceOp fence) {
           pending.unfenced.reset(fence.getSpace() == Space::shared ? shared_ : global_);
         })

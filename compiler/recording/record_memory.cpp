@@ -24,7 +24,8 @@ StartedGroups started_groups(Recording& r) {
   StartedGroups groups;
   block.walk([&](Op op) {
     mlir::Operation* outer = op;
-    while (outer->getBlock() != &block && isa<ir::ScopeOp>(outer->getParentOp())) outer = outer->getParentOp();
+    while (outer->getBlock() != &block && isa<ir::ScopeOp>(outer->getParentOp()))
+      outer = outer->getParentOp();
     ++(outer->getBlock() == &block ? groups.always : groups.sometimes);
   });
   return groups;

@@ -58,14 +58,16 @@ Handle Builder::axis(AxisLevel level, std::string_view name, Handle size) const 
   return r.wrap(r.create<ir::AxisOp>(static_cast<ir::Level>(level), name, r[size]));
 }
 
-Handles Builder::loop(Handle begin, Handle end, int64_t step, const Handles& carries,
+Handles Builder::loop(Handle begin, Handle end, Handle step, const Handles& carries,
                       const LoopBody& body) const {
   Recording& r = at();
-  if (step < 1) fail(fmt::format("a loop's step is 1 or more, not {}", step));
-  const auto bounds = r[Handles{begin, end}];
+  const auto bounds = r[Handles{begin, end, step}];
+  if (const int64_t known = ir::constant_of(bounds[2]).value_or(1); known < 1) {
+    fail(fmt::format("a loop's step is 1 or more, not {}", known));
+  }
+  const mlir::Value positive_step = r.builder().max(bounds[2], 1);
   const auto initial = r[carries];
-  auto loop =
-      mlir::scf::ForOp::create(r.builder(), bounds[0], bounds[1], r.builder().int64(step), initial);
+  auto loop = mlir::scf::ForOp::create(r.builder(), bounds[0], bounds[1], positive_step, initial);
   loop.getBody()->clear();
   r.fill(*loop.getBody(), [&] {
     const Handle index = r.wrap(loop.getInductionVar());

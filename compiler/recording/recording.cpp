@@ -76,6 +76,11 @@ mlir::SmallVector<mlir::Value> Recording::operator[](const Handles& handles) {
   return llvm::map_to_vector(handles, [this](Handle handle) { return (*this)[handle]; });
 }
 
+bool Recording::is_from_outer_region(Handle handle) const {
+  return owns(handle) &&
+         llvm::is_contained(llvm::drop_end(open_regions_), entries_[handle.index].region);
+}
+
 Handle Recording::wrap(mlir::Value value) {
   entries_.push_back({value, region(), builder_.getLoc()});
   return {open_regions_.front(), entries_.size() - 1};
@@ -125,7 +130,7 @@ void Recording::fill(mlir::Block& block, const std::function<void()>& body) {
   builder_.setInsertionPointToStart(&block);
   open_regions_.push_back(new_region());
   const llvm::scope_exit close([this] { open_regions_.pop_back(); });
-  body();
+  if (body) body();
   discard.release();
 }
 
@@ -151,14 +156,14 @@ void Recording::verify(mlir::Operation* op) {
 Kernel record_kernel(std::string_view name, const std::function<void()>& body,
                      std::source_location where) {
   Recording recording(name, where);
-  body();
+  if (body) body();
   return recording.finish();
 }
 
 RegionId current_region() { return current_recording != nullptr ? current_recording->region() : 0; }
 
-bool is_being_recorded(Handle handle) {
-  return current_recording != nullptr && current_recording->owns(handle);
+bool is_from_outer_region(Handle handle) {
+  return current_recording != nullptr && current_recording->is_from_outer_region(handle);
 }
 
 CalledFrom::CalledFrom(std::source_location caller, std::source_location helper)
@@ -180,8 +185,8 @@ void Builder::fail(const std::string& message) const { at().fail(message); }
 
 void Builder::fail_assignment(Handle value) {
   throw KernelError(
-      "this assigns to a C++ variable from outside the loop, branch, role or scope. Its body is "
-      "recorded only once, so the kernel would not see the change; use a carry or a Var",
+      "this assigns to a C++ variable from outside the loop, branch, role or scope, but a body is "
+      "recorded once and its values end with it; use a Var, or a loop's carry",
       current_recording->line_of(value));
 }
 

@@ -27,6 +27,7 @@ class Recording {
   mlir::Value operator[](Handle handle);
   mlir::SmallVector<mlir::Value> operator[](const Handles& handles);
   bool owns(Handle handle) const { return handle.recording == open_regions_.front(); }
+  bool is_from_outer_region(Handle handle) const;
   Handle wrap(mlir::Value value);
   Handles wrap_all(mlir::ValueRange values);
   /// Where a handle of this recording was made; no line for another.

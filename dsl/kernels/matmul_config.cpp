@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "inlay/dsl/kernels/matmul_tiling.h"
+#include "inlay/dsl/value.h"
 #include "inlay/runtime/error.h"
 
 namespace inlay {
@@ -48,8 +49,6 @@ void check(const MatmulProblem& problem) {
   if (problem.b_layout == BLayout::kn) require_aligned_rows("n", problem.n, "b", problem.dtype);
   require_aligned_rows("n", problem.n, "out", out);
 }
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t row_tiles(const detail::MatmulTiling& tiling) {
   constexpr int64_t typical_open_m = 4096;

@@ -68,7 +68,7 @@ TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulA
 void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out,
                            const MatmulHooks& hooks) const {
   const Value rows = ceil_div(a.size(0), t_.block_m() * t_.cluster_m());
-  const Value columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
+  const int64_t columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
   const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
   const Value width = strip_width(t_);
   nd_loop({rows * columns}, axes_.clusters, [&](const LoopInfo& info) {

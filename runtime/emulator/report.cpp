@@ -64,8 +64,8 @@ std::optional<std::string> name_in_control_block(const Grid& grid, DeviceAddress
   if (!start) return std::nullopt;
   const uint64_t offset = address - *start;
   if (offset == offsetof(ControlBlock, fault)) return "";
-  const uint64_t rank = (offset - offsetof(ControlBlock, entered)) / sizeof(uint32_t);
-  if (rank < detail::max_ranks) return text("the count of launches that rank {} has entered", rank);
+  const uint64_t rank = (offset - offsetof(ControlBlock, progress)) / sizeof(uint32_t);
+  if (rank < detail::max_ranks) return text("the progress of rank {} through its launches", rank);
 
   const std::vector<detail::SemaphoreArray>& arrays = grid.program->kernel->launch.semaphores;
   int64_t bank = 0;

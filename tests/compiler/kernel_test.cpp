@@ -42,7 +42,8 @@ TEST_CASE("recording and compiling give the same PTX every time, on any thread")
   std::vector<std::string> results(4);
   std::vector<std::thread> threads(results.size());
   for (size_t at = 0; at < results.size(); ++at) {
-    threads[at] = std::thread([&, at] { results[at] = compile(at % 2 == 0 ? shared : ring()).ptx; });
+    threads[at] =
+        std::thread([&, at] { results[at] = compile(at % 2 == 0 ? shared : ring()).ptx; });
   }
   for (std::thread& thread : threads) thread.join();
   CHECK(std::ranges::count(results, compile(shared).ptx) == 4);

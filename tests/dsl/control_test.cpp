@@ -50,6 +50,16 @@ TEST_CASE("loops carry scalars and tiles", "[device]") {
   CHECK(results[1] == Arrays{{"sum", {100}}, {"rows", Numbers(200, 0)}, {"power", {1}}});
 }
 
+TEST_CASE("a loop's step may be a run-time value", "[device]") {
+  const Kernel kernel = record("strided", [] {
+    const Ref out = output("out", i64, {10});
+    const Axis block = grid_axis("block", sm_count());
+    loop({block, 10, block.size()}, [&](const Value& i) { out[i].store(i * 10 + block); });
+  });
+  CHECK(run(kernel, {}, {.sms = 3}).at("out") == Numbers{0, 11, 22, 30, 41, 52, 60, 71, 82, 90});
+  static_assert(ceil_div(7, 2) == 4 && ceil_div(-36, 5) == -7);
+}
+
 TEST_CASE("a loop counts past 32 bits", "[device]") {
   const Kernel kernel = record("far", [] {
     const int64_t step = int64_t{1} << 30;

@@ -109,6 +109,40 @@ TEST_CASE("a copy far outside its tensor touches nothing", "[device]") {
         Arrays{{"x", counting(32, 1)}, {"seen", Numbers(32)}});
 }
 
+TEST_CASE("boxes past a ragged end stay aligned", "[device]") {
+  const Kernel kernel = record("ragged", [] {
+    const Value n = extent("n");
+    const Ref x = input("x", f32, {n});
+    const Ref out = output("out", f32, {n});
+    const Slice part =
+        slice((grid_axis("block", ceil_div(n, 1536)) * 1536 + scalar("zero", i64)) & -4, 1536);
+    run_scoped([&](Scope& scope) { out[part].store(fetch(scope, x[part]).load()); });
+  });
+  CHECK_SAME(
+      run(kernel, {{"x", counting(1001)}, {"zero", {0}}}, {.extents = {{"n", 1001}}}).at("out"),
+      counting(1001));
+}
+
+TEST_CASE("a copy over the near edge loads zeros or fails, and never drops data", "[device]") {
+  const auto halo = [](const std::function<void(Scope&, const Ref&)>& body) {
+    return run(record("halo",
+                      [&] {
+                        const Ref x = in_out("x", f32, {8});
+                        run_scoped([&](Scope& scope) { body(scope, x); });
+                      }),
+               {{"x", counting(8, 1)}})
+        .at("x");
+  };
+  CHECK(halo([](Scope& s, const Ref& x) { x.store(fetch(s, x[slice(-4, 8)]).load()); }) ==
+        Numbers{0, 0, 0, 0, 1, 2, 3, 4});
+  const auto store = [](Scope& s, const Ref& x) {
+    copy_smem_to_gmem(fetch(s, x), x[slice(-4, 8)]);
+  };
+  const auto nested = [](Scope& s, const Ref& x) { fetch(s, x[slice(4, 4)][slice(-4, 8)]); };
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { halo(store); }), "start before its view");
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { halo(nested); }), "start before its view");
+}
+
 TEST_CASE("a copy follows permuted and indexed views", "[device]") {
   const Kernel kernel = record("permuted", [] {
     const Ref x = input("x", f32, {2, 3, 5, 4});
@@ -222,7 +256,10 @@ TEST_CASE("a pipeline hands over each block once, across runs", "[device]") {
             steps, [&](const Value& step) { return std::vector{x[first + step]}; },
             [&](const Step& step) {
               loaded[{warpgroup, first + step.index}].store(step.blocks[0].load());
-              copy_smem_to_gmem(step.blocks[0], forwarded[{warpgroup, first + step.index}]);
+              const Ref row = forwarded[{warpgroup, first + step.index}];
+              when(
+                  step.index % 3 != 1, [&] { copy_smem_to_gmem(step.blocks[0], row); },
+                  [&] { row.store(step.blocks[0].load()); });
             });
       });
     });

@@ -72,7 +72,11 @@ TEST_CASE("nothing is promoted or narrowed silently") {
 }
 
 TEST_CASE("values stay in their regions") {
-  refused("use a carry or a Var", [] {
+  refused("use a Var, or a loop's carry", [] {
+    Values state{scalar("x", i64)};
+    loop(3, [&](const Value& i) { state = Values{state[0] + i}; });
+  });
+  refused("use a Var, or a loop's carry", [] {
     Value x = scalar("x", i64);
     loop(3, [&](const Value& i) { x = x + i; });
   });
@@ -129,7 +133,10 @@ TEST_CASE("declarations are checked") {
 TEST_CASE("views are checked") {
   refused("\"x\" is an input", [] { input("x", f32, {4}).store(1); });
   refused("has no room for 1 from index 4", [] { input("x", f32, {4})[4]; });
-  refused("cannot be negative", [] { input("x", f32, {4})[slice(-1, 2)]; });
+  refused("cannot be negative", [] { input("x", f32, {4})[-1]; });
+  refused("a count of 0 or more, not -1", [] { semaphore_wait(semaphores("flag"), -1); });
+  refused("4294967296 would change as i32",
+          [] { semaphore_signal(semaphores("flag"), constant(i64, 1LL << 32)); });
   refused("f32 has no dimension 0", [] { input("x", f32, {4})[{0, 0}]; });
   refused("more indices than dimensions", [] { input("x", f32, {4})[{whole, whole}]; });
   refused("not a permutation", [] { input("x", f32, {4, 4}).permuted({0, 0}); });
@@ -237,6 +244,32 @@ TEST_CASE("what is collective must be reached by all") {
           [] { nd_loop({3}, cluster_axis("block", 2), [](const LoopInfo&) { sync_cluster(); }); });
   refused("the kernel's 1 warpgroups, not 1 from number 1",
           [] { on_warpgroups({.first = 1}, [] {}); });
+}
+
+TEST_CASE("what could only hang or mix data is refused") {
+  refused("no warpgroup of this role gets here", [] {
+    warpgroup_axis("warpgroup", 2);
+    on_warpgroups({.first = 0}, [] { on_warpgroups({.first = 1}, [] {}); });
+  });
+  refused("these depend on the block", [] {
+    const Ref x = input("x", f32, {2, 64});
+    const Axis block = cluster_axis("block", 2);
+    run_scoped([&](Scope& s) {
+      copy_gmem_to_smem(x[block], s.shared("b", f32, {64}), s.barrier("landed"), {block});
+    });
+  });
+}
+
+TEST_CASE("a variable that holds nothing from an outer region may be assigned") {
+  Value kept;
+  CHECK_NOTHROW(record("assign", [&] {
+    Values list{scalar("x", i64)};
+    when(true, [&] { list.resize(100); });
+    list[0] = list[0] + 1;
+    kept = list[0];
+    kept = kept + 1;
+    when(true, {}, [] {});
+  }));
 }
 
 TEST_CASE("running out of shared memory is itemised") {

@@ -95,6 +95,53 @@ TEST_CASE("a wait that decrements admits one block at a time", "[device]") {
   }
 }
 
+TEST_CASE("a semaphore wait holds back the whole warpgroup", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 6));
+  const Kernel kernel = record("watcher", [] {
+    const Ref x = input("x", f32, {4, 256});
+    const Ref out = output("out", f32, {4, 256});
+    const Semaphore written = semaphores("written");
+    warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {256});
+      const Barrier read = scope.barrier("read");
+      loop(4, [&](const Value& i) {
+        on_warpgroups({.first = 0}, [&] {
+          buffer.store(x[i].load());
+          semaphore_signal(written);
+          read.wait();
+        });
+        on_warpgroups({.first = 1}, [&] {
+          semaphore_wait(written);
+          out[i].store(buffer.load());
+          read.arrive();
+        });
+      });
+    });
+  });
+  CHECK_SAME(run(kernel, {{"x", counting(1024)}}, {.seed = seed}).at("out"), counting(1024));
+}
+
+TEST_CASE("a finished launch has all that its peers wrote", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 40));
+  // Separate devices need not hold the whole grid.
+  const int64_t blocks = on_gpu() ? 8 : 100;
+  const Kernel kernel = record("swap", [&] {
+    const Ref y = output("y", i64, {blocks});
+    const Axis rank = rank_axis("rank", 2);
+    remote_ref(y, 1 - rank)[grid_axis("block", blocks)].store(rank + 1);
+  });
+  const Mesh mesh = test_mesh(2, {.sm_count = 1, .seed = seed});
+  const std::vector y{mesh.device(0).allocate(i64, {blocks}),
+                      mesh.device(1).allocate(i64, {blocks})};
+  const Buffer seen = mesh.device(0).allocate(i64, {blocks});
+  y[0].fill_bytes({});
+  jit(kernel, mesh)(y);
+  mesh.stream(0).copy(seen, y[0]);
+  mesh.synchronize();
+  CHECK_SAME(seen.read(), Numbers(blocks, 2));
+}
+
 TEST_CASE("ranks pass data round a ring, launch after launch", "[device]") {
   const int ranks = GENERATE(1, 2, 3, 5);
   const bool by_copy = GENERATE(false, true);

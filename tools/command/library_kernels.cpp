@@ -100,7 +100,8 @@ Kernel build_matmul(const Parameters& parameters) {
 }
 
 Kernel build_all_gather_matmul(const Parameters& parameters) {
-  return all_gather_matmul(matmul_problem(parameters), parameters.ranks(), tuning_config(parameters));
+  return all_gather_matmul(matmul_problem(parameters), parameters.ranks(),
+                           tuning_config(parameters));
 }
 
 }  // namespace

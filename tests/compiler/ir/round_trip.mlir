@@ -73,6 +73,9 @@ inlay.kernel "everything" attributes {format = 1 : i64} {
     inlay.sync cluster
     // CHECK: inlay.index %{{.*}} dim 0 at %
     %flag = inlay.index %flags dim 0 at %warpgroup : !flags -> !flag
+    %holds = arith.cmpi ne, %m, %one : i64
+    // CHECK: inlay.assert %{{.*}}, "m is not 1"
+    inlay.assert %holds, "m is not 1"
     inlay.signal %flag, %count : !flag
     // CHECK: inlay.await {{.*}} {decrement}
     inlay.await %flag, %count {decrement} : !flag

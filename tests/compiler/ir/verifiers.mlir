@@ -74,3 +74,17 @@ inlay.kernel "carried" attributes {format = 1} {
     }
   }
 }
+
+// -----
+// CHECK: error: {{.*}} a multicast copy comes after the declaration of a cluster axis
+!x = !inlay.ref<global, f32>
+!b = !inlay.ref<shared, f32>
+!barrier = !inlay.ref<shared, !inlay.barrier>
+inlay.kernel "late" {
+  %x = inlay.operand input "x" sizes [] strides [] alignment 16 : !x
+  %b = inlay.alloc "b" : !b
+  %landed = inlay.alloc "landed" {arrivals = 1} : !barrier
+  inlay.copy_in %x, %b, %landed {multicast} : !x, !b, !barrier
+  %two = arith.constant 2 : i64
+  %block = inlay.axis cluster "block" size %two
+}

@@ -40,8 +40,8 @@ inlay.kernel "copies" {
   // An acquire reaches TMA through a fence, and the other threads through a barrier.
   // CHECK-NEXT: inlay.await
   // CHECK-NEXT: inlay.proxy_fence global
-  // CHECK-NEXT: inlay.copy_in
   // CHECK-NEXT: inlay.sync warpgroup
+  // CHECK-NEXT: inlay.copy_in
   // CHECK-NEXT: inlay.load
   inlay.await %flag, %count : !flag
   inlay.copy_in %out, %buffer, %barrier : !out, !buffer, !barrier

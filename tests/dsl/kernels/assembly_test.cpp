@@ -49,7 +49,8 @@ std::string run_ptxas(const Kernel& kernel) {
   REQUIRE(mkdtemp(folder.data()) != nullptr);
   std::ofstream(folder + "/kernel.ptx") << dump(kernel, Emit::ptx);
   setenv("INLAY_FOLDER", folder.c_str(), 1);
-  const char* command = R"(cd "$INLAY_FOLDER" && "$INLAY_PTXAS" -v -arch=sm_90a kernel.ptx >log 2>&1)";
+  const char* command =
+      R"(cd "$INLAY_FOLDER" && "$INLAY_PTXAS" -v -arch=sm_90a kernel.ptx >log 2>&1)";
   const int status = std::system(command);  // NOLINT(bugprone-command-processor)
   std::stringstream log;
   log << std::ifstream(folder + "/log").rdbuf();
