@@ -13,7 +13,7 @@ inlay_tablegen(ops.h.inc -gen-op-decls)
 inlay_tablegen(ops.cpp.inc -gen-op-defs)
 add_custom_target(inlay_generated DEPENDS ${generated})
 
-add_library(inlay_layout STATIC layout/register_layout.cpp layout/shared_layout.cpp)
+add_library(inlay_layout STATIC layout/movement.cpp layout/register_layout.cpp layout/shared_layout.cpp)
 inlay_configure_target(inlay_layout)
 set_target_properties(inlay_layout PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
@@ -28,11 +28,13 @@ add_library(inlay_compiler OBJECT
   ir/diagnostics.cpp
   ir/dialect.cpp
   ir/ops.cpp
+  ir/verify_arrays.cpp
   ir/verify_async.cpp
   ir/verify_declarations.cpp
   ir/verify_memory.cpp
   kernel.cpp
   lowering/arithmetic.cpp
+  lowering/arrays.cpp
   lowering/barriers.cpp
   lowering/emitter.cpp
   lowering/launch_protocol.cpp
@@ -49,6 +51,7 @@ add_library(inlay_compiler OBJECT
   passes/order_accesses.cpp
   passes/pipeline.cpp
   passes/plan_shared_memory.cpp
+  passes/reserve_exchange.cpp
   passes/specialize_warpgroups.cpp
   recording/recording.cpp
   recording/record_memory.cpp

@@ -52,6 +52,7 @@ enum class BinaryOp : uint8_t {
   shift_right,
 };
 
+enum class Reduction : uint8_t { sum, min, max };
 enum class Comparison : uint8_t { equal, not_equal, less, less_equal, greater, greater_equal };
 
 struct OperandDeclaration {
@@ -126,6 +127,15 @@ class Builder {
   Handle negate_float(Handle value) const;
   Handle cast(Handle value, DType from, DType to) const;
   Handle require_layout(Handle tile, bool of_accumulator) const;
+  Handle bitcast(Handle value, DType to) const;
+  Handle inline_ptx(std::string_view text, DType result, std::span<const int64_t> shape,
+                    const Handles& inputs) const;
+
+  Handle iota(std::span<const int64_t> shape, int64_t dim) const;
+  /// Takes each element from the row-major position `offset` plus its coordinates times `strides`.
+  Handle rearrange(Handle tile, std::span<const int64_t> shape, std::span<const int64_t> strides,
+                   int64_t offset) const;
+  Handle reduce(Reduction reduction, DType dtype, Handle tile, std::span<const int64_t> dims) const;
 
   using LoopBody = std::function<Handles(Handle index, const Handles& carries)>;
   Handles loop(Handle begin, Handle end, Handle step, const Handles& carries,
@@ -164,6 +174,7 @@ class Builder {
   void proxy_fence(bool of_global_memory) const;
   void signal(Handle semaphore, Handle amount) const;
   void await(Handle semaphore, Handle value, bool decrement) const;
+  void check(Handle condition, std::string_view message) const;
 
  private:
   /// The recording, with its location set to this builder's line.

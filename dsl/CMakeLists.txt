@@ -1,9 +1,11 @@
 add_library(inlay SHARED
+  array.cpp
   async.cpp
   control.cpp
   declarations.cpp
   export.cpp
   grid.cpp
+  math.cpp
   pipeline.cpp
   ref.cpp
   scope.cpp
@@ -12,6 +14,7 @@ add_library(inlay SHARED
   kernels/all_gather_matmul.cpp
   kernels/matmul.cpp
   kernels/matmul_config.cpp
+  kernels/row_kernels.cpp
   kernels/tiled_matmul.cpp
   $<TARGET_OBJECTS:inlay_compiler>)
 add_library(inlay::inlay ALIAS inlay)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "inlay/dsl/array.h"
 #include "inlay/dsl/terms.h"
 
 namespace inlay {
@@ -71,6 +72,11 @@ Values loop(const Range& range, const Values& initial,
   };
   return typed_like(initial, Builder(here).loop(begin.handle(), end.handle(), step.handle(),
                                                 detail::handles_of(initial), record_body));
+}
+
+void device_assert(const Term& condition, std::string_view message) {
+  const Value all = reduce_min({condition.value(boolean), condition.here()});
+  Builder(condition.here()).check(all.handle(), message);
 }
 
 void on_warpgroups(const Role& role, const Body& body, Here here) {

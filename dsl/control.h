@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "inlay/dsl/value.h"
@@ -35,6 +36,10 @@ Value loop(const Range& range, const Term& initial,
            const std::function<Value(Value index, Value carry)>& body);
 Values loop(const Range& range, const Values& initial,
             const std::function<Values(Value index, Values carries)>& body);
+
+/// Unless a bool scalar, or every element of a tile, is true, the launch fails with a DeviceFault
+/// that has this message and line. The kernel itself runs on.
+void device_assert(const Term& condition, std::string_view message);
 
 /// Warpgroups `first` to `first + count - 1`.
 struct Role {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inlay/compiler/kernel.h"
+#include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
 #include "inlay/dsl/control.h"
 #include "inlay/dsl/declarations.h"
@@ -10,6 +11,8 @@
 #include "inlay/dsl/jit.h"
 #include "inlay/dsl/kernels/all_gather_matmul.h"
 #include "inlay/dsl/kernels/matmul.h"
+#include "inlay/dsl/kernels/row_kernels.h"
+#include "inlay/dsl/math.h"
 #include "inlay/dsl/pipeline.h"
 #include "inlay/dsl/ref.h"
 #include "inlay/dsl/scope.h"

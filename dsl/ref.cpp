@@ -53,6 +53,12 @@ Value Ref::load(Here here) const { return {Builder(here).load(handle_), dtype_};
 
 void Ref::store(const Term& value) const { detail::store(handle_, dtype_, value); }
 
+Value Ref::swap(const Term& value) const {
+  const Value old = load(value.here());
+  store(value);
+  return old;
+}
+
 Ref remote_ref(const Ref& ref, const Term& rank) {
   return {Builder(rank.here()).remote(ref.handle(), rank.integer("a rank").handle()), ref.dtype()};
 }

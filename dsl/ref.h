@@ -64,8 +64,10 @@ class Ref {
 
   /// The whole view as a tile, or as a scalar if it has no dimensions. Its sizes are constants.
   Value load(Here here = Here::current()) const;
-  /// Writes a tile of the view's shape, or a scalar to every element.
+  /// Writes a value that broadcasts to the view's shape.
   void store(const Term& value) const;
+  /// Stores, and returns what was there. It is not atomic.
+  Value swap(const Term& value) const;
 
   detail::Handle handle() const { return handle_; }
 

@@ -10,8 +10,8 @@ namespace inlay::detail {
 
 /// As in "bf16[128, 64]".
 std::string describe(const Value& value, Here here);
-/// A scalar fills the shape; a tile has to have it.
-Value broadcast(const Value& value, const Shape& shape, Here here);
+/// The shape that all the values broadcast to.
+Shape common_shape(const Values& values, Here here);
 Handles handles_of(const std::vector<Value>& values);
 void store(Handle ref, DType dtype, const Term& value);
 

@@ -1,9 +1,11 @@
 #include "inlay/dsl/value.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "inlay/dsl/array.h"
 #include "inlay/dsl/terms.h"
 
 namespace inlay {
@@ -60,10 +62,9 @@ struct Pair {
     dtype = model.dtype();
     const Value x = first.value(dtype);
     const Value y = second.value(dtype);
-    const Shape shape =
-        x.shape(first.here()).empty() ? y.shape(first.here()) : x.shape(first.here());
-    a = detail::broadcast(x, shape, first.here()).handle();
-    b = detail::broadcast(y, shape, first.here()).handle();
+    const Shape shape = detail::common_shape({x, y}, first.here());
+    a = broadcast({x, first.here()}, shape).handle();
+    b = broadcast({y, first.here()}, shape).handle();
   }
 
   Builder builder;
@@ -98,12 +99,16 @@ std::string detail::describe(const Value& value, Here here) {
   return fmt::format("{}[{}]", to_string(value.dtype()), fmt::join(shape, ", "));
 }
 
-Value detail::broadcast(const Value& value, const Shape& shape, Here here) {
-  const Builder builder(here);
-  if (value.shape(here) == shape) return value;
-  if (value.shape(here).empty()) return {builder.splat(value.handle(), shape), value.dtype()};
-  builder.fail(fmt::format("this needs a scalar or the shape [{}], not {}", fmt::join(shape, ", "),
-                           describe(value, here)));
+Shape detail::common_shape(const Values& values, Here here) {
+  Shape common;
+  for (const Value& value : values) {
+    const Shape shape = value.shape(here);
+    if (shape.size() > common.size())
+      common.insert(common.begin(), shape.size() - common.size(), 1);
+    std::transform(shape.rbegin(), shape.rend(), common.rbegin(), common.rbegin(),
+                   [](int64_t size, int64_t so_far) { return so_far == 1 ? size : so_far; });
+  }
+  return common;
 }
 
 detail::Handles detail::handles_of(const std::vector<Value>& values) {
@@ -166,7 +171,7 @@ Value constant(DType dtype, const Term& number) {
 }
 
 Value full(DType dtype, const Shape& shape, const Term& scalar) {
-  return detail::broadcast(scalar.value(dtype), shape, scalar.here());
+  return broadcast({scalar.value(dtype), scalar.here()}, shape);
 }
 
 Value operator+(const Term& a, const Term& b) { return binary(BinaryOp::add, a, b); }
@@ -208,10 +213,13 @@ Value select(const Term& condition, const Term& if_true, const Term& if_false) {
   const Here here = condition.here();
   const Value test = condition.value(boolean);
   const Pair arms(if_true, if_false);
-  const Shape shape = test.shape(here).empty() ? arms.builder.shape(arms.a) : test.shape(here);
-  const Value a = detail::broadcast({arms.a, arms.dtype}, shape, here);
-  const Value b = detail::broadcast({arms.b, arms.dtype}, shape, here);
-  return {Builder(here).select(test.handle(), a.handle(), b.handle()), arms.dtype};
+  const Value a(arms.a, arms.dtype);
+  const Value b(arms.b, arms.dtype);
+  const Shape shape = detail::common_shape({test, a}, here);
+  const detail::Handle chooser =
+      (test.shape(here).empty() ? test : broadcast({test, here}, shape)).handle();
+  const detail::Handle first = broadcast({a, here}, shape).handle();
+  return {Builder(here).select(chooser, first, broadcast({b, here}, shape).handle()), arms.dtype};
 }
 
 Var::Var(const Term& initial) : dtype_(initial.value().dtype()) {
@@ -226,7 +234,7 @@ void Var::store(const Term& value) const { detail::store(handle_, dtype_, value)
 
 void detail::store(Handle ref, DType dtype, const Term& value) {
   const Builder builder(value.here());
-  builder.store(broadcast(value.value(dtype), builder.shape(ref), value.here()).handle(), ref);
+  builder.store(broadcast({value.value(dtype), value.here()}, builder.shape(ref)).handle(), ref);
 }
 
 }  // namespace inlay

@@ -120,7 +120,7 @@ Value constant(DType dtype, const Term& number);
 /// A tile with a scalar in every element.
 Value full(DType dtype, const Shape& shape, const Term& scalar);
 
-// The operands have one type. Tiles have one shape, and a scalar meets each of their elements.
+// The operands have one type. Their shapes are aligned at the last dimension, and broadcast.
 // Integers wrap. `/` rounds toward zero and `%` has the dividend's sign; x / 0 is 0 and x % 0 is x.
 // A shift by the width or more moves every bit out.
 Value operator+(const Term& a, const Term& b);

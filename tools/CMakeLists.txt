@@ -19,6 +19,7 @@ add_library(inlay_command STATIC
   command/library_kernels.cpp
   command/npy.cpp
   command/operand_set.cpp
+  command/row_kernels.cpp
   command/run.cpp)
 inlay_configure_target(inlay_command)
 target_link_libraries(inlay_command PUBLIC inlay::inlay PRIVATE ${CMAKE_DL_LIBS})

@@ -59,7 +59,9 @@ void annotate(llvm::Function& entry, const inlay::detail::LaunchRecipe& launch) 
   }
   for (llvm::Instruction& instruction : llvm::instructions(entry)) {
     auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-    if (call != nullptr && call->isInlineAsm()) call->setConvergent();
+    if (call != nullptr && call->isInlineAsm() &&
+        llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->hasSideEffects())
+      call->setConvergent();
   }
 }
 

@@ -227,6 +227,11 @@ layout::RegisterLayout layout_of(Type tile) {
   return cast<LayoutAttr>(cast<RankedTensorType>(tile).getEncoding()).layout();
 }
 
+layout::Tile tile_of(Type type) {
+  return isa<RankedTensorType>(type) ? layout::Tile{shape_of(type), layout_of(type)}
+                                     : layout::Tile::scalar();
+}
+
 int64_t elements_per_thread(Type type) {
   return isa<RankedTensorType>(type) ? layout::count(layout_of(type).registers) : 1;
 }

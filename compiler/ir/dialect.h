@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inlay/compiler/ir/mlir.h"
+#include "inlay/compiler/layout/movement.h"
 #include "inlay/compiler/layout/register_layout.h"
 #include "inlay/compiler/layout/shared_layout.h"
 #include "inlay/runtime/dtype.h"
@@ -76,6 +77,8 @@ Type data_type(ArrayRef<int64_t> shape, Type element);
 ArrayRef<int64_t> shape_of(Type type);
 /// The layout that inference gave a tile.
 layout::RegisterLayout layout_of(Type tile);
+/// The shape and that layout, for a scalar too.
+layout::Tile tile_of(Type type);
 /// How many elements each thread holds of a scalar, or of a tile with a layout.
 int64_t elements_per_thread(Type type);
 

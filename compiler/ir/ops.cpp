@@ -53,6 +53,37 @@ LogicalResult AllocOp::canonicalize(AllocOp alloc, PatternRewriter& rewriter) {
   return success();
 }
 
+layout::ElementMap RearrangeOp::element_map() { return {getOffsetAttr().getInt(), getStrides()}; }
+
+std::optional<SmallVector<int64_t>> RearrangeOp::source_dims() {
+  const ArrayRef<int64_t> shape = getSource().getType().getShape();
+  const std::vector<int64_t> strides = layout::ElementMap::row_major(shape).strides;
+  SmallVector<int64_t> dims;
+  int64_t covered = 1;
+  for (auto [size, stride] : llvm::zip(shape_of(getType()), getStrides())) {
+    int64_t& found = dims.emplace_back(layout::no_dim);
+    if (size == 1 || stride == 0) continue;
+    for (const int64_t dim : llvm::seq(std::ssize(shape))) {
+      if (shape[dim] == size && strides[dim] == stride && !llvm::is_contained(dims, dim))
+        found = dim;
+    }
+    if (found == layout::no_dim) return std::nullopt;
+    covered *= size;
+  }
+  return covered == ShapedType::getNumElements(shape) ? std::optional(dims) : std::nullopt;
+}
+
+SmallVector<int64_t> ReduceOp::result_dims() {
+  int64_t kept = 0;
+  return llvm::map_to_vector(llvm::seq(getSource().getType().getRank()), [&](int64_t dim) {
+    return llvm::is_contained(getDims(), dim) ? layout::no_dim : kept++;
+  });
+}
+
+layout::ReductionPlan ReduceOp::plan() {
+  return {tile_of(getSource().getType()), result_dims(), tile_of(getType())};
+}
+
 layout::SharedLayout AllocOp::shared_layout() {
   const RefType type = getType();
   return {type.getShape(), storage_bits(type.getElementType()), type.getSwizzle(), getPaddedDim()};

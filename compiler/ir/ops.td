@@ -1,5 +1,6 @@
 include "declaration_ops.td"
 include "value_ops.td"
+include "array_ops.td"
 include "memory_ops.td"
 include "copy_ops.td"
 include "sync_ops.td"

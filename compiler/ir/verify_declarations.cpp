@@ -54,6 +54,9 @@ LogicalResult verify_stored_op(Operation* op) {
       return reject(op, "a loop counts up, in signed numbers, by a step that is provably positive");
     }
   }
+  if (isa<RearrangeOp, ReduceOp>(op) && op->getNumOperands() > 1) {
+    return reject(op, "stored IR leaves the exchange buffer to the compiler");
+  }
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     if (alloc.getOffset() || alloc.getPaddedDim()) {
       return reject(op, "stored IR leaves the place of \"{}\" to the compiler",
@@ -81,7 +84,7 @@ bool is_plain_arithmetic(Operation* op) {
   return isa<AddIOp, SubIOp, MulIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp,
              MaxSIOp, MinUIOp, MaxUIOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MinimumFOp,
              MaximumFOp, CmpIOp, CmpFOp, SelectOp, ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp,
-             SIToFPOp, UIToFPOp>(op);
+             SIToFPOp, UIToFPOp, BitcastOp>(op);
 }
 
 LogicalResult verify_traceable(Operation* op) {

@@ -48,6 +48,7 @@ Value lower_element(Emitter& b, Operation* op, ValueRange operands) {
   if (auto division = dyn_cast<DivideOp>(op)) return divide(b, division, operands[0], operands[1]);
   if (auto cast = dyn_cast<SaturateOp>(op))
     return b.saturate(operands[0], type, cast.getIsUnsigned());
+  if (auto code = dyn_cast<InlinePtxOp>(op)) return b.pure_ptx(code.getText(), operands, type);
   Operation* scalar = b.insert(op->clone());
   scalar->setOperands(operands);
   scalar->setLoc(b.getLoc());

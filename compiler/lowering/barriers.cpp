@@ -67,11 +67,18 @@ void lower(Emitter& b, WaitOp op) {
       {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
 }
 
+// A barrier's number that is not a constant makes ptxas reserve all 16, which limits the blocks on
+// an SM.
+void sync_warpgroup(Emitter& b) {
+  if (b.launch.threads == layout::warpgroup_size) return sync_block(b);
+  b.ptx("bar.sync $0, 128;", b.add(b.thread.warpgroup, 1));
+}
+
 void sync_block(Emitter& b) { b.ptx("bar.sync 0;"); }
 
 void lower(Emitter& b, SyncOp op) {
   if (op.getTeam() == Team::warpgroup) {
-    b.ptx("bar.sync $0, 128;", b.add(b.thread.warpgroup, 1));
+    sync_warpgroup(b);
   } else if (op.getTeam() == Team::cluster && b.launch.cluster_size > 1) {
     b.ptx("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;");
   } else {

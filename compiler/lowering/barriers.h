@@ -13,6 +13,7 @@ void lower(Emitter& b, WaitOp op);
 void lower(Emitter& b, SyncOp op);
 void lower(Emitter& b, ProxyFenceOp op);
 
+void sync_warpgroup(Emitter& b);
 void sync_block(Emitter& b);
 
 }  // namespace inlay::ir

@@ -39,6 +39,17 @@ class Emitter : public FunctionBuilder {
   /// A shared view's first coordinates in its root.
   SmallVector<Value> shared_origin(const View& view);
 
+  /// The coordinates of the thread's first element, from a layout's digits.
+  SmallVector<Value> thread_coordinates(const layout::Digits& lanes, const layout::Digits& warps,
+                                        size_t rank);
+  /// Whether this is the first of the threads that hold the same elements.
+  Value owns_elements(const layout::RegisterLayout& layout);
+
+  /// The register that carries this many bits to or from memory. PTX has none of 8 bits.
+  Type word_type(int64_t bits) { return getIntegerType(std::max<int64_t>(bits, 16)); }
+  Value to_word(ValueRange elements);
+  SmallVector<Value> from_word(Value word, Type element, int64_t count);
+
   /// Runs `body` in the threads where `condition` holds.
   void when(Value condition, function_ref<void()> body);
   void repeat(Value begin, int64_t end, int64_t step, function_ref<void(Value index)> body);

@@ -165,6 +165,15 @@ SmallVector<Value> FunctionBuilder::ptx(const std::string& text, ValueRange inpu
   });
 }
 
+Value FunctionBuilder::pure_ptx(StringRef text, ValueRange inputs, Type result) {
+  const auto is_half = [](Type type) { return type.isF16() || type.isBF16(); };
+  const auto operands = llvm::map_to_vector(
+      inputs, [&](Value input) { return is_half(input.getType()) ? pack(input) : input; });
+  const Value bits = ptx_value(text.str(), operands, is_half(result) ? getI16Type() : result);
+  bits.getDefiningOp<LLVM::InlineAsmOp>().setHasSideEffects(false);
+  return unpack(bits, result).front();
+}
+
 SmallVector<Value> FunctionBuilder::ptx_if(Value condition, const std::string& text,
                                            ValueRange inputs, TypeRange results) {
   if (matchPattern(condition, m_One())) return ptx(text, inputs, results);

@@ -35,6 +35,8 @@ class FunctionBuilder : public IntegerBuilder {
   Value ptx_value(const std::string& text, ValueRange inputs, Type result) {
     return ptx(text, inputs, result).front();
   }
+  /// PTX that only computes its result, and that LLVM may therefore move or drop.
+  Value pure_ptx(StringRef text, ValueRange inputs, Type result);
   /// One instruction, in the threads where `condition` holds. In the others its results are 0.
   SmallVector<Value> ptx_if(Value condition, const std::string& text, ValueRange inputs = {},
                             TypeRange results = {});

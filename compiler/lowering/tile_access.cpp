@@ -35,26 +35,25 @@ class TileAccess {
     SmallVector<Value> elements;
     while (std::ssize(elements) < count_) {
       const Piece piece = piece_at(std::ssize(elements));
-      const SmallVector<Type> types(piece.words, word_type());
+      const SmallVector<Type> types(piece.words, b_.word_type(word_bits()));
       const std::string text = fmt::format("{} {}, [${}+{}];", instruction("ld", piece.words),
                                            word_list(0, piece.words), piece.words, piece.offset);
       for (const Value word : b_.ptx_if(piece.is_valid, text, piece.address, types)) {
-        llvm::append_range(elements, from_word(word));
+        llvm::append_range(elements, b_.from_word(word, element_, elements_per_word()));
       }
     }
     return elements;
   }
 
   void store(ArrayRef<Value> elements) {
+    const Value is_owner = shape_.empty() ? b_.thread.leads_warpgroup : b_.owns_elements(layout_);
     for (int64_t first = 0; first < count_;) {
       const Piece piece = piece_at(first);
       SmallVector<Value> operands{piece.address};
       for (int64_t word = 0; word < piece.words; ++word, first += elements_per_word()) {
-        operands.push_back(to_word(elements.slice(first, elements_per_word())));
+        operands.push_back(b_.to_word(elements.slice(first, elements_per_word())));
       }
-      const Value writes =
-          shape_.empty() ? b_.bit_and(b_.thread.leads_warpgroup, piece.is_valid) : piece.is_valid;
-      b_.ptx_if(writes,
+      b_.ptx_if(b_.bit_and(is_owner, piece.is_valid),
                 fmt::format("{} [$0+{}], {};", instruction("st", piece.words), piece.offset,
                             word_list(1, piece.words)),
                 operands);
@@ -117,20 +116,12 @@ class TileAccess {
            view_.root_dims[1] == root_rank() - 1 && shared_row_alignment() % 8 == 0;
   }
 
-  void add_digits(Value number, const layout::Digits& digits) {
-    for (const layout::Digit& digit : digits) {
-      const Value move = b_.mul(b_.urem(number, digit.extent), digit.stride);
-      thread_[digit.dim] = b_.add(move, thread_[digit.dim]);
-      number = b_.udiv(number, digit.extent);
-    }
-  }
-
   void locate_thread() {
-    thread_.assign(shape_.size(), b_.int32(0));
+    if (shape_.empty()) return;
     // For matrices, each lane addresses a row of eight elements rather than its own.
     const layout::Digits matrix_rows{{16, 0, 1}, {2, 1, 8}};
-    add_digits(b_.thread.lane, uses_matrices_ ? matrix_rows : layout_.lanes);
-    add_digits(b_.thread.warp, layout_.warps);
+    thread_ = b_.thread_coordinates(uses_matrices_ ? matrix_rows : layout_.lanes, layout_.warps,
+                                    shape_.size());
   }
 
   Value global_position(ArrayRef<Value> starts, int64_t root_dim) {
@@ -221,8 +212,6 @@ class TileAccess {
 
   int64_t elements_per_word() const { return std::clamp<int64_t>(4 / element_bytes_, 1, width_); }
   unsigned word_bits() const { return elements_per_word() * element_bytes_ * 8; }
-  // PTX has no 8-bit registers.
-  Type word_type() const { return b_.getIntegerType(std::max(word_bits(), 16U)); }
 
   std::string instruction(const char* direction, int64_t words) const {
     if (uses_matrices_)
@@ -233,20 +222,6 @@ class TileAccess {
 
   static std::string word_list(int64_t first, int64_t words) {
     return words > 1 ? operand_list(first, words) : fmt::format("${}", first);
-  }
-
-  Value to_word(ArrayRef<Value> elements) {
-    const auto stored = llvm::map_to_vector(elements, [&](Value element) {
-      return element_.isInteger(1) ? b_.resize(element, 8) : element;
-    });
-    return b_.resize(b_.pack(stored), word_type().getIntOrFloatBitWidth());
-  }
-
-  SmallVector<Value> from_word(Value word) {
-    word = b_.resize(word, word_bits());
-    if (!element_.isInteger(1)) return b_.unpack(word, element_);
-    return llvm::map_to_vector(b_.unpack(word, b_.getI8Type()),
-                               [&](Value byte) { return b_.ne(byte, 0); });
   }
 
   Emitter& b_;

@@ -108,11 +108,11 @@ class PressureCheck {
       return check(op, "the operands of one wgmma, at launch,",
                    columns / 2 + hardware::wgmma_spare_registers, entry_);
     }
-    auto load = dyn_cast<LoadOp>(op);
-    if (!load) return success();
-    return check(op, fmt::format("the elements of {}", describe(load.getType())),
-                 registers_for(shape_of(load.getType()), getElementTypeOrSelf(load.getType())),
-                 budget_);
+    if (!isa<LoadOp, RearrangeOp, IotaOp>(op)) return success();
+    const Type type = op->getResult(0).getType();
+    const int64_t need = registers_for(shape_of(type), getElementTypeOrSelf(type));
+    return need <= budget_ ? success()
+                           : check(op, "the elements of " + describe(type), need, budget_);
   }
 
   LogicalResult check(Operation* op, const std::string& what, int64_t need, int64_t limit) const {

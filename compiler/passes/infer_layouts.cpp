@@ -1,6 +1,9 @@
-// Tiles that meet in an op or a carry form a class with one layout. Accumulators and explicit
-// requests anchor it; a class without an anchor is laid out for coalesced access. Nothing is ever
-// converted behind the author's back.
+// Tiles that meet in an elementwise op or a carry form a class with one layout. Accumulators and
+// explicit requests anchor it. A layout spreads from class to class through reductions, broadcasts
+// and transpositions, which then cost nothing; the largest class that none reaches is laid out for
+// coalesced access, and so on. Only an op that changes a shape ever moves elements between threads.
+#include <unordered_map>
+
 #include "llvm/ADT/EquivalenceClasses.h"
 
 #include "inlay/compiler/ir/diagnostics.h"
@@ -11,20 +14,25 @@ namespace {
 
 bool is_tile(Value value) { return isa<RankedTensorType>(value.getType()); }
 
-// A filled tile is free to make, so each use gets its own and none ties two classes together.
+int64_t size_of(Value tile) { return ShapedType::getNumElements(shape_of(tile.getType())); }
+
+// A constant's attribute has the tile's type in it, and so would need the layout too.
+Value remake(OpBuilder& builder, Operation* op) {
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  if (!constant) return builder.clone(*op)->getResult(0);
+  const auto element = cast<SplatElementsAttr>(constant.getValue()).getSplatValue<TypedAttr>();
+  const Value scalar = arith::ConstantOp::create(builder, op->getLoc(), element);
+  return SplatOp::create(builder, op->getLoc(), constant.getType(), scalar);
+}
+
+// A filled or counted tile is free to make, so each use gets its own and none ties two classes
+// together.
 void copy_filled_tiles(KernelOp kernel) {
   kernel.walk([](Operation* op) {
-    if (!isa<SplatOp, arith::ConstantOp>(op) || !is_tile(op->getResult(0))) return;
+    if (!isa<SplatOp, IotaOp, arith::ConstantOp>(op) || !is_tile(op->getResult(0))) return;
     OpBuilder builder(op);
-    Value scalar;
-    if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
-      const auto element = cast<SplatElementsAttr>(constant.getValue()).getSplatValue<TypedAttr>();
-      scalar = arith::ConstantOp::create(builder, op->getLoc(), element);
-    } else {
-      scalar = op->getOperand(0);
-    }
     for (OpOperand& use : llvm::make_early_inc_range(op->getUses())) {
-      use.set(SplatOp::create(builder, op->getLoc(), use.get().getType(), scalar));
+      use.set(remake(builder, op));
     }
     op->erase();
   });
@@ -34,6 +42,7 @@ class Inference {
  public:
   LogicalResult run(KernelOp kernel) {
     kernel.walk([this](Operation* op) { connect(op); });
+
     for (auto [tile, request] : requests_) {
       if (failed(anchor(class_of(tile), request))) return failure();
     }
@@ -41,7 +50,19 @@ class Inference {
       int& bits = class_of(tile).access_bits;
       bits = std::max(bits, storage_bits(getElementTypeOrSelf(tile)));
     }
-    for (const Value tile : tiles_) assign(tile);
+    for (const Link& link : links_) class_of(link.from).links.push_back(&link);
+
+    for (const auto& [tile, request] : requests_) class_of(tile).layout = own_layout(tile);
+    for (const auto& [tile, request] : requests_) spread(tile);
+    std::ranges::stable_sort(tiles_, std::greater{}, [this](Value tile) { return priority(tile); });
+    for (Value tile : tiles_) {
+      if (!class_of(tile).layout) {
+        class_of(tile).layout = own_layout(tile);
+        spread(tile);
+      }
+      const auto layout = LayoutAttr::get(tile.getContext(), *class_of(tile).layout);
+      tile.setType(cast<RankedTensorType>(tile.getType()).cloneWithEncoding(layout));
+    }
     return success();
   }
 
@@ -51,12 +72,23 @@ class Inference {
     Operation* op;
   };
 
+  /// `to` can have the layout of `from` with its dimensions renamed.
+  struct Link {
+    Value from;
+    Value to;
+    SmallVector<int64_t> new_dims;
+  };
+
   struct Class {
     std::optional<Request> anchor;
     int access_bits = 0;  // Of the widest element that is loaded or stored.
+    SmallVector<const Link*> links;
+    std::optional<layout::RegisterLayout> layout;
   };
 
-  Class& class_of(Value tile) { return classes_[members_.getOrInsertLeaderValue(tile)]; }
+  Class& class_of(Value tile) {
+    return classes_[members_.getOrInsertLeaderValue(tile).getAsOpaquePointer()];
+  }
 
   void join(ValueRange values) {
     auto tiles = llvm::make_filter_range(values, is_tile);
@@ -75,6 +107,19 @@ class Inference {
     }
   }
 
+  void connect_move(RearrangeOp move) {
+    const std::optional<SmallVector<int64_t>> source_dims = move.source_dims();
+    if (!source_dims || !is_tile(move)) return;
+    links_.push_back({move, move.getSource(), *source_dims});
+    // A source says nothing of the dimensions that a broadcast adds.
+    if (size_of(move) != size_of(move.getSource())) return;
+    SmallVector<int64_t> result_dims(move.getSource().getType().getRank(), layout::no_dim);
+    for (auto [dim, source_dim] : llvm::enumerate(*source_dims)) {
+      if (source_dim != layout::no_dim) result_dims[source_dim] = static_cast<int64_t>(dim);
+    }
+    links_.push_back({move.getSource(), move, result_dims});
+  }
+
   void connect(Operation* op) {
     llvm::copy_if(op->getResults(), std::back_inserter(tiles_), is_tile);
     if (auto loop = dyn_cast<scf::ForOp>(op)) {
@@ -91,6 +136,11 @@ class Inference {
       connect_access(op, load, load.getRef());
     } else if (auto store = dyn_cast<StoreOp>(op)) {
       connect_access(op, store.getValue(), store.getRef());
+    } else if (auto reduction = dyn_cast<ReduceOp>(op)) {
+      if (is_tile(reduction))
+        links_.push_back({reduction.getSource(), reduction, reduction.result_dims()});
+    } else if (auto move = dyn_cast<RearrangeOp>(op)) {
+      connect_move(move);
     } else if (op->getNumResults() == 1) {
       for (const Value operand : op->getOperands()) join({operand, op->getResult(0)});
     }
@@ -104,24 +154,40 @@ class Inference {
     if (tiles.anchor->kind == request.kind) return success();
     return reject(request.op,
                   "this tile needs the {} layout, but it meets one that has the {} layout from {}; "
-                  "store one of them to shared memory and load it again",
+                  "pass one of them through convert_layout()",
                   stringifyLayoutKind(request.kind).str(),
                   stringifyLayoutKind(tiles.anchor->kind).str(),
                   line_of(tiles.anchor->op->getLoc()));
   }
 
-  void assign(Value tile) {
-    auto type = cast<RankedTensorType>(tile.getType());
+  std::pair<int64_t, bool> priority(Value tile) {
+    return {size_of(tile), class_of(tile).access_bits > 0};
+  }
+
+  layout::RegisterLayout own_layout(Value tile) {
+    const ArrayRef<int64_t> shape = shape_of(tile.getType());
     const Class& tiles = class_of(tile);
-    const auto layout =
-        tiles.anchor && tiles.anchor->kind == LayoutKind::accumulator
-            ? layout::RegisterLayout::accumulator(type.getDimSize(0), type.getDimSize(1))
-            : layout::RegisterLayout::coalesced(type.getShape(), std::max(tiles.access_bits, 8));
-    tile.setType(type.cloneWithEncoding(LayoutAttr::get(type.getContext(), layout)));
+    if (tiles.anchor && tiles.anchor->kind == LayoutKind::accumulator) {
+      return layout::RegisterLayout::accumulator(shape[0], shape[1]);
+    }
+    return layout::RegisterLayout::coalesced(shape, tiles.access_bits > 0 ? tiles.access_bits : 32);
+  }
+
+  void spread(Value origin) {
+    for (SmallVector<Value> reached{origin}; !reached.empty();) {
+      const Class& from = class_of(reached.pop_back_val());
+      for (const Link* link : from.links) {
+        std::optional<layout::RegisterLayout>& next = class_of(link->to).layout;
+        if (next) continue;
+        next = layout::project(*from.layout, link->new_dims);
+        reached.push_back(link->to);
+      }
+    }
   }
 
   llvm::EquivalenceClasses<Value> members_;
-  DenseMap<Value, Class> classes_;
+  std::unordered_map<const void*, Class> classes_;  // By leader; references stay valid.
+  SmallVector<Link> links_;
   SmallVector<Value> tiles_;
   SmallVector<Value> accessed_;
   SmallVector<std::pair<Value, Request>> requests_;

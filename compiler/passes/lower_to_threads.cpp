@@ -4,6 +4,7 @@
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
 #include "inlay/compiler/lowering/arithmetic.h"
+#include "inlay/compiler/lowering/arrays.h"
 #include "inlay/compiler/lowering/barriers.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
 #include "inlay/compiler/lowering/tensor_cores.h"
@@ -86,9 +87,9 @@ class Lowering {
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
         .Case<TmaLoadOp, TmaStoreOp>(
             [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
-        .Case<TensorMapOp, CopyOutCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp,
-              ArriveOp, ExpectOp, WaitOp, SyncOp, ProxyFenceOp>(
-            [&](auto typed) { lower(b_, typed); })
+        .Case<IotaOp, RearrangeOp, ReduceOp, TensorMapOp, CopyOutCommitOp, CopyOutWaitOp,
+              InitBarriersOp, InvalidateBarriersOp, ArriveOp, ExpectOp, WaitOp, SyncOp,
+              ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
         .Default([&](Operation*) { lower_arithmetic(b_, op); });
   }
 

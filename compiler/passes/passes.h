@@ -9,6 +9,9 @@ namespace inlay::ir {
 /// Gives every tile a register layout, or rejects a tile that would need two.
 LogicalResult infer_layouts(KernelOp kernel);
 
+/// Gives a buffer of shared memory to the ops that move elements between threads.
+LogicalResult reserve_exchange(KernelOp kernel);
+
 /// Places each scope's buffers on a stack, aligned as their uses need, and records the peak.
 LogicalResult plan_shared_memory(KernelOp kernel);
 

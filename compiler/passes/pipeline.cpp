@@ -47,6 +47,7 @@ std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch) {
   own("infer-layouts", infer_layouts);
   upstream("canonicalize", createCanonicalizerPass());
   upstream("cse", createCSEPass());
+  own("reserve-exchange", reserve_exchange);
   own("plan-shared-memory", plan_shared_memory);
   own("budget-registers", budget_registers);
   own("guard-scopes", guard_scopes);

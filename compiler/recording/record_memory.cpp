@@ -52,17 +52,16 @@ Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
                          std::span<const int64_t> shape, int64_t swizzle) const {
   constexpr std::array spaces{ir::Space::shared, ir::Space::accumulator, ir::Space::variable};
   Recording& r = at();
-  const ir::RefType type =
-      r.ref_type(spaces[static_cast<size_t>(storage)], {shape.data(), shape.size()},
-                 ir::element_type(r.context(), dtype), swizzle);
+  const ir::RefType type = r.ref_type(spaces[static_cast<size_t>(storage)], as_array(shape),
+                                      ir::element_type(r.context(), dtype), swizzle);
   return allocate_ref(r, type, name);
 }
 
 Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t> shape,
                                   int64_t arrivals) const {
   Recording& r = at();
-  const ir::RefType type = r.ref_type(ir::Space::shared, {shape.data(), shape.size()},
-                                      ir::BarrierType::get(r.context()));
+  const ir::RefType type =
+      r.ref_type(ir::Space::shared, as_array(shape), ir::BarrierType::get(r.context()));
   return allocate_ref(r, type, name, r.builder().getI64IntegerAttr(arrivals));
 }
 
@@ -95,8 +94,7 @@ Handle Builder::transpose(Handle ref, std::span<const int64_t> permutation) cons
     check_dim(r, source, dim);
     shape.push_back(source.getShape()[dim]);
   }
-  return r.wrap(r.create<ir::TransposeOp>(source.with_shape(shape), r[ref],
-                                          mlir::ArrayRef(permutation.data(), permutation.size())));
+  return r.wrap(r.create<ir::TransposeOp>(source.with_shape(shape), r[ref], as_array(permutation)));
 }
 
 Handle Builder::remote(Handle ref, Handle rank) const {
@@ -175,6 +173,11 @@ void Builder::signal(Handle semaphore, Handle amount) const {
 void Builder::await(Handle semaphore, Handle value, bool decrement) const {
   Recording& r = at();
   r.create<ir::AwaitOp>(r[semaphore], r[value], decrement);
+}
+
+void Builder::check(Handle condition, std::string_view message) const {
+  Recording& r = at();
+  r.create<ir::AssertOp>(r[condition], message);
 }
 
 }  // namespace inlay::detail

@@ -47,8 +47,8 @@ Handle Builder::scalar(std::string_view name, DType dtype) const {
 
 Handle Builder::semaphores(std::string_view name, std::span<const int64_t> shape) const {
   Recording& r = at();
-  const ir::RefType type = r.ref_type(ir::Space::global, {shape.data(), shape.size()},
-                                      ir::SemaphoreType::get(r.context()));
+  const ir::RefType type =
+      r.ref_type(ir::Space::global, as_array(shape), ir::SemaphoreType::get(r.context()));
   return r.wrap(r.create<ir::SemaphoresOp>(type, name));
 }
 

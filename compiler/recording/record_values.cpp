@@ -131,8 +131,7 @@ Handle Builder::constant(DType dtype, uint64_t bits) const {
 Handle Builder::splat(Handle scalar, std::span<const int64_t> shape) const {
   Recording& r = at();
   const Value value = r[scalar];
-  return r.wrap(
-      r.create<ir::SplatOp>(r.data_type({shape.data(), shape.size()}, value.getType()), value));
+  return r.wrap(r.create<ir::SplatOp>(r.data_type(as_array(shape), value.getType()), value));
 }
 
 Handle Builder::binary(BinaryOp op, DType dtype, Handle a, Handle b) const {
@@ -193,6 +192,45 @@ Handle Builder::require_layout(Handle tile, bool of_accumulator) const {
   if (shape(tile).empty()) fail("a scalar has no layout");
   const auto kind = of_accumulator ? ir::LayoutKind::accumulator : ir::LayoutKind::coalesced;
   return r.wrap(r.create<ir::RequireLayoutOp>(kind, r[tile]));
+}
+
+Handle Builder::bitcast(Handle value, DType to) const {
+  Recording& r = at();
+  const Type type = with_element(r[value], ir::element_type(r.context(), to));
+  return r.wrap(type == r[value].getType() ? r[value] : make<arith::BitcastOp>(r, type, r[value]));
+}
+
+Handle Builder::inline_ptx(std::string_view text, DType result, std::span<const int64_t> shape,
+                           const Handles& inputs) const {
+  Recording& r = at();
+  const Type type = r.data_type(as_array(shape), ir::element_type(r.context(), result));
+  return r.wrap(r.create<ir::InlinePtxOp>(type, text, r[inputs]));
+}
+
+Handle Builder::iota(std::span<const int64_t> shape, int64_t dim) const {
+  Recording& r = at();
+  if (shape.empty()) fail("iota needs a dimension to count along");
+  return r.wrap(r.create<ir::IotaOp>(r.data_type(as_array(shape), r.builder().getI32Type()), dim));
+}
+
+Handle Builder::rearrange(Handle tile, std::span<const int64_t> shape,
+                          std::span<const int64_t> strides, int64_t offset) const {
+  Recording& r = at();
+  const Type type = r.data_type(as_array(shape), getElementTypeOrSelf(r[tile]));
+  return r.wrap(r.create<ir::RearrangeOp>(type, r[tile], offset, as_array(strides), Value()));
+}
+
+Handle Builder::reduce(Reduction reduction, DType dtype, Handle tile,
+                       std::span<const int64_t> dims) const {
+  static_assert(static_cast<int>(Reduction::max) == static_cast<int>(ir::Combiner::max));
+  Recording& r = at();
+  std::vector<int64_t> kept;
+  for (auto [dim, size] : llvm::enumerate(ir::shape_of(r[tile].getType()))) {
+    if (!llvm::is_contained(dims, static_cast<int64_t>(dim))) kept.push_back(size);
+  }
+  return r.wrap(r.create<ir::ReduceOp>(ir::data_type(kept, getElementTypeOrSelf(r[tile])),
+                                       static_cast<ir::Combiner>(reduction), r[tile],
+                                       as_array(dims), is_unsigned_integer(dtype), Value()));
 }
 
 }  // namespace inlay::detail

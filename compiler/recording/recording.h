@@ -7,6 +7,10 @@
 
 namespace inlay::detail {
 
+inline mlir::ArrayRef<int64_t> as_array(std::span<const int64_t> numbers) {
+  return {numbers.data(), numbers.size()};
+}
+
 class Recording {
  public:
   /// Becomes this thread's recording until it is destroyed.

@@ -4,9 +4,11 @@ target_link_libraries(inlay_dsl_harness PUBLIC inlay_test_main inlay::inlay)
 target_compile_options(inlay_dsl_harness PRIVATE -O1)
 
 inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  array_test.cpp
   control_test.cpp
   copy_test.cpp
   grid_test.cpp
+  math_test.cpp
   misuse_test.cpp
   ref_test.cpp
   sync_test.cpp
@@ -17,7 +19,8 @@ inlay_add_test(kernels ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/all_gather_matmul_test.cpp
   kernels/assembly_test.cpp
   kernels/matmul_test.cpp
-  kernels/products.cpp)
+  kernels/products.cpp
+  kernels/row_kernels_test.cpp)
 set_source_files_properties(kernels/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_property(TEST dsl dsl.cuda kernels kernels.cuda APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
 

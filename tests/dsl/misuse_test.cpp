@@ -65,10 +65,29 @@ TEST_CASE("nothing is promoted or narrowed silently") {
   refused("this needs bf16, not f32[4]", [] { output("y", bf16, {4}).store(full(f32, {4}, 1)); });
   refused("needs integers, not f32", [] { scalar("x", f32) % 2; });
   refused("no arithmetic", [] { scalar("x", boolean) + true; });
-  refused("the shape [4], not f32[5]", [] { full(f32, {4}, 1) + full(f32, {5}, 1); });
+  refused("f32[5] cannot be broadcast to [4]", [] { full(f32, {4}, 1) + full(f32, {5}, 1); });
   refused("a condition must be a bool scalar, not i32", [] { when(scalar("x", i32), [] {}); });
   refused("an index must be an integer scalar, not f32",
           [] { input("x", f32, {4})[constant(f32, 1)]; });
+}
+
+TEST_CASE("array operations and functions check their operands") {
+  const auto tile = [] { return full(f32, {2, 3}, 1); };
+  refused("f32[2, 3] cannot be reshaped to [4]", [&] { reshape(tile(), {4}); });
+  refused("f32[2, 3] cannot be broadcast to [3]", [&] { broadcast(tile(), {3}); });
+  refused("cannot be permuted by [1, 1]", [&] { permute(tile(), {1, 1}); });
+  refused("f32[3] has no dimension -2", [] { transpose(full(f32, {3}, 1)); });
+  refused("has no room for 3 from index 1", [&] { slice(tile(), 1, 1, 3); });
+  refused("f32[2, 3] has no dimension 2", [&] { sum(tile(), {2}); });
+  refused("to count bools", [&] { sum(tile() > 0); });
+  refused("i32[4] has no dimension 1", [] { iota({4}, 1); });
+  refused("exp takes floats, not i64", [] { exp(constant(i64, 1)); });
+  refused("an integer has no power of -1", [] { integer_pow(constant(i32, 2), -1); });
+  refused("f32 cannot become i16", [&] { bitcast(tile(), i16); });
+  refused("a $ starts $0 to $1", [&] { inline_ptx("mov.b32 $0, $2;", f32, {tile()}); });
+  refused("a $ starts $0 to $0", [] { inline_ptx("mov.b32 $0, ${:x};", f32, {}); });
+  refused("no 8-bit registers", [] { inline_ptx("mov.b16 $0, 1;", i8, {}); });
+  refused("this needs bool, not f32[2, 3]", [&] { device_assert(tile(), "text"); });
 }
 
 TEST_CASE("values stay in their regions") {

@@ -107,6 +107,13 @@ Contender fastest_cublaslt(const Workload& workload, const Timer& timer) {
   return candidates[std::ranges::min_element(times) - times.begin()];
 }
 
+Contender device_copy(const Workload& workload, const Timer&) {
+  return {workload.mesh.streams().first(1), [&workload](size_t set) {
+            const OperandSet& operands = workload.sets[set];
+            workload.mesh.stream(0).copy(operands.buffer("out", 0), operands.buffer("x", 0));
+          }};
+}
+
 double matmul_flops(const Parameters& parameters) {
   const double ranks = parameters.ranks();
   return 2 * (ranks * parameters.real("m")) * (ranks * parameters.real("n")) * parameters.real("k");
@@ -138,6 +145,12 @@ Benchmark benchmark_of(std::string_view kernel) {
             .tuning_parameters = tuning_config_fields(),
             .baselines = {{"gathered matmul", gathered_matmul}, cublaslt},
             .flops = matmul_flops};
+  }
+  if (kernel == "rms_norm" || kernel == "softmax") {
+    return {.suite = {{{"rows", "32768"}, {"width", "8192"}}},
+            .suite_ranks = {1},
+            .size_parameters = {"rows", "width"},
+            .baselines = {{"device copy", device_copy, /*has_same_result=*/false}}};
   }
   return {};
 }

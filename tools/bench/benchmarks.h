@@ -12,6 +12,8 @@ struct Baseline {
   std::string name;
   /// The contender borrows the workload. Throws DeviceError when this machine cannot provide it.
   std::function<Contender(const Workload&, const Timer&)> prepare;
+  /// It computes the kernel's result, so each is checked against the other.
+  bool has_same_result = true;
 };
 
 /// A user's kernel has the empty one.

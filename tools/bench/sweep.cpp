@@ -75,12 +75,13 @@ class Arena {
     } catch (const DeviceError& error) {
       return rig_.warn(fmt::format("no {} baseline: {}", baseline.name, error.what()));
     }
+    rivals_.emplace(baseline.name, *contender);
+    if (!baseline.has_same_result) return;
     std::vector<Output> outputs = workload_.run(*contender);
     const Verdict verdict = workload_.checker.check_loosely(outputs, workload_.rerun(*contender));
     if (verdict.is_wrong) {
       throw DeviceFault(fmt::format("the {} baseline is wrong: {}", baseline.name, verdict.text));
     }
-    rivals_.emplace(baseline.name, *contender);
     witness_ = baseline.name;
     witness_outputs_ = std::move(outputs);
   }

@@ -6,6 +6,7 @@
 
 #include "inlay/dsl/kernels/all_gather_matmul.h"
 #include "inlay/dsl/kernels/matmul.h"
+#include "inlay/tools/command/row_kernels.h"
 
 namespace inlay::command {
 namespace {
@@ -123,6 +124,8 @@ std::vector<KernelDescription> library_kernels() {
        .launches = 2,
        .infer = infer_matmul_sizes,
        .reference = matmul_reference},
+      describe_rms_norm(),
+      describe_softmax(),
   };
 }
 

@@ -98,10 +98,18 @@ std::vector<std::vector<Argument>> OperandSet::arguments_by_rank() const {
 }
 
 const TensorView& OperandSet::view(std::string_view operand, int rank) const {
+  return shard(operand, rank).view;
+}
+
+const Buffer& OperandSet::buffer(std::string_view operand, int rank) const {
+  return shard(operand, rank).storage;
+}
+
+const OperandSet::Shard& OperandSet::shard(std::string_view operand, int rank) const {
   const auto found =
       std::ranges::find(operands_, operand, [](const Operand& each) { return each.spec.name; });
   if (found == operands_.end()) throw InternalError("no operand is named " + std::string(operand));
-  return found->shards.at(rank).view;
+  return found->shards.at(rank);
 }
 
 size_t OperandSet::byte_count() const {

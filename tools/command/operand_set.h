@@ -39,6 +39,7 @@ class OperandSet {
   /// They borrow from this set.
   std::vector<std::vector<Argument>> arguments_by_rank() const;
   const TensorView& view(std::string_view operand, int rank) const;
+  const Buffer& buffer(std::string_view operand, int rank) const;
   /// Over all operands and ranks.
   size_t byte_count() const;
 
@@ -55,6 +56,8 @@ class OperandSet {
     void write(const HostArray& whole) const;
     void read(size_t rank, HostArray& whole) const;
   };
+
+  const Shard& shard(std::string_view operand, int rank) const;
 
   Mesh mesh_;
   std::vector<Operand> operands_;

@@ -35,7 +35,7 @@ inlay.kernel "spreads" {
 }
 
 // -----
-// CHECK: error: input:7: this tile needs the coalesced layout, but it meets one that has the accumulator layout from input:5; store one
+// CHECK: error: input:7: this tile needs the coalesced layout, but it meets one that has the accumulator layout from input:5; pass one of them through convert_layout()
 inlay.kernel "conflict" {
   %sums = inlay.alloc "sums" : !inlay.ref<accumulator, 64x8xf32>
   %a = inlay.load %sums : !inlay.ref<accumulator, 64x8xf32> -> tensor<64x8xf32>

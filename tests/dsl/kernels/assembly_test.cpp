@@ -41,6 +41,15 @@ void check_library(const Assembler& assemble) {
     check_log(assemble(matmul(problem, config)));
     check_log(assemble(all_gather_matmul(problem, 4, config)));
   }
+  for (const RowProblem& problem : std::vector<RowProblem>{{64, 4095, f32},
+                                                           {64, 8192, bf16},
+                                                           {64, 16384, f32},
+                                                           {64, 16384, bf16},
+                                                           {64, 50257, f16}}) {
+    CAPTURE(problem.width);
+    check_log(assemble(rms_norm(problem)));
+    check_log(assemble(softmax(problem)));
+  }
 }
 
 // Paths reach the shell through the environment, so that they stay text.

@@ -1,0 +1,64 @@
+// Ops that change a tile's shape, or that depend on where an element is.
+//
+// Those that may move elements between threads take an `exchange` buffer, once a pass has found
+// that they need one.
+include "dialect.td"
+
+def Inlay_IotaOp : Inlay_Op<"iota", [Pure]> {
+  let summary = "Each element's coordinate along one dimension";
+  let arguments = (ins I64Attr:$dim);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = "$dim attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Inlay_RearrangeOp : Inlay_Op<"rearrange", [Pure]> {
+  let summary = "A broadcast, reshape, slice, transposition or change of layout";
+  let description = [{
+    Each element of the result is the source's at the row-major position `offset` plus its
+    coordinates times `strides`. The result may be a scalar.
+  }];
+  let arguments = (ins Inlay_Tile:$source, I64Attr:$offset, DenseI64ArrayAttr:$strides,
+                       Optional<Inlay_RefType>:$exchange);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = [{
+    $source `offset` $offset `strides` $strides (`via` $exchange^ `:` qualified(type($exchange)))?
+    attr-dict `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    layout::ElementMap element_map();
+    /// For each dimension of the result, the source's that it runs along, or `no_dim` if it
+    /// repeats elements or has one. Nothing if the op splits, merges or slices dimensions.
+    std::optional<::llvm::SmallVector<int64_t>> source_dims();
+  }];
+}
+
+def Inlay_ReduceOp : Inlay_Op<"reduce", [Pure]> {
+  let summary = "Combines the elements along `dims`, which it drops";
+  let description = [{
+    The order depends only on the layouts, so the result is the same on every run and in every
+    thread. A minimum or maximum of floats is NaN if any element is.
+  }];
+  let arguments = (ins Inlay_Combiner:$kind, Inlay_Tile:$source, DenseI64ArrayAttr:$dims,
+                       UnitAttr:$is_unsigned, Optional<Inlay_RefType>:$exchange);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = [{
+    $kind $source `along` $dims (`via` $exchange^ `:` qualified(type($exchange)))?
+    attr-dict `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// For each dimension of the source, the result's, or `no_dim`.
+    ::llvm::SmallVector<int64_t> result_dims();
+    layout::ReductionPlan plan();
+  }];
+}
+
+def Inlay_InlinePtxOp : Inlay_Op<"inline_ptx", [Pure, Elementwise]> {
+  let summary = "A function of each element, written in PTX: `$0` is the result and `$1` the first input";
+  let arguments = (ins StrAttr:$text, Variadic<Inlay_Data>:$inputs);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$text `(` $inputs `)` attr-dict `:` functional-type($inputs, $result)";
+  let hasVerifier = 1;
+}

@@ -1,0 +1,77 @@
+// The rules for the ops of array_ops.td.
+#include "inlay/compiler/ir/diagnostics.h"
+
+namespace inlay::ir {
+namespace {
+
+// LLVM ends the process on a `$` that it does not understand.
+LogicalResult verify_placeholders(InlinePtxOp op) {
+  for (StringRef rest = op.getText();
+       !(rest = rest.drop_until([](char c) { return c == '$'; })).empty();) {
+    size_t number = 0;
+    if (rest.consume_front("$$")) continue;
+    rest = rest.drop_front();
+    if (rest.consumeInteger(10, number) || number > op.getInputs().size()) {
+      return reject(op, "in inline PTX a $ starts $0 to ${}, or is written $$",
+                    op.getInputs().size());
+    }
+  }
+  return success();
+}
+
+}  // namespace
+
+LogicalResult IotaOp::verify() {
+  if (getDim() >= getType().getShape().size()) {
+    return reject(*this, "{} has no dimension {}", describe(getType()), getDimAttr().getInt());
+  }
+  if (getType().getElementType().isInteger(32)) return success();
+  return reject(*this, "iota counts in i32, not in {}", describe(getType()));
+}
+
+LogicalResult RearrangeOp::verify() {
+  const RankedTensorType source = getSource().getType();
+  const ArrayRef<int64_t> shape = shape_of(getType());
+  const auto is_small = [&](int64_t step) { return step >= 0 && step <= max_tile_elements; };
+  if (source.getElementType() == getElementTypeOrSelf(getType()) &&
+      getStrides().size() == shape.size() && is_small(getOffsetAttr().getInt()) &&
+      llvm::all_of(getStrides(), is_small)) {
+    const auto last = llvm::map_to_vector(shape, [](int64_t size) { return size - 1; });
+    if (element_map().position(last) < source.getNumElements()) return success();
+  }
+  return reject(*this, "{} is not made of the elements of {}", describe(getType()),
+                describe(source));
+}
+
+LogicalResult ReduceOp::verify() {
+  const RankedTensorType source = getSource().getType();
+  for (const int64_t dim : getDims()) {
+    if (dim < 0 || dim >= source.getRank())
+      return reject(*this, "{} has no dimension {}", describe(source), dim);
+  }
+  if (storage_bits(source.getElementType()) < 32) {
+    return reject(*this, "a reduction works in 32 or 64 bits, not in {}", describe(source));
+  }
+  SmallVector<int64_t> shape;
+  for (auto [size, dim] : llvm::zip(source.getShape(), result_dims())) {
+    if (dim != layout::no_dim) shape.push_back(size);
+  }
+  if (shape == shape_of(getType()) && source.getElementType() == getElementTypeOrSelf(getType()))
+    return success();
+  return reject(*this, "this reduction of {} is not {}", describe(source), describe(getType()));
+}
+
+LogicalResult InlinePtxOp::verify() {
+  for (const Type type :
+       llvm::concat<Type>(llvm::to_vector(getInputs().getTypes()), SmallVector{getType()})) {
+    if (getElementTypeOrSelf(type).isInteger(8))
+      return reject(*this, "PTX has no 8-bit registers; cast to 16 bits");
+    if (shape_of(type) != shape_of(getType())) {
+      return reject(*this, "inline PTX's inputs have its result's shape, and {} is not like {}",
+                    describe(type), describe(getType()));
+    }
+  }
+  return verify_placeholders(*this);
+}
+
+}  // namespace inlay::ir

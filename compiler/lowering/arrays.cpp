@@ -1,0 +1,176 @@
+#include "inlay/compiler/lowering/arrays.h"
+
+#include "inlay/compiler/lowering/barriers.h"
+
+namespace inlay::ir {
+namespace {
+
+using layout::ElementMap;
+using layout::Tile;
+
+// One thread's view of a tile.
+class Holder {
+ public:
+  Holder(Emitter& b, const Tile& tile)
+      : b_(b),
+        tile_(tile),
+        first_(b.thread_coordinates(tile.layout.lanes, tile.layout.warps, tile.shape.size())) {}
+
+  int64_t count() const { return layout::count(tile_.layout.registers); }
+  layout::Coordinates offset(int64_t number) const {
+    return layout::offset_of(tile_.layout.registers, number, tile_.shape.size());
+  }
+
+  /// False where the register is padding.
+  Value holds(int64_t number) const {
+    Value is_inside = b_.truth(true);
+    for (auto [dim, step] : llvm::enumerate(offset(number))) {
+      if (tile_.layout.thread_reach(static_cast<int64_t>(dim)) + step < tile_.shape[dim]) continue;
+      is_inside = b_.bit_and(b_.lt(first_[dim], tile_.shape[dim] - step), is_inside);
+    }
+    return is_inside;
+  }
+
+  /// The thread's share of an element's position; `map.position(offset(number))` is the rest.
+  Value base(const ElementMap& map) const {
+    Value sum = b_.int32(0);
+    for (auto [coordinate, stride] : llvm::zip(first_, map.strides))
+      sum = b_.add(b_.mul(coordinate, stride), sum);
+    return sum;
+  }
+
+ private:
+  Emitter& b_;
+  const Tile& tile_;
+  SmallVector<Value> first_;
+};
+
+SmallVector<Value> through_shared(Emitter& b, ArrayRef<Value> elements, const Tile& source,
+                                  const Tile& result, const ElementMap& map, Value exchange) {
+  const Type type = elements.front().getType();
+  const int64_t bits = storage_bits(type);
+  const Value own = b.shared_address(View(exchange), {b.thread.warpgroup, b.int32(0)});
+
+  // The last exchange may still be read.
+  sync_warpgroup(b);
+  const Holder writer(b, source);
+  const ElementMap stored = ElementMap::row_major(source.shape);
+  const Value target = b.add(own, b.mul(writer.base(stored), bits / 8));
+  const Value is_owner = b.owns_elements(source.layout);
+  for (auto [number, element] : llvm::enumerate(elements)) {
+    const auto at = static_cast<int64_t>(number);
+    b.ptx_if(b.bit_and(is_owner, writer.holds(at)),
+             fmt::format("st.shared.b{} [$0+{}], $1;", bits,
+                         stored.position(writer.offset(at)) * bits / 8),
+             {target, b.to_word(element)});
+  }
+
+  sync_warpgroup(b);
+  const Holder reader(b, result);
+  const Value origin = b.add(own, b.mul(reader.base(map), bits / 8));
+  return llvm::map_to_vector(llvm::seq(reader.count()), [&](int64_t number) {
+    const std::string text = fmt::format("ld.shared.b{} $0, [$1+{}];", bits,
+                                         map.position(reader.offset(number)) * bits / 8);
+    return b
+        .from_word(b.ptx_if(reader.holds(number), text, origin, b.word_type(bits)).front(), type, 1)
+        .front();
+  });
+}
+
+SmallVector<Value> move(Emitter& b, ArrayRef<Value> elements, const Tile& source,
+                        const Tile& result, const ElementMap& map, Value exchange) {
+  if (exchange) return through_shared(b, elements, source, result, map, exchange);
+  return llvm::map_to_vector(register_sources(source, result, map).value(),
+                             [&](int64_t number) { return elements[number]; });
+}
+
+class Reduction {
+ public:
+  Reduction(Emitter& b, ReduceOp op) : b_(b), op_(op), type_(getElementTypeOrSelf(op.getType())) {}
+
+  SmallVector<Value> run() {
+    const layout::ReductionPlan plan = op_.plan();
+    const Tile source = tile_of(op_.getSource().getType());
+    const Holder holder(b_, source);
+    SmallVector<SmallVector<Value>> terms(layout::count(plan.partials.layout.registers));
+    for (auto [number, element] : llvm::enumerate(b_.elements(op_.getSource()))) {
+      const Value is_element = holder.holds(static_cast<int64_t>(number));
+      terms[plan.partial_of_register[number]].push_back(b_.select(is_element, element, identity()));
+    }
+    SmallVector<Value> partials =
+        llvm::map_to_vector(terms, [&](ArrayRef<Value> row) { return combine_all(row); });
+    for (const int64_t mask : plan.lane_masks) {
+      for (Value& partial : partials) partial = combine(partial, from_other_lane(partial, mask));
+    }
+
+    const SmallVector<Value> gathered =
+        move(b_, partials, plan.partials, plan.gathered, ElementMap::row_major(plan.gathered.shape),
+             op_.getExchange());
+    const int64_t count = elements_per_thread(op_.getType());
+    return llvm::map_to_vector(llvm::seq(count), [&](int64_t number) {
+      return combine_all(
+          llvm::map_to_vector(llvm::seq(plan.gathered.shape.front()),
+                              [&](int64_t warp) { return gathered[warp * count + number]; }));
+    });
+  }
+
+ private:
+  arith::AtomicRMWKind kind() {
+    using Kind = arith::AtomicRMWKind;
+    const bool is_float = isa<FloatType>(type_);
+    if (op_.getKind() == Combiner::sum) return is_float ? Kind::addf : Kind::addi;
+    if (op_.getKind() == Combiner::min)
+      return is_float ? Kind::minimumf : op_.getIsUnsigned() ? Kind::minu : Kind::mins;
+    return is_float ? Kind::maximumf : op_.getIsUnsigned() ? Kind::maxu : Kind::maxs;
+  }
+
+  Value identity() {
+    if (!identity_) identity_ = arith::getIdentityValue(kind(), type_, b_, b_.getLoc());
+    return identity_;
+  }
+
+  Value combine(Value x, Value y) { return arith::getReductionOp(kind(), b_, b_.getLoc(), x, y); }
+
+  // A tree has less rounding error than a chain, and its steps do not wait for each other.
+  Value combine_all(ArrayRef<Value> terms) {
+    if (terms.size() == 1) return terms.front();
+    const Value first = combine_all(terms.take_front(terms.size() / 2));
+    return combine(first, combine_all(terms.drop_front(terms.size() / 2)));
+  }
+
+  Value from_other_lane(Value value, int64_t mask) {
+    SmallVector<Value> words = b_.unpack(b_.pack(value), b_.getI32Type());
+    for (Value& word : words) {
+      word = b_.ptx_value(fmt::format("shfl.sync.bfly.b32 $0, $1, {}, 31, -1;", mask), word,
+                          b_.getI32Type());
+    }
+    return b_.unpack(b_.pack(words), type_).front();
+  }
+
+  Emitter& b_;
+  ReduceOp op_;
+  Type type_;
+  Value identity_;
+};
+
+}  // namespace
+
+void lower(Emitter& b, IotaOp op) {
+  const Tile tile = tile_of(op.getType());
+  const Holder holder(b, tile);
+  ElementMap along{.strides = std::vector<int64_t>(tile.shape.size())};
+  along.strides[op.getDim()] = 1;
+  const Value first = holder.base(along);
+  b.define(op, llvm::map_to_vector(llvm::seq(holder.count()), [&](int64_t number) {
+             return b.add(first, along.position(holder.offset(number)));
+           }));
+}
+
+void lower(Emitter& b, RearrangeOp op) {
+  b.define(op, move(b, b.elements(op.getSource()), tile_of(op.getSource().getType()),
+                    tile_of(op.getType()), op.element_map(), op.getExchange()));
+}
+
+void lower(Emitter& b, ReduceOp op) { b.define(op, Reduction(b, op).run()); }
+
+}  // namespace inlay::ir

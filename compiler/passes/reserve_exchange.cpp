@@ -1,0 +1,52 @@
+// Elements that change threads pass through shared memory. Each such op is done with its bytes when
+// it ends, so one buffer for each warpgroup, as large as the largest need, serves the whole kernel.
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+int64_t elements_to_exchange(const layout::Tile& source, const layout::Tile& result,
+                             const layout::ElementMap& map) {
+  return register_sources(source, result, map) ? 0 : ShapedType::getNumElements(source.shape);
+}
+
+int64_t elements_to_exchange(RearrangeOp op) {
+  return elements_to_exchange(tile_of(op.getSource().getType()), tile_of(op.getType()),
+                              op.element_map());
+}
+
+int64_t elements_to_exchange(ReduceOp op) {
+  const layout::ReductionPlan plan = op.plan();
+  return elements_to_exchange(plan.partials, plan.gathered,
+                              layout::ElementMap::row_major(plan.gathered.shape));
+}
+
+}  // namespace
+
+LogicalResult reserve_exchange(KernelOp kernel) {
+  SmallVector<MutableOperandRange> users;
+  int64_t bytes = 0;
+  Location largest = kernel.getLoc();
+  kernel.walk([&](Operation* op) {
+    TypeSwitch<Operation*>(op).Case<RearrangeOp, ReduceOp>([&](auto move) {
+      const int64_t need =
+          elements_to_exchange(move) * storage_bits(getElementTypeOrSelf(move.getType())) / 8;
+      if (need > 0) users.push_back(move.getExchangeMutable());
+      if (need > bytes) largest = op->getLoc();
+      bytes = std::max(bytes, need);
+    });
+  });
+  if (users.empty()) return success();
+
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(largest, kernel.getBody());
+  const std::array shape{kernel.axis_size(Level::warpgroup),
+                         static_cast<int64_t>(llvm::alignTo(bytes, 16))};
+  const RefType type =
+      RefType::get(kernel.getContext(), Space::shared, shape, builder.getI8Type(), 0);
+  const Value buffer =
+      AllocOp::create(builder, type, "exchange", IntegerAttr(), IntegerAttr(), IntegerAttr());
+  for (MutableOperandRange& operand : users) operand.assign(buffer);
+  return success();
+}
+
+}  // namespace inlay::ir

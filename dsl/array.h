@@ -1,0 +1,43 @@
+// Operations on whole tiles: changes of shape, and reductions.
+//
+// The compiler lays tiles out so that these stay within each thread's registers where it can.
+// Where it cannot, the elements pass through a buffer of shared memory, named "exchange".
+// A negative dimension counts from the last.
+#pragma once
+
+#include <vector>
+
+#include "inlay/dsl/value.h"
+
+namespace inlay {
+
+/// An i32 tile of each element's coordinate along `dim`.
+Value iota(const Shape& shape, int64_t dim = -1, Here here = Here::current());
+
+/// Repeats along new leading dimensions and those of size 1. Operators do this by themselves.
+Value broadcast(const Term& value, const Shape& shape);
+/// The same elements in row-major order. The empty shape makes a scalar of a single element.
+Value reshape(const Term& value, const Shape& shape);
+/// Swaps the last two dimensions.
+Value transpose(const Term& tile);
+/// Dimension i of the result is dimension `order[i]` of the tile.
+Value permute(const Term& tile, const std::vector<int64_t>& order);
+/// `size` elements of dimension `dim`, from `start`.
+Value slice(const Term& tile, int64_t dim, int64_t start, int64_t size);
+/// The same tile, free to take another layout than `tile` has.
+Value convert_layout(const Term& tile);
+
+/// What a reduction combines: by default, everything, into a scalar.
+struct Along {
+  std::optional<int64_t> dim{};
+  bool keep_dim = false;  ///< Leave it in the shape with size 1, ready to broadcast.
+};
+
+// The result has the tile's type; 16-bit floats are combined in f32. The order is fixed, so the
+// bits are the same on every run. Any NaN gives NaN. On bools, `reduce_max` is "any" and
+// `reduce_min` "all".
+Value sum(const Term& tile, const Along& along = {});
+Value reduce_max(const Term& tile, const Along& along = {});
+Value reduce_min(const Term& tile, const Along& along = {});
+
+}  // namespace inlay

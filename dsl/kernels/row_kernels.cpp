@@ -1,0 +1,143 @@
+// A block takes a few whole rows. If they fit its registers it reads them once; wider rows are read
+// twice, piece by piece, and the second time from the L2.
+#include "inlay/dsl/kernels/row_kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <fmt/format.h>
+#include <limits>
+
+#include "inlay/dsl/array.h"
+#include "inlay/dsl/control.h"
+#include "inlay/dsl/declarations.h"
+#include "inlay/dsl/math.h"
+
+namespace inlay {
+namespace {
+
+constexpr int64_t max_width = 262'144;
+constexpr Along each_row{.dim = 1, .keep_dim = true};
+
+void check(const RowProblem& problem) {
+  if (!is_float(problem.dtype)) {
+    throw ConfigError(
+        fmt::format("dtype must be f16, bf16 or f32, not {}", to_string(problem.dtype)));
+  }
+  if (problem.width < 1 || problem.width > max_width) {
+    throw ConfigError(fmt::format("width must be from 1 to {}, not {}", max_width, problem.width));
+  }
+  if (const int64_t rows = problem.rows.value_or(0); rows < 0 || rows > INT32_MAX) {
+    throw ConfigError(fmt::format("rows must be from 0 to {}, not {}", INT32_MAX, rows));
+  }
+}
+
+// This block's rows, and the pieces that it reads them in.
+class Rows {
+ public:
+  using PieceBody = std::function<void(const Slice& columns)>;
+
+  explicit Rows(const RowProblem& problem)
+      : count(problem.rows ? constant(i64, *problem.rows)
+                           : extent("rows", {.max = (int64_t{1} << 44) / max_width})),
+        width_(problem.width),
+        piece_(width_ <= widest_tile(problem) ? width_ : widest_tile(problem) / 2),
+        height_(std::clamp<int64_t>(std::bit_floor<uint64_t>(widest_tile(problem) / 4 / width_), 1,
+                                    128)),
+        own_(slice(grid_axis("block", ceil_div(count, height_)) * height_, height_)) {}
+
+  Value load(const Ref& x, const Slice& columns) const { return x[{own_, columns}].load().as(f32); }
+  void store(const Ref& out, const Slice& columns, const Value& piece) const {
+    out[{own_, columns}].store(piece.as(out.dtype()));
+  }
+  Value for_each_row(double number) const { return full(f32, {height_, 1}, number); }
+
+  /// What lies past the end of a row loads as zero; this makes it `filler`.
+  Value padded(const Value& piece, const Slice& columns, double filler) const {
+    if (width_ % piece_ == 0) return piece;
+    return select(iota({height_, piece_}) < (width_ - columns.start).as(i32), piece, filler);
+  }
+
+  bool is_one_piece() const { return piece_ == width_; }
+  Slice all() const { return slice(0, width_); }
+  void for_each_piece(const PieceBody& body) const {
+    loop({0, width_, piece_}, [&](const Value& start) { body(slice(start, piece_)); });
+  }
+
+  Value count;
+
+ private:
+  // Rows that cannot be read in vectors take a register or more for each element.
+  static int64_t widest_tile(const RowProblem& problem) {
+    return problem.width % 8 == 0 ? 16'384 : 4096;
+  }
+
+  int64_t width_;
+  int64_t piece_;
+  int64_t height_;
+  Slice own_;
+};
+
+}  // namespace
+
+Kernel rms_norm(const RowProblem& problem, double eps) {
+  check(problem);
+  if (!(eps >= 0) || std::isinf(eps))
+    throw ConfigError(fmt::format("eps must be finite and 0 or more, not {}", eps));
+  return record("rms_norm", [&] {
+    const Rows rows(problem);
+    const Ref x = input("x", problem.dtype, {rows.count, problem.width});
+    const Ref weight = input("weight", problem.dtype, {problem.width});
+    const Ref out = output("out", problem.dtype, {rows.count, problem.width});
+    const auto write = [&](const Slice& columns, const Value& v, const Value& squares) {
+      rows.store(out, columns,
+                 v * rsqrt(squares / problem.width + eps) * weight[columns].load().as(f32));
+    };
+
+    if (rows.is_one_piece()) {
+      const Value v = rows.load(x, rows.all());
+      return write(rows.all(), v, sum(v * v, each_row));
+    }
+    const Var squares(rows.for_each_row(0));
+    rows.for_each_piece([&](const Slice& columns) {
+      const Value v = rows.load(x, columns);
+      squares.store(squares.load() + sum(v * v, each_row));
+    });
+    rows.for_each_piece(
+        [&](const Slice& columns) { write(columns, rows.load(x, columns), squares.load()); });
+  });
+}
+
+Kernel softmax(const RowProblem& problem) {
+  check(problem);
+  // The fast exponential's error is far below that of rounding to 16 bits.
+  const Precision precision = problem.dtype == f32 ? Precision::accurate : Precision::fast;
+  return record("softmax", [&] {
+    const Rows rows(problem);
+    const Ref x = input("x", problem.dtype, {rows.count, problem.width});
+    const Ref out = output("out", problem.dtype, {rows.count, problem.width});
+
+    if (rows.is_one_piece()) {
+      const Value v = rows.load(x, rows.all());
+      const Value weights = exp(v - reduce_max(v, each_row), precision);
+      return rows.store(out, rows.all(), weights * (1 / sum(weights, each_row)));
+    }
+    // The peak starts finite, so that a piece of nothing but -inf adds 0 and not NaN.
+    const Var peak(rows.for_each_row(std::numeric_limits<float>::lowest()));
+    const Var total(rows.for_each_row(0));
+    rows.for_each_piece([&](const Slice& columns) {
+      const Value v =
+          rows.padded(rows.load(x, columns), columns, -std::numeric_limits<double>::infinity());
+      const Value higher = max(peak.load(), reduce_max(v, each_row));
+      total.store(total.load() * exp(peak.load() - higher) +
+                  sum(exp(v - higher, precision), each_row));
+      peak.store(higher);
+    });
+    const Value scale = 1 / total.load();
+    rows.for_each_piece([&](const Slice& columns) {
+      rows.store(out, columns, exp(rows.load(x, columns) - peak.load(), precision) * scale);
+    });
+  });
+}
+
+}  // namespace inlay

@@ -1,0 +1,252 @@
+// The accurate functions are branch-free DSL code over the hardware's approximations, so they need
+// no toolkit at run time. The coefficients that are not a Taylor series are least-squares fits at
+// Chebyshev nodes.
+#include "inlay/dsl/math.h"
+
+#include <array>
+#include <fmt/format.h>
+#include <limits>
+#include <numbers>
+
+#include "inlay/dsl/array.h"
+#include "inlay/dsl/terms.h"
+
+namespace inlay {
+namespace {
+
+using detail::Builder;
+using std::numbers::ln2;
+using std::numbers::log2e;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+constexpr int fraction_bits = 23;
+
+// What a float loses of a constant.
+constexpr double tail(double number) { return number - static_cast<float>(number); }
+
+Value instruction(std::string_view name, const Value& x) {
+  return inline_ptx(fmt::format("{}.f32 $0, $1;", name), f32, {x});
+}
+
+// The lowest power comes first.
+Value polynomial(const Value& x, std::initializer_list<double> coefficients) {
+  Value sum = constant(f32, *std::rbegin(coefficients));
+  for (auto next = std::rbegin(coefficients) + 1; next != std::rend(coefficients); ++next)
+    sum = fma(sum, x, *next);
+  return sum;
+}
+
+Value with_sign_of(const Value& sign, const Value& magnitude) {
+  return inline_ptx("copysign.f32 $0, $1, $2;", f32, {sign, magnitude});
+}
+
+// x log2(e) is kept in two parts, since the result's relative error is the exponent's absolute one.
+Value accurate_exp(const Value& unbounded) {
+  const Value x = min(max(unbounded, -110), 90);
+  const Value high = x * log2e;
+  const Value low = fma(x, tail(log2e), fma(x, log2e, -high));
+  return instruction("ex2.approx", high) * fma(low, ln2, 1);
+}
+
+// With x = m 2^e and m near 1, log(m) = 2 atanh((m - 1) / (m + 1)).
+Value accurate_log(const Value& x) {
+  constexpr int32_t root_of_half = 0x3F3504F3;
+  const Value is_subnormal = x < 0x1p-126;
+  const Value bits = bitcast(select(is_subnormal, x * 0x1p23, x), i32);
+  const Value exponent = (bits - root_of_half) >> fraction_bits;
+  const Value f = bitcast(bits - (exponent << fraction_bits), f32) - 1;
+  const Value e = (exponent - is_subnormal.as(i32) * fraction_bits).as(f32);
+  const Value s = f / (f + 2);
+  // 2 s = f - s f, so the exact f carries most of the result.
+  const Value series = s * s * polynomial(s * s, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  const Value result = fma(e, ln2, fma(e, tail(ln2), fma(s, series - f, f)));
+  return select(x > 0, select(x < infinity, result, x), select(x == 0, -infinity, not_a_number));
+}
+
+Value accurate_tanh(const Value& x) {
+  const Value size = abs(x);
+  const Value square = x * x;
+  const Value near_zero =
+      fma(size * square,
+          polynomial(square, {-0.333333164, 0.1333258, -0.0538518652, 0.021070255, -0.00627260935}),
+          size);
+  return with_sign_of(x, select(size < 0.55, near_zero, 1 - 2 / (accurate_exp(2 * size) + 1)));
+}
+
+// Past 1 the fit is of log2(erfc).
+Value accurate_erf(const Value& x) {
+  const Value size = abs(x);
+  const Value near_zero =
+      fma(size,
+          polynomial(x * x, {0.128379166, -0.37612626, 0.112835974, -0.0268543288, 0.00518931216,
+                             -0.000801885501, 7.88249745e-05}),
+          size);
+  const Value rest =
+      polynomial(min(size, 4) - 1, {-2.66841674, -3.80722356, -1.21637475, -0.0598169416,
+                                    0.0141623681, -0.00254645408, 0.000242234892});
+  return with_sign_of(x, select(size < 1, near_zero, 1 - instruction("ex2.approx", rest)));
+}
+
+// 64 bits of floor(2^198 * 2 / pi), from bit `first`. A shift by a negative amount gives 0.
+Value two_over_pi(const Value& first) {
+  constexpr std::array<uint64_t, 4> words{0xD8A5664F10E4107F, 0x09D5F47D4D377036,
+                                          0xBE60DB9391054A7F, 0x28};
+  Value window = constant(u64, 0);
+  for (size_t word = 0; word < words.size(); ++word) {
+    window = window | (words[word] >> (first - 64 * word)) | (words[word] << (64 * word - first));
+  }
+  return window;
+}
+
+// sin(size + quarter_turns pi / 2). Payne and Hanek's reduction: of size * 2 / pi, only the bits
+// that decide the quadrant and the 62 after them are multiplied out, which is exact however large
+// it is.
+Value shifted_sin(const Value& size, int quarter_turns) {
+  const Value bits = bitcast(size, u32).as(u64);
+  const Value significand = (bits & 0x7FFFFF) | 0x800000;
+  const Value first = 254 - (bits >> fraction_bits);
+  const Value turns = significand * two_over_pi(first + 32) +
+                      ((significand * (two_over_pi(first) & UINT32_MAX)) >> 32);
+  const Value nearest = (turns + (uint64_t{1} << 61)) >> 62;
+  const Value rest = (turns - (nearest << 62)).as(i64).as(f32) * 0x1p-62;
+
+  constexpr double quarter = std::numbers::pi / 2;
+  const Value is_small = size < quarter / 2;
+  const Value r = select(is_small, size, fma(rest, quarter, rest * tail(quarter)));
+  const Value quadrant = select(is_small, 0, nearest.as(i32)) + quarter_turns;
+  const Value square = r * r;
+  const Value sine =
+      fma(r * square, polynomial(square, {-1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880}), r);
+  const Value cosine =
+      polynomial(square, {1, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800});
+  const Value result = select((quadrant & 1) == 0, sine, cosine);
+  return select(size < infinity, select((quadrant & 2) == 0, result, -result), not_a_number);
+}
+
+Value in_f32(const char* name, const Term& term,
+             const std::function<Value(const Value&)>& function) {
+  const detail::CalledFrom caller(term.here());
+  const Value x = term.value();
+  if (!is_float(x.dtype())) {
+    Builder(term.here())
+        .fail(fmt::format("{} takes floats, not {}", name, detail::describe(x, term.here())));
+  }
+  return function(x.as(f32)).as(x.dtype());
+}
+
+bool is_fast(Precision precision) { return precision == Precision::fast; }
+
+}  // namespace
+
+Value abs(const Term& x) {
+  const detail::CalledFrom caller(x.here());
+  const Value value = x.value();
+  if (!is_float(value.dtype()))
+    return is_signed_integer(value.dtype()) ? max(value, -value) : value;
+  return value.dtype() == f32 ? bitcast(bitcast(value, i32) & INT32_MAX, f32)
+                              : bitcast(bitcast(value, i16) & INT16_MAX, value.dtype());
+}
+
+Value integer_pow(const Term& x, int64_t exponent) {
+  const detail::CalledFrom caller(x.here());
+  Value square = x.value();
+  if (exponent < 0 && !is_float(square.dtype())) {
+    Builder(x.here()).fail(
+        fmt::format("an integer has no power of {}; cast it to a float", exponent));
+  }
+  Value power = full(square.dtype(), square.shape(), 1);
+  const auto bits = static_cast<uint64_t>(exponent);
+  for (uint64_t rest = exponent < 0 ? -bits : bits; rest != 0; rest /= 2) {
+    if (rest % 2 == 1) power = power * square;
+    square = square * square;
+  }
+  return exponent < 0 ? 1 / power : power;
+}
+
+Value floor_mod(const Term& a, const Term& b) {
+  const detail::CalledFrom caller(a.here());
+  const Value rest = a % b;
+  const Value divisor = b.value(rest.dtype());
+  return select((rest != 0) & ((rest ^ divisor) < 0), rest + divisor, rest);
+}
+
+Value bitcast(const Term& x, DType dtype) {
+  const Builder builder(x.here());
+  const Value value = x.value();
+  if (bit_width(dtype) != bit_width(value.dtype()) ||
+      (dtype == boolean) != (value.dtype() == boolean)) {
+    builder.fail(fmt::format("a bitcast keeps the width, so {} cannot become {}",
+                             to_string(value.dtype()), to_string(dtype)));
+  }
+  return {builder.bitcast(value.handle(), dtype), dtype};
+}
+
+Value fma(const Term& a, const Term& b, const Term& c) {
+  const DType dtype = (a.is_value() ? a : b.is_value() ? b : c).value().dtype();
+  if (!is_float(dtype))
+    Builder(a.here()).fail(fmt::format("fma takes floats, not {}", to_string(dtype)));
+  return inline_ptx(fmt::format("fma.rn.{} $0, $1, $2, $3;", to_string(dtype)), dtype,
+                    {a.value(dtype), b.value(dtype), c.value(dtype)}, a.here());
+}
+
+Value sqrt(const Term& x, Precision precision) {
+  return in_f32("sqrt", x, [&](const Value& v) {
+    return instruction(is_fast(precision) ? "sqrt.approx.ftz" : "sqrt.rn", v);
+  });
+}
+
+Value rsqrt(const Term& x, Precision precision) {
+  return in_f32("rsqrt", x, [&](const Value& v) {
+    return instruction(is_fast(precision) ? "rsqrt.approx.ftz" : "rsqrt.approx", v);
+  });
+}
+
+Value exp2(const Term& x, Precision precision) {
+  return in_f32("exp2", x, [&](const Value& v) {
+    return instruction(is_fast(precision) ? "ex2.approx.ftz" : "ex2.approx", v);
+  });
+}
+
+Value exp(const Term& x, Precision precision) {
+  return in_f32("exp", x, [&](const Value& v) {
+    return is_fast(precision) ? exp2(v * log2e, precision) : accurate_exp(v);
+  });
+}
+
+Value log(const Term& x, Precision precision) {
+  return in_f32("log", x, [&](const Value& v) {
+    return is_fast(precision) ? instruction("lg2.approx.ftz", v) * ln2 : accurate_log(v);
+  });
+}
+
+Value tanh(const Term& x, Precision precision) {
+  return in_f32("tanh", x, [&](const Value& v) {
+    return is_fast(precision) ? instruction("tanh.approx", v) : accurate_tanh(v);
+  });
+}
+
+Value sin(const Term& x, Precision precision) {
+  return in_f32("sin", x, [&](const Value& v) {
+    return is_fast(precision) ? instruction("sin.approx.ftz", v)
+                              : shifted_sin(abs(v), 0) * with_sign_of(v, constant(f32, 1));
+  });
+}
+
+Value cos(const Term& x, Precision precision) {
+  return in_f32("cos", x, [&](const Value& v) {
+    return is_fast(precision) ? instruction("cos.approx.ftz", v) : shifted_sin(abs(v), 1);
+  });
+}
+
+Value erf(const Term& x) { return in_f32("erf", x, accurate_erf); }
+
+Value inline_ptx(std::string_view text, DType result, const std::vector<Term>& inputs, Here here) {
+  Values values;
+  for (const Term& input : inputs) values.push_back(input.value());
+  const Shape shape = detail::common_shape(values, here);
+  for (Value& value : values) value = broadcast({value, here}, shape);
+  return {Builder(here).inline_ptx(text, result, shape, detail::handles_of(values)), result};
+}
+
+}  // namespace inlay

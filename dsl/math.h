@@ -1,0 +1,42 @@
+// Elementwise functions.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "inlay/dsl/value.h"
+
+namespace inlay {
+
+/// The lowest signed integer stays as it is.
+Value abs(const Term& x);
+/// By repeated squaring; x^0 is 1. Only floats take a negative exponent.
+Value integer_pow(const Term& x, int64_t exponent);
+/// The remainder that has the divisor's sign: `floor_mod(-5, 3)` is 1.
+Value floor_mod(const Term& a, const Term& b);
+/// The same bits, as another type of the same width.
+Value bitcast(const Term& x, DType dtype);
+/// `a * b + c` of floats, rounded once.
+Value fma(const Term& a, const Term& b, const Term& c);
+
+/// `accurate` keeps to the error below, in units in the last place of an f32, for every input.
+/// `fast` is the hardware's approximation, which treats subnormal numbers as zero.
+enum class Precision : uint8_t { accurate, fast };
+
+// These take floats, and compute 16-bit ones in f32.
+Value sqrt(const Term& x, Precision precision = Precision::accurate);   ///< Correctly rounded.
+Value rsqrt(const Term& x, Precision precision = Precision::accurate);  ///< 3 ulp.
+Value exp2(const Term& x, Precision precision = Precision::accurate);   ///< 3 ulp.
+Value exp(const Term& x, Precision precision = Precision::accurate);    ///< 4 ulp.
+Value log(const Term& x, Precision precision = Precision::accurate);    ///< 3 ulp.
+Value tanh(const Term& x, Precision precision = Precision::accurate);   ///< 4 ulp.
+Value sin(const Term& x, Precision precision = Precision::accurate);    ///< 3 ulp.
+Value cos(const Term& x, Precision precision = Precision::accurate);    ///< 3 ulp.
+Value erf(const Term& x);                                               ///< 3 ulp.
+
+/// Applies PTX of your own to each element. In `text`, `$0` is the result, `$1` the first input and
+/// `$$` a dollar sign. It must have no other effect: it may be repeated, moved or dropped.
+Value inline_ptx(std::string_view text, DType result, const std::vector<Term>& inputs,
+                 Here here = Here::current());
+
+}  // namespace inlay

@@ -1,0 +1,257 @@
+// Shape changes and reductions, against plain C++.
+#include <cmath>
+#include <numeric>
+
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+namespace {
+
+int64_t size_of(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+}
+
+struct Array {
+  Shape shape;
+  Numbers elements;
+
+  static Array of(const Shape& shape, const std::function<double(const Shape&)>& element) {
+    Array array{shape, Numbers(size_of(shape))};
+    Shape at(shape.size());
+    for (double& number : array.elements) {
+      number = element(at);
+      for (size_t dim = shape.size(); dim-- > 0 && ++at[dim] == shape[dim];) at[dim] = 0;
+    }
+    return array;
+  }
+
+  double operator()(const Shape& at) const {
+    int64_t position = 0;
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      position = position * shape[dim] + at[dim] % shape[dim];
+    return elements[position];
+  }
+};
+
+// A value that is being recorded, and what it has to be.
+struct Twin {
+  Value value;
+  Array array;
+};
+
+// Sums are taken modulo a prime, so that they stay exact in every type.
+class Program {
+ public:
+  explicit Program(std::mt19937_64& random) : random_(random) {}
+
+  Twin step(const Twin& x) {
+    const size_t rank = x.array.shape.size();
+    const size_t dim = rank == 0 ? 0 : random_() % rank;
+    switch (rank == 0 ? 0 : random_() % 8) {
+      case 0:
+        return repeated(x, dim);
+      case 1:
+        return permuted(x);
+      case 2:
+        return reshaped(x);
+      case 3:
+        return sliced(x, dim);
+      case 4:
+        return reduced(x, dim, /*keep_dim=*/false);
+      case 5:
+        return larger(x, reduced(x, dim, /*keep_dim=*/true));
+      case 6:
+        return larger(x, counted(x, dim));
+      default:
+        return larger(x,
+                      {reshape(permuted(x).value, x.array.shape), {x.array.shape, last_.elements}});
+    }
+  }
+
+ private:
+  Twin repeated(const Twin& x, size_t dim) {
+    if (x.array.shape.size() > 2 || x.array.elements.size() > 1000) return x;
+    Shape thin = x.array.shape;
+    thin.insert(thin.begin() + static_cast<int64_t>(dim), 1);
+    Shape wide = thin;
+    wide[dim] = pick(random_, {1, 3, 8});
+    return {broadcast(reshape(x.value, thin), wide),
+            Array::of(wide, Array{thin, x.array.elements})};
+  }
+
+  Twin permuted(const Twin& x) {
+    Shape order(x.array.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[random_() % order.size()], order.back());
+    const auto reorder = [&](const Shape& list) {
+      Shape reordered(list.size());
+      for (size_t dim = 0; dim < list.size(); ++dim) reordered[dim] = list[order[dim]];
+      return reordered;
+    };
+    last_ =
+        Array::of(reorder(x.array.shape), [&](const Shape& at) { return x.array(reorder(at)); });
+    return {permute(x.value, order), last_};
+  }
+
+  Twin reshaped(const Twin& x) {
+    const int64_t size = std::ssize(x.array.elements);
+    const int64_t width = std::gcd<int64_t>(size, pick(random_, {1, 6, 16, 128}));
+    const Shape shape{size / width, width};
+    return {reshape(x.value, shape), {shape, x.array.elements}};
+  }
+
+  Twin sliced(const Twin& x, size_t dim) {
+    Shape shape = x.array.shape;
+    const auto start = static_cast<int64_t>(random_() % 3 * shape[dim] / 3);
+    shape[dim] = std::max<int64_t>((shape[dim] - start) / pick(random_, {1, 2}), 1);
+    return {slice(x.value, static_cast<int64_t>(dim), start, shape[dim]),
+            Array::of(shape, [&](Shape at) {
+              at[dim] += start;
+              return x.array(at);
+            })};
+  }
+
+  Twin reduced(const Twin& x, size_t dim, bool keep_dim) {
+    const uint64_t kind = random_() % 3;
+    Shape shape = x.array.shape;
+    shape[dim] = 1;
+    Array array = Array::of(shape, [&](Shape at) {
+      Numbers line;
+      for (; at[dim] < x.array.shape[dim]; ++at[dim]) line.push_back(x.array(at));
+      if (kind == 0) return std::fmod(std::reduce(line.begin(), line.end()), 101);
+      return kind == 1 ? std::ranges::max(line) : std::ranges::min(line);
+    });
+    if (!keep_dim) array.shape.erase(array.shape.begin() + static_cast<int64_t>(dim));
+    const Along along{static_cast<int64_t>(dim), keep_dim};
+    if (kind == 0) return {(sum(x.value.as(f32), along).as(i32) % 101).as(x.value.dtype()), array};
+    return {kind == 1 ? reduce_max(x.value, along) : reduce_min(x.value, along), array};
+  }
+
+  static Twin counted(const Twin& x, size_t dim) {
+    return {(iota(x.array.shape, static_cast<int64_t>(dim)) % 50).as(x.value.dtype()),
+            Array::of(x.array.shape, [&](const Shape& at) { return at[dim] % 50; })};
+  }
+
+  // Keeps something of both, so that neither can be wrong unseen.
+  static Twin larger(const Twin& x, const Twin& y) {
+    return {select(x.value > y.value, x.value, -y.value),
+            Array::of(x.array.shape, [&](const Shape& at) {
+              return x.array(at) > y.array(at) ? x.array(at) : -y.array(at);
+            })};
+  }
+
+  std::mt19937_64& random_;
+  Array last_;
+};
+
+void check_random_programs(int count, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  int exchanging = 0;
+  for (int trial = 0; trial < count; ++trial) {
+    const DType dtype = pick(random, {i8, i16, i32, i64, f16, bf16, f32});
+    const auto shape =
+        pick<Shape>(random, {{3}, {129}, {1024}, {5, 7}, {64, 24}, {64, 64}, {2, 192}, {3, 4, 40}});
+    CAPTURE(trial, to_string(dtype), shape);
+    const Array x{shape, small_integers(size_of(shape), random, 100)};
+    Array expected;
+    const Kernel kernel = record("random", [&] {
+      Twin twin{input("x", dtype, {shape.begin(), shape.end()}).load(), x};
+      if (shape[0] == 64 && trial % 2 == 0)
+        twin.value = twin.value.with_layout(TileLayout::accumulator);
+      Program program(random);
+      for (int step = 0; step < 4; ++step) twin = program.step(twin);
+      expected = twin.array;
+      output("out", dtype, {expected.shape.begin(), expected.shape.end()}).store(twin.value);
+    });
+    CHECK_SAME(run(kernel, {{"x", x.elements}}, {.seed = random()}).at("out"), expected.elements);
+    if (dump_after(kernel, "reserve-exchange").find(" via ") != std::string::npos) ++exchanging;
+  }
+  // Both ways of moving elements have had their turn.
+  CHECK(exchanging > count / 10);
+  CHECK(exchanging < count * 9 / 10);
+}
+
+}  // namespace
+
+TEST_CASE("random programs of shape changes and reductions agree with C++", "[device]") {
+  check_random_programs(150, 13);
+}
+
+TEST_CASE("many more random programs agree on a GPU", "[.gpu]") { check_random_programs(400, 14); }
+
+TEST_CASE("a sum along one dimension keeps the others, in f32", "[device]") {
+  const Kernel kernel = record("sums", [] {
+    const Value ones = input("ones", bf16, {2, 1024}).load();
+    output("columns", bf16, {1024}).store(sum(ones, {0}));
+    output("rows", bf16, {2}).store(sum(ones, {-1}));
+    output("all", bf16, {}).store(sum(ones));
+  });
+  CHECK(run(kernel, {{"ones", Numbers(2048, 1)}}) ==
+        Arrays{{"columns", Numbers(1024, 2)}, {"rows", {1024, 1024}}, {"all", {2048}}});
+}
+
+TEST_CASE("reductions in a loop, in several warpgroups, keep apart", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 4));
+  const Kernel kernel = record("apart", [] {
+    const Ref out = output("out", i32, {2, 3, 128});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    loop(3, [&](const Value& lap) {
+      out[{warpgroup, lap}].store(sum(full(i32, {128}, (warpgroup * 3 + lap).as(i32))));
+    });
+  });
+  Numbers expected;
+  for (const double number : counting(6)) expected.insert(expected.end(), 128, 128 * number);
+  CHECK_SAME(run(kernel, {}, {.seed = seed}).at("out"), expected);
+}
+
+TEST_CASE("a NaN anywhere is the maximum and the minimum", "[device]") {
+  const Kernel kernel = record("nan", [] {
+    const Value x = select(iota({200}) == grid_axis("at", 200).as(i32), std::nan(""), 1.0);
+    device_assert((reduce_max(x) != reduce_max(x)) & (reduce_min(x) != reduce_min(x)), "not NaN");
+  });
+  CHECK_NOTHROW(run(kernel));
+}
+
+TEST_CASE("unsigned reductions compare without a sign", "[device]") {
+  const Kernel kernel = record("unsigned", [] {
+    const Value x = input("x", u32, {3}).load();
+    output("max", u32, {}).store(reduce_max(x));
+    output("min", u32, {}).store(reduce_min(x));
+  });
+  CHECK(run(kernel, {{"x", {7, 4e9, 5}}}) == Arrays{{"max", {4e9}}, {"min", {5}}});
+}
+
+TEST_CASE("an accumulator's rows reduce and broadcast without shared memory") {
+  const CompiledKernel compiled = compile(record("rows", [] {
+    const Ref x = in_out("x", f32, {64, 128});
+    const Value tile = x.load().with_layout(TileLayout::accumulator);
+    const Value bias = input("bias", f32, {128}).load();
+    x.store(tile - reduce_max(tile, {.dim = 1, .keep_dim = true}) + bias);
+  }));
+  CHECK(compiled.launch.shared_bytes == 0);
+}
+
+TEST_CASE("convert_layout joins tiles of different layouts", "[device]") {
+  const Kernel kernel = record("convert", [] {
+    const Ref x = in_out("x", f32, {64, 16});
+    const Value a = x.load().with_layout(TileLayout::accumulator);
+    const Value b = transpose(transpose(x.load().with_layout(TileLayout::coalesced)));
+    output("old", f32, {64, 16})
+        .store(x.swap(convert_layout(a).with_layout(TileLayout::coalesced) * 2 - b + 1));
+  });
+  CHECK(run(kernel, {{"x", counting(1024)}}) ==
+        Arrays{{"x", counting(1024, 1)}, {"old", counting(1024)}});
+}
+
+TEST_CASE("a failed assertion gives its text and its line", "[device]") {
+  const std::string text = "100% {} \"quoted\"\nand $0";
+  const int line = __LINE__ + 1;
+  const Kernel kernel =
+      record("assert", [&] { device_assert(input("x", i32, {300}).load() < 299, text); });
+  CHECK_NOTHROW(run(kernel, {{"x", counting(300, -1)}}));
+  const std::string message = message_of<DeviceFault>([&] { run(kernel, {{"x", counting(300)}}); });
+  CHECK_CONTAINS(message, text);
+  CHECK_CONTAINS(message, "array_test.cpp:" + std::to_string(line));
+}
+
+}  // namespace inlay::test

@@ -1,0 +1,129 @@
+// The elementwise functions, against the C library in double precision.
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr int64_t tile = 128;
+
+using Function = Value (*)(const Term&, Precision);
+
+struct Bound {
+  const char* name;
+  Function function;
+  double (*exact)(double);
+  double ulps;
+};
+
+const std::vector<Bound> bounds{
+    {"sqrt", sqrt, [](double x) { return std::sqrt(x); }, 0.5},
+    {"rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, 3},
+    {"exp2", exp2, [](double x) { return std::exp2(x); }, 3},
+    {"exp", exp, [](double x) { return std::exp(x); }, 4},
+    {"log", log, [](double x) { return std::log(x); }, 3},
+    {"tanh", tanh, [](double x) { return std::tanh(x); }, 4},
+    {"sin", sin, [](double x) { return std::sin(x); }, 3},
+    {"cos", cos, [](double x) { return std::cos(x); }, 3},
+    {"erf", [](const Term& x, Precision) { return erf(x); }, [](double x) { return std::erf(x); },
+     3},
+};
+
+Numbers evaluate(const Bound& bound, Precision precision, const Numbers& x) {
+  const Kernel kernel = record(bound.name, [&] {
+    const Ref in = input("x", f32, {x.size()});
+    const Ref out = output("out", f32, {x.size()});
+    const Slice part = slice(grid_axis("part", ceil_div(x.size(), tile)) * tile, tile);
+    out[part].store(bound.function(in[part].load(), precision));
+  });
+  return run(kernel, {{"x", x}}).at("out");
+}
+
+// Edge cases, then in turn any bit pattern, everyday sizes, and the neighbours of sine's zeros.
+Numbers samples(size_t count) {
+  Numbers x{0.0,      -0.0,           1,    -1, infinity, -infinity, std::nan(""), 0x1p-149,
+            0x1p-126, 0x1.fffffep127, 88.5, 89, -103,     -110,      0x1.f37c8ap95};
+  std::mt19937_64 random(15);
+  while (x.size() < count) {
+    x.push_back(std::bit_cast<float>(static_cast<uint32_t>(random())));
+    x.push_back(std::ldexp(static_cast<int32_t>(random()), -24 - static_cast<int>(random() % 8)));
+    x.push_back(static_cast<double>(random() % 100'000) * std::numbers::pi / 2);
+  }
+  for (double& number : x) number = static_cast<float>(number);
+  return x;
+}
+
+double ulps_between(double actual, double exact) {
+  if (std::isnan(exact) || std::isnan(actual))
+    return std::isnan(exact) == std::isnan(actual) ? 0 : infinity;
+  if (actual == static_cast<float>(exact)) return 0;
+  return std::fabs(actual - exact) / std::ldexp(1, std::max(std::ilogb(exact), -126) - 23);
+}
+
+}  // namespace
+
+TEST_CASE("the accurate functions keep to their bounds", "[device]") {
+  const Numbers x = samples(on_gpu() ? 2'000'000 : 20'000);
+  for (const Bound& bound : bounds) {
+    const Numbers out = evaluate(bound, Precision::accurate, x);
+    std::pair<double, double> worst;
+    for (size_t at = 0; at < x.size(); ++at) {
+      const double error = ulps_between(out[at], bound.exact(x[at]));
+      if (error > worst.first) worst = {error, x[at]};
+    }
+    INFO(bound.name << " at " << std::hexfloat << worst.second);
+    CHECK(worst.first <= bound.ulps);
+  }
+}
+
+TEST_CASE("the fast functions are close on everyday numbers", "[device]") {
+  Numbers x = counting(300, 1);
+  for (double& number : x) number /= 64;
+  for (const Bound& bound : bounds) {
+    const Numbers out = evaluate(bound, Precision::fast, x);
+    double worst = 0;
+    for (size_t at = 0; at < x.size(); ++at)
+      worst = std::max(std::fabs(out[at] - bound.exact(x[at])), worst);
+    INFO(bound.name);
+    CHECK(worst < 1e-3);
+  }
+}
+
+TEST_CASE("powers, remainders, absolute values and bit patterns", "[device]") {
+  const Kernel kernel = record("small", [] {
+    const Value n = input("n", i32, {5}).load();
+    const Value x = input("x", f16, {2}).load();
+    output("cube", i32, {5}).store(integer_pow(n, 3));
+    output("zeroth", i32, {5}).store(integer_pow(n, 0));
+    output("inverse", f16, {2}).store(integer_pow(x, -2));
+    output("mod", i32, {5}).store(floor_mod(n, 3));
+    output("negative_mod", i32, {5}).store(floor_mod(n, -3));
+    output("abs", i32, {5}).store(abs(n));
+    output("fabs", f16, {2}).store(abs(x));
+    output("bits", u16, {2}).store(bitcast(x, u16));
+    output("fma", f16, {2}).store(fma(x, x, 1));
+    output("root", f16, {2}).store(sqrt(x * x));
+    output("ones", i32, {5})
+        .store(inline_ptx("{ .reg .b32 t$$; and.b32 t$$, $1, $2; popc.b32 $0, t$$; }", i32,
+                          {n, constant(i32, 15)}));
+  });
+  CHECK(run(kernel, {{"n", {-5, -2, 0, 3, 4}}, {"x", {2, -0.5}}}) ==
+        Arrays{{"cube", {-125, -8, 0, 27, 64}},
+               {"zeroth", Numbers(5, 1)},
+               {"inverse", {0.25, 4}},
+               {"mod", {1, 1, 0, 0, 1}},
+               {"negative_mod", {-2, -2, 0, 0, -2}},
+               {"abs", {5, 2, 0, 3, 4}},
+               {"fabs", {2, 0.5}},
+               {"bits", {0x4000, 0xB800}},
+               {"fma", {5, 1.25}},
+               {"root", {2, 0.5}},
+               {"ones", {3, 3, 0, 2, 1}}});
+}
+
+}  // namespace inlay::test
