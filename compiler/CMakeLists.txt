@@ -33,10 +33,12 @@ add_library(inlay_compiler OBJECT
   ir/verify_declarations.cpp
   ir/verify_memory.cpp
   kernel.cpp
+  lowering/addressing.cpp
   lowering/arithmetic.cpp
   lowering/arrays.cpp
   lowering/barriers.cpp
   lowering/emitter.cpp
+  lowering/holder.cpp
   lowering/launch_protocol.cpp
   lowering/llvm_dialect.cpp
   lowering/tensor_cores.cpp

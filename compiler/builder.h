@@ -52,6 +52,7 @@ enum class BinaryOp : uint8_t {
   shift_right,
 };
 
+enum class Update : uint8_t { add, min, max, exchange };
 enum class Reduction : uint8_t { sum, min, max };
 enum class Comparison : uint8_t { equal, not_equal, less, less_equal, greater, greater_equal };
 
@@ -140,6 +141,8 @@ class Builder {
   using LoopBody = std::function<Handles(Handle index, const Handles& carries)>;
   Handles loop(Handle begin, Handle end, Handle step, const Handles& carries,
                const LoopBody& body) const;
+  /// The body returns whether to run it again.
+  void repeat(const std::function<Handle()>& body) const;
   /// Either body may be empty.
   void branch(Handle condition, const std::function<void()>& then,
               const std::function<void()>& otherwise) const;
@@ -157,6 +160,10 @@ class Builder {
   Handle remote(Handle ref, Handle rank) const;
   Handle load(Handle ref) const;
   void store(Handle value, Handle ref) const;
+  Handle gather(Handle ref, const Handles& indices, std::span<const int64_t> shape) const;
+  void scatter(Handle value, Handle ref, const Handles& indices, std::optional<Handle> mask) const;
+  Handle atomic(Update kind, DType dtype, Handle value, Handle ref, const Handles& indices,
+                Handle mask) const;
 
   void copy_in(Handle source, Handle target, Handle barrier, bool multicast, bool raw) const;
   void copy_out(Handle source, Handle target) const;

@@ -5,6 +5,7 @@ add_library(inlay SHARED
   declarations.cpp
   export.cpp
   grid.cpp
+  indexed.cpp
   math.cpp
   pipeline.cpp
   ref.cpp

@@ -74,6 +74,14 @@ Values loop(const Range& range, const Values& initial,
                                                 detail::handles_of(initial), record_body));
 }
 
+void while_loop(const std::function<Value()>& condition, const Body& body, Here here) {
+  Builder(here).repeat([&] {
+    const Value goes_on = condition();
+    when({goes_on, here}, body);
+    return goes_on.handle();
+  });
+}
+
 void device_assert(const Term& condition, std::string_view message) {
   const Value all = reduce_min({condition.value(boolean), condition.here()});
   Builder(condition.here()).check(all.handle(), message);

@@ -37,6 +37,10 @@ Value loop(const Range& range, const Term& initial,
 Values loop(const Range& range, const Values& initial,
             const std::function<Values(Value index, Values carries)>& body);
 
+/// Runs `body` for as long as `condition`, a bool scalar, is true. Keep the state in `Var`s.
+void while_loop(const std::function<Value()>& condition, const Body& body,
+                Here here = Here::current());
+
 /// Unless a bool scalar, or every element of a tile, is true, the launch fails with a DeviceFault
 /// that has this message and line. The kernel itself runs on.
 void device_assert(const Term& condition, std::string_view message);

@@ -8,6 +8,7 @@
 #include "inlay/dsl/declarations.h"
 #include "inlay/dsl/export.h"
 #include "inlay/dsl/grid.h"
+#include "inlay/dsl/indexed.h"
 #include "inlay/dsl/jit.h"
 #include "inlay/dsl/kernels/all_gather_matmul.h"
 #include "inlay/dsl/kernels/matmul.h"

@@ -7,6 +7,9 @@ Divergence::Divergence(KernelOp kernel, Level level)
   for (AxisOp axis : kernel.getOps<AxisOp>()) {
     if (axis.getLevel() == level && members_ > 1) divergent_.insert(axis);
   }
+  kernel.walk([this](AtomicOp old) {
+    if (members_ > 1) divergent_.insert(old);
+  });
   for (size_t known = 0; known != divergent_.size();) {
     known = divergent_.size();
     kernel.walk<WalkOrder::PreOrder>([this](Operation* op) { propagate(op); });
@@ -25,6 +28,7 @@ bool Divergence::is_divergent_control(Operation* op) const {
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     return varies(loop.getLowerBound()) || varies(loop.getUpperBound()) || varies(loop.getStep());
   }
+  if (auto repeat = dyn_cast<RepeatOp>(op)) return varies(repeat.condition());
   auto role = dyn_cast<RoleOp>(op);
   return role && level_ == Level::warpgroup && !(role.includes(0) && role.includes(members_ - 1));
 }

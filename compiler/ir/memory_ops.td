@@ -81,6 +81,40 @@ def Inlay_StoreOp : Inlay_Op<"store"> {
   let hasVerifier = 1;
 }
 
+// In the next three, the i64 tiles `indices` pick positions along the view's leading dimensions, and
+// its others run along the tile's last ones. The indices have the tile's shape, and do not vary along
+// those last dimensions. A position outside the view picks nothing, and reads as zero.
+
+def Inlay_GatherOp : Inlay_Op<"gather"> {
+  let summary = "Reads picked elements";
+  let arguments = (ins Arg<Inlay_RefType, "", [MemRead]>:$ref, Variadic<Inlay_Tile>:$indices);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = "$ref `[` $indices `]` attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Inlay_ScatterOp : Inlay_Op<"scatter", [AttrSizedOperandSegments]> {
+  let summary = "Writes picked elements, where the mask is true";
+  let arguments = (ins Inlay_Tile:$value, Arg<Inlay_RefType, "", [MemWrite]>:$ref,
+                       Variadic<Inlay_Tile>:$indices, Optional<Inlay_Tile>:$mask);
+  let assemblyFormat = [{
+    $value `,` $ref `[` ($indices^ `:` type($indices))? `]` (`if` $mask^ `:` type($mask))? attr-dict
+    `:` type($value) `,` qualified(type($ref))
+  }];
+  let hasVerifier = 1;
+}
+
+def Inlay_AtomicOp : Inlay_Op<"atomic"> {
+  let summary = "Updates picked elements, where the mask is true, and gives their old values";
+  let arguments = (ins Inlay_Update:$kind, Inlay_Tile:$value, Inlay_Tile:$mask, Inlay_RefType:$ref,
+                       Variadic<Inlay_Tile>:$indices, UnitAttr:$is_unsigned);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = [{
+    $kind $value `if` $mask `,` $ref `[` $indices `]` attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Inlay_WgmmaOp : Inlay_Op<"wgmma"> {
   let summary = "Starts `accumulator += a @ b` on the tensor cores, as one group";
   let arguments = (ins Inlay_RefType:$accumulator, Inlay_RefType:$a, Inlay_RefType:$b);

@@ -1,4 +1,4 @@
-// What `arith` lacks, or leaves undefined.
+// What `arith` and `scf` lack, or leave undefined.
 include "dialect.td"
 
 def Inlay_SplatOp : Inlay_Op<"splat", [Pure, TypesMatchWith<"a tile of the scalar's type", "result",
@@ -37,4 +37,20 @@ def Inlay_RequireLayoutOp : Inlay_Op<"require_layout", [Pure, SameOperandsAndRes
   let results = (outs Inlay_Tile:$result);
   let assemblyFormat = "$kind $source attr-dict `:` type($result)";
   let hasVerifier = 1;
+}
+
+def Inlay_RepeatOp : Inlay_Op<"repeat", [SingleBlock, NoRegionArguments, RecursiveMemoryEffects]> {
+  let summary = "Runs its body until that ends with a false condition; variables carry the state";
+  let regions = (region SizedRegion<1>:$body_region);
+  let assemblyFormat = "attr-dict-with-keyword $body_region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Value condition() { return getBody()->back().getOperand(0); }
+  }];
+}
+
+def Inlay_ContinueIfOp : Inlay_Op<"continue_if", [Pure, Terminator, HasParent<"RepeatOp">]> {
+  let summary = "Ends the body of `inlay.repeat`";
+  let arguments = (ins I1:$condition);
+  let assemblyFormat = "$condition attr-dict";
 }

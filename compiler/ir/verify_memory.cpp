@@ -43,6 +43,27 @@ LogicalResult verify_access(Operation* op, Value ref, Type value) {
                 describe(value));
 }
 
+LogicalResult verify_picked(Operation* op, Value ref, ValueRange indices, Value mask,
+                            RankedTensorType tile) {
+  const RefType type = ref_type(ref);
+  if (type.getSpace() != Space::global && type.getSpace() != Space::shared) {
+    return reject(op, "only elements of global or shared memory can be picked");
+  }
+  const auto has_tile_shape = [&](Value value, unsigned bits) {
+    return shape_of(value.getType()) == tile.getShape() &&
+           getElementTypeOrSelf(value).isInteger(bits);
+  };
+  if (tile.getElementType() == type.getElementType() && indices.size() <= type.getShape().size() &&
+      tile.getShape().take_back(type.rank() - indices.size()) ==
+          type.getShape().drop_front(indices.size()) &&
+      llvm::all_of(indices, [&](Value index) { return has_tile_shape(index, 64); }) &&
+      (!mask || has_tile_shape(mask, 1))) {
+    return success();
+  }
+  return reject(op, "{} indices into {} do not pick {}", indices.size(), describe(type),
+                describe(tile));
+}
+
 }  // namespace
 
 LogicalResult AllocOp::verify() {
@@ -146,6 +167,34 @@ LogicalResult LoadOp::verify() { return verify_access(*this, getRef(), getType()
 LogicalResult StoreOp::verify() {
   if (failed(verify_access(*this, getRef(), getValue().getType()))) return failure();
   return verify_writable(*this, getRef());
+}
+
+LogicalResult GatherOp::verify() {
+  return verify_picked(*this, getRef(), getIndices(), {}, getType());
+}
+
+LogicalResult ScatterOp::verify() {
+  if (failed(verify_picked(*this, getRef(), getIndices(), getMask(), getValue().getType())))
+    return failure();
+  return verify_writable(*this, getRef());
+}
+
+LogicalResult AtomicOp::verify() {
+  if (failed(verify_picked(*this, getRef(), getIndices(), getMask(), getType()))) return failure();
+  const Type element = getType().getElementType();
+  const bool compares = getKind() == Update::min || getKind() == Update::max;
+  if (getValue().getType() != getType() || storage_bits(element) < 32 ||
+      (compares && element.isF32())) {
+    return reject(*this, "an atomic {} takes 32-bit or 64-bit integers{}, not {}",
+                  stringifyUpdate(getKind()).str(), compares ? "" : " or f32",
+                  describe(getValue().getType()));
+  }
+  return verify_writable(*this, getRef());
+}
+
+LogicalResult RepeatOp::verifyRegions() {
+  if (!getBody()->empty() && isa<ContinueIfOp>(getBody()->back())) return success();
+  return reject(*this, "the body of a repeat ends in inlay.continue_if");
 }
 
 LogicalResult verify_writable(Operation* op, Value ref) {

@@ -1,49 +1,13 @@
 #include "inlay/compiler/lowering/arrays.h"
 
 #include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/holder.h"
 
 namespace inlay::ir {
 namespace {
 
 using layout::ElementMap;
 using layout::Tile;
-
-// One thread's view of a tile.
-class Holder {
- public:
-  Holder(Emitter& b, const Tile& tile)
-      : b_(b),
-        tile_(tile),
-        first_(b.thread_coordinates(tile.layout.lanes, tile.layout.warps, tile.shape.size())) {}
-
-  int64_t count() const { return layout::count(tile_.layout.registers); }
-  layout::Coordinates offset(int64_t number) const {
-    return layout::offset_of(tile_.layout.registers, number, tile_.shape.size());
-  }
-
-  /// False where the register is padding.
-  Value holds(int64_t number) const {
-    Value is_inside = b_.truth(true);
-    for (auto [dim, step] : llvm::enumerate(offset(number))) {
-      if (tile_.layout.thread_reach(static_cast<int64_t>(dim)) + step < tile_.shape[dim]) continue;
-      is_inside = b_.bit_and(b_.lt(first_[dim], tile_.shape[dim] - step), is_inside);
-    }
-    return is_inside;
-  }
-
-  /// The thread's share of an element's position; `map.position(offset(number))` is the rest.
-  Value base(const ElementMap& map) const {
-    Value sum = b_.int32(0);
-    for (auto [coordinate, stride] : llvm::zip(first_, map.strides))
-      sum = b_.add(b_.mul(coordinate, stride), sum);
-    return sum;
-  }
-
- private:
-  Emitter& b_;
-  const Tile& tile_;
-  SmallVector<Value> first_;
-};
 
 SmallVector<Value> through_shared(Emitter& b, ArrayRef<Value> elements, const Tile& source,
                                   const Tile& result, const ElementMap& map, Value exchange) {
@@ -56,7 +20,7 @@ SmallVector<Value> through_shared(Emitter& b, ArrayRef<Value> elements, const Ti
   const Holder writer(b, source);
   const ElementMap stored = ElementMap::row_major(source.shape);
   const Value target = b.add(own, b.mul(writer.base(stored), bits / 8));
-  const Value is_owner = b.owns_elements(source.layout);
+  const Value is_owner = writer.is_owner();
   for (auto [number, element] : llvm::enumerate(elements)) {
     const auto at = static_cast<int64_t>(number);
     b.ptx_if(b.bit_and(is_owner, writer.holds(at)),

@@ -45,31 +45,6 @@ Value Emitter::shared_address(Value ref) {
   return shared_address(view, shared_origin(view));
 }
 
-SmallVector<Value> Emitter::thread_coordinates(const layout::Digits& lanes,
-                                               const layout::Digits& warps, size_t rank) {
-  SmallVector<Value> coordinates(rank, int32(0));
-  const auto add_digits = [&](Value number, const layout::Digits& digits) {
-    for (const layout::Digit& digit : digits) {
-      coordinates[digit.dim] =
-          add(mul(urem(number, digit.extent), digit.stride), coordinates[digit.dim]);
-      number = udiv(number, digit.extent);
-    }
-  };
-  add_digits(thread.lane, lanes);
-  add_digits(thread.warp, warps);
-  return coordinates;
-}
-
-Value Emitter::owns_elements(const layout::RegisterLayout& layout) {
-  int64_t copies = 0;
-  int64_t place = 1;
-  for (const layout::Digit& digit : llvm::concat<const layout::Digit>(layout.lanes, layout.warps)) {
-    if (digit.stride == 0) copies |= (digit.extent - 1) * place;
-    place *= digit.extent;
-  }
-  return eq(bit_and(thread.index, copies), 0);
-}
-
 Value Emitter::to_word(ValueRange elements) {
   const Value bits = pack(llvm::map_to_vector(elements, [&](Value element) {
     return element.getType().isInteger(1) ? resize(element, 8) : element;

@@ -27,6 +27,7 @@ class Emitter : public FunctionBuilder {
 
   /// What a thread holds of a value of the kernel.
   SmallVector<Value> elements(Value value) const { return values_.lookup(value); }
+  Value element(Value value, int64_t number) const { return values_.at(value)[number]; }
   Value scalar(Value value) const { return values_.at(value).front(); }
   void define(Value value, ValueRange elements) { values_[value] = elements; }
 
@@ -38,12 +39,6 @@ class Emitter : public FunctionBuilder {
   Value shared_address(Value ref);
   /// A shared view's first coordinates in its root.
   SmallVector<Value> shared_origin(const View& view);
-
-  /// The coordinates of the thread's first element, from a layout's digits.
-  SmallVector<Value> thread_coordinates(const layout::Digits& lanes, const layout::Digits& warps,
-                                        size_t rank);
-  /// Whether this is the first of the threads that hold the same elements.
-  Value owns_elements(const layout::RegisterLayout& layout);
 
   /// The register that carries this many bits to or from memory. PTX has none of 8 bits.
   Type word_type(int64_t bits) { return getIntegerType(std::max<int64_t>(bits, 16)); }

@@ -1,12 +1,13 @@
-// Loads and stores between registers and global or shared memory.
+// Loads, stores and atomics between registers and global or shared memory.
 #pragma once
 
-#include "inlay/compiler/lowering/emitter.h"
+#include "inlay/compiler/lowering/addressing.h"
 
 namespace inlay::ir {
 
-/// `rank` is the checked rank of a remote view, and null otherwise.
-void lower_memory_load(Emitter& b, LoadOp load, Value rank);
-void lower_memory_store(Emitter& b, StoreOp store, Value rank);
+void emit_load(Emitter& b, const AccessedView& from, Value result);
+/// `mask` may be null.
+void emit_store(Emitter& b, const AccessedView& to, Value value, Value mask);
+void emit_atomic(Emitter& b, const AccessedView& target, AtomicOp op);
 
 }  // namespace inlay::ir

@@ -108,7 +108,7 @@ class PressureCheck {
       return check(op, "the operands of one wgmma, at launch,",
                    columns / 2 + hardware::wgmma_spare_registers, entry_);
     }
-    if (!isa<LoadOp, RearrangeOp, IotaOp>(op)) return success();
+    if (!isa<LoadOp, GatherOp, RearrangeOp, IotaOp>(op)) return success();
     const Type type = op->getResult(0).getType();
     const int64_t need = registers_for(shape_of(type), getElementTypeOrSelf(type));
     return need <= budget_ ? success()

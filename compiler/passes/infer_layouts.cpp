@@ -136,6 +136,12 @@ class Inference {
       connect_access(op, load, load.getRef());
     } else if (auto store = dyn_cast<StoreOp>(op)) {
       connect_access(op, store.getValue(), store.getRef());
+    } else if (isa<GatherOp, ScatterOp, AtomicOp>(op)) {
+      const Value tile = isa<ScatterOp>(op) ? op->getOperand(0) : op->getResult(0);
+      for (const Value operand : op->getOperands()) join({operand, tile});
+      accessed_.push_back(tile);
+      // No two threads may hold the same element of an atomic.
+      if (isa<AtomicOp>(op)) requests_.emplace_back(tile, Request{LayoutKind::coalesced, op});
     } else if (auto reduction = dyn_cast<ReduceOp>(op)) {
       if (is_tile(reduction))
         links_.push_back({reduction.getSource(), reduction, reduction.result_dims()});

@@ -73,10 +73,24 @@ class Lowering {
         .Case([&](ScalarOp scalar) { b_.define(scalar, scalar_argument(scalar)); })
         .Case([&](AxisOp axis) { b_.define(axis, b_.resize(axis_index(axis), 64)); })
         .Case([&](scf::ForOp loop) { lower_loop(loop); })
+        .Case([&](RepeatOp repeat) { lower_repeat(repeat); })
+        .Case([&](ContinueIfOp end) {
+          scf::ConditionOp::create(b_, b_.scalar(end.getCondition()), ValueRange());
+        })
         .Case([&](scf::IfOp branch) { lower_branch(branch); })
         .Case([&](scf::YieldOp) { scf::YieldOp::create(b_, flatten(op->getOperands())); })
         .Case([&](LoadOp load) { lower_load(load); })
         .Case([&](StoreOp store) { lower_store(store); })
+        .Case([&](GatherOp gather) {
+          emit_load(b_, reach(gather.getRef(), gather.getIndices()), gather);
+        })
+        .Case([&](ScatterOp scatter) {
+          emit_store(b_, reach(scatter.getRef(), scatter.getIndices()), scatter.getValue(),
+                     scatter.getMask());
+        })
+        .Case([&](AtomicOp atomic) {
+          emit_atomic(b_, reach(atomic.getRef(), atomic.getIndices()), atomic);
+        })
         .Case([&](WgmmaOp wgmma) {
           if (failed(tensor_cores_.multiply(wgmma))) status_ = failure();
         })
@@ -178,6 +192,14 @@ class Lowering {
     lower_block(*loop.getBody());
   }
 
+  void lower_repeat(RepeatOp repeat) {
+    auto lowered = scf::WhileOp::create(b_, TypeRange(), ValueRange());
+    lower_into(lowered.getBefore().emplaceBlock(), *repeat.getBody());
+    const OpBuilder::InsertionGuard guard(b_);
+    b_.createBlock(&lowered.getAfter());
+    scf::YieldOp::create(b_);
+  }
+
   void lower_branch(scf::IfOp branch) {
     SmallVector<Type> types;
     for (const Type type : branch.getResultTypes()) {
@@ -198,11 +220,15 @@ class Lowering {
     return slots;
   }
 
+  AccessedView reach(Value ref, ValueRange indices = {}) {
+    return {ref, indices, protocol_.reach(View(ref).peer)};
+  }
+
   void lower_load(LoadOp load) {
     const Space space = load.getRef().getType().getSpace();
     if (space == Space::accumulator) return tensor_cores_.load(load);
     if (space != Space::variable) {
-      return lower_memory_load(b_, load, protocol_.reach(View(load.getRef()).peer));
+      return emit_load(b_, reach(load.getRef()), load);
     }
     b_.define(load, llvm::map_to_vector(slots_of(load.getRef(), load.getType()),
                                         [&](Value slot) { return b_.load_slot(slot); }));
@@ -212,7 +238,7 @@ class Lowering {
     const Space space = store.getRef().getType().getSpace();
     if (space == Space::accumulator) return tensor_cores_.store(store);
     if (space != Space::variable) {
-      return lower_memory_store(b_, store, protocol_.reach(View(store.getRef()).peer));
+      return emit_store(b_, reach(store.getRef()), store.getValue(), {});
     }
     const Value value = store.getValue();
     for (auto [slot, element] :

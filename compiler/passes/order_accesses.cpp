@@ -95,8 +95,8 @@ class Orderer {
 
   void visit(Block& block, Pending& pending) {
     for (Operation& op : llvm::make_early_inc_range(block)) {
-      if (auto loop = dyn_cast<scf::ForOp>(op)) {
-        visit_loop(loop, pending);
+      if (isa<scf::ForOp, RepeatOp>(op)) {
+        visit_loop(&op, pending);
       } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
         Pending otherwise = pending;
         visit(*branch.thenBlock(), pending);
@@ -112,7 +112,7 @@ class Orderer {
   }
 
   // Remembering each loop's fixed point keeps nested loops from costing exponential time.
-  void visit_loop(scf::ForOp loop, Pending& pending) {
+  void visit_loop(Operation* loop, Pending& pending) {
     std::optional<Pending> settled;
     if (const auto found = loop_states_.find(loop); found != loop_states_.end()) {
       settled = found->second;
@@ -120,7 +120,7 @@ class Orderer {
     }
     while (settled != pending) {
       settled = pending;
-      visit(*loop.getBody(), pending);
+      visit(loop->getRegion(0).front(), pending);
       pending.merge(*settled);
     }
     loop_states_.insert_or_assign(loop, pending);
@@ -161,8 +161,10 @@ class Orderer {
   // Inserts, before `op`, what it needs.
   void prepare(Operation* op, Pending& pending) {
     TypeSwitch<Operation*>(op)
-        .Case([&](LoadOp load) { prepare_access(root_of(load.getRef()), false, pending); })
-        .Case([&](StoreOp store) { prepare_access(root_of(store.getRef()), true, pending); })
+        .Case<LoadOp, GatherOp>(
+            [&](auto load) { prepare_access(root_of(load.getRef()), false, pending); })
+        .Case<StoreOp, ScatterOp, AtomicOp>(
+            [&](auto store) { prepare_access(root_of(store.getRef()), true, pending); })
         .Case([&](WgmmaOp wgmma) {
           sync_if(pending.written[root_of(wgmma.getA())] || pending.written[root_of(wgmma.getB())],
                   pending);
@@ -193,8 +195,10 @@ class Orderer {
   // Records what `op` leaves pending, and what it settles.
   void apply(Operation* op, Pending& pending) const {
     TypeSwitch<Operation*>(op)
-        .Case([&](LoadOp load) { apply_access(root_of(load.getRef()), false, pending); })
-        .Case([&](StoreOp store) { apply_access(root_of(store.getRef()), true, pending); })
+        .Case<LoadOp, GatherOp>(
+            [&](auto load) { apply_access(root_of(load.getRef()), false, pending); })
+        .Case<StoreOp, ScatterOp, AtomicOp>(
+            [&](auto store) { apply_access(root_of(store.getRef()), true, pending); })
         .Case([&](WgmmaOp) {
           for (int64_t& age : pending.wgmma_age) {
             if (age < hardware::max_pending_groups) ++age;

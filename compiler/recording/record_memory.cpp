@@ -113,6 +113,26 @@ void Builder::store(Handle value, Handle ref) const {
   r.create<ir::StoreOp>(r[value], r[ref]);
 }
 
+Handle Builder::gather(Handle ref, const Handles& indices, std::span<const int64_t> shape) const {
+  Recording& r = at();
+  const mlir::Type type = r.data_type(as_array(shape), ir::ref_type(r[ref]).getElementType());
+  return r.wrap(r.create<ir::GatherOp>(type, r[ref], r[indices]));
+}
+
+void Builder::scatter(Handle value, Handle ref, const Handles& indices,
+                      std::optional<Handle> mask) const {
+  Recording& r = at();
+  r.create<ir::ScatterOp>(r[value], r[ref], r[indices], mask ? r[*mask] : mlir::Value());
+}
+
+Handle Builder::atomic(Update kind, DType dtype, Handle value, Handle ref, const Handles& indices,
+                       Handle mask) const {
+  static_assert(static_cast<int>(Update::exchange) == static_cast<int>(ir::Update::exchange));
+  Recording& r = at();
+  return r.wrap(r.create<ir::AtomicOp>(r[value].getType(), static_cast<ir::Update>(kind), r[value],
+                                       r[mask], r[ref], r[indices], is_unsigned_integer(dtype)));
+}
+
 void Builder::copy_in(Handle source, Handle target, Handle barrier, bool multicast,
                       bool raw) const {
   Recording& r = at();

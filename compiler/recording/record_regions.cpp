@@ -78,6 +78,14 @@ Handles Builder::loop(Handle begin, Handle end, Handle step, const Handles& carr
   return r.wrap_all(loop.getResults());
 }
 
+void Builder::repeat(const std::function<Handle()>& body) const {
+  Recording& r = at();
+  r.fill(ir::RepeatOp::create(r.builder()).getBodyRegion().emplaceBlock(), [&] {
+    const Handle again = body();
+    at().create<ir::ContinueIfOp>(r[again]);
+  });
+}
+
 void Builder::branch(Handle condition, const std::function<void()>& then,
                      const std::function<void()>& otherwise) const {
   Recording& r = at();

@@ -8,6 +8,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   control_test.cpp
   copy_test.cpp
   grid_test.cpp
+  indexed_test.cpp
   math_test.cpp
   misuse_test.cpp
   ref_test.cpp

@@ -245,9 +245,11 @@ TEST_CASE("convert_layout joins tiles of different layouts", "[device]") {
 
 TEST_CASE("a failed assertion gives its text and its line", "[device]") {
   const std::string text = "100% {} \"quoted\"\nand $0";
-  const int line = __LINE__ + 1;
-  const Kernel kernel =
-      record("assert", [&] { device_assert(input("x", i32, {300}).load() < 299, text); });
+  int line = 0;
+  const Kernel kernel = record("assert", [&] {
+    line = __LINE__ + 1;
+    device_assert(input("x", i32, {300}).load() < 299, text);
+  });
   CHECK_NOTHROW(run(kernel, {{"x", counting(300, -1)}}));
   const std::string message = message_of<DeviceFault>([&] { run(kernel, {{"x", counting(300)}}); });
   CHECK_CONTAINS(message, text);

@@ -86,6 +86,13 @@ TEST_CASE("array operations and functions check their operands") {
   refused("f32 cannot become i16", [&] { bitcast(tile(), i16); });
   refused("a $ starts $0 to $1", [&] { inline_ptx("mov.b32 $0, $2;", f32, {tile()}); });
   refused("a $ starts $0 to $0", [] { inline_ptx("mov.b32 $0, ${:x};", f32, {}); });
+  refused("indices must be integers, not f32[2, 3]",
+          [&] { Elements(input("x", f32, {4}), {tile()}); });
+  refused("more indices than dimensions", [] { Elements(input("x", f32, {4}), {0, 0}); });
+  refused("an atomic max takes 32-bit or 64-bit integers, not f32[4]",
+          [] { Elements(output("x", f32, {4})).atomic_max(1); });
+  refused("\"x\" is an input", [] { Elements(input("x", i32, {4})).atomic_add(1); });
+  refused("a condition must be a bool scalar, not f32[2, 3]", [&] { while_loop(tile, [] {}); });
   refused("no 8-bit registers", [] { inline_ptx("mov.b16 $0, 1;", i8, {}); });
   refused("this needs bool, not f32[2, 3]", [&] { device_assert(tile(), "text"); });
 }

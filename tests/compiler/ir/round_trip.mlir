@@ -81,3 +81,34 @@ inlay.kernel "everything" attributes {format = 1 : i64} {
     inlay.await %flag, %count {decrement} : !flag
   }
 }
+
+// -----
+!x = !inlay.ref<global, 8xi32>
+!tile = tensor<8xi32>
+
+// CHECK-LABEL: inlay.kernel "arrays"
+inlay.kernel "arrays" attributes {format = 1 : i64} {
+  %one = arith.constant 1 : i64
+  %eight = arith.constant 8 : i64
+  %x = inlay.operand in_out "x" sizes [%eight] strides [%one] alignment 16 : !x
+  // CHECK: inlay.repeat {
+  inlay.repeat {
+    // CHECK: inlay.iota 0 : tensor<8xi32>
+    %count = inlay.iota 0 : !tile
+    %at = arith.extsi %count : !tile to tensor<8xi64>
+    // CHECK: inlay.gather %{{.*}}[%{{.*}}] :
+    %v = inlay.gather %x [%at] : (!x, tensor<8xi64>) -> !tile
+    // CHECK: inlay.inline_ptx "setp.ne.b32 $0, $1, 0;"
+    %mask = inlay.inline_ptx "setp.ne.b32 $0, $1, 0;" (%v) : (!tile) -> tensor<8xi1>
+    // CHECK: inlay.scatter {{.*}} if %{{.*}} : tensor<8xi1>
+    inlay.scatter %v, %x [%at : tensor<8xi64>] if %mask : tensor<8xi1> : !tile, !x
+    // CHECK: inlay.atomic max
+    %old = inlay.atomic max %v if %mask, %x [] : (!tile, tensor<8xi1>, !x) -> !tile
+    // CHECK: inlay.reduce sum %{{.*}} along [0] : tensor<8xi32> to i32
+    %sum = inlay.reduce sum %old along [0] : !tile to i32
+    // CHECK: inlay.rearrange %{{.*}} offset 3 strides [] : tensor<8xi1> to i1
+    %again = inlay.rearrange %mask offset 3 strides [] : tensor<8xi1> to i1
+    // CHECK: inlay.continue_if
+    inlay.continue_if %again
+  }
+}

@@ -1,0 +1,78 @@
+#include "inlay/dsl/indexed.h"
+
+#include <fmt/format.h>
+
+#include "inlay/dsl/array.h"
+#include "inlay/dsl/terms.h"
+
+namespace inlay {
+
+using detail::Builder;
+
+Elements::Elements(const Ref& ref, const std::vector<Term>& indices, Here here) : ref_(ref) {
+  const detail::CalledFrom caller(here);
+  const Shape whole_shape = ref.shape();
+  if (indices.size() > whole_shape.size())
+    Builder(here).fail("there are more indices than dimensions");
+  for (const Term& term : indices) {
+    const Value index = term.value();
+    if (!is_integer(index.dtype())) {
+      Builder(here).fail(
+          fmt::format("indices must be integers, not {}", detail::describe(index, here)));
+    }
+    indices_.push_back(index.as(i64));
+  }
+  shape_ = detail::common_shape(indices_, here);
+  shape_.insert(shape_.end(), whole_shape.begin() + std::ssize(indices), whole_shape.end());
+  for (Value& index : indices_) {
+    Shape padded = index.shape();
+    padded.resize(padded.size() + whole_shape.size() - indices.size(), 1);
+    index = as_tile(reshape(index, padded));
+  }
+}
+
+Value Elements::as_tile(const Value& value) const {
+  const Value full_size = broadcast(value, shape_);
+  return shape_.empty() ? reshape(full_size, {1}) : full_size;
+}
+
+Elements Elements::where(const Term& mask) const {
+  const detail::CalledFrom caller(mask.here());
+  const Value wanted = as_tile(mask.value(boolean));
+  Elements fewer = *this;
+  fewer.mask_ = mask_ ? *mask_ & wanted : wanted;
+  return fewer;
+}
+
+// Loads are clipped to their views and so are always safe; the mask only hides what they found.
+Value Elements::load(Here here) const {
+  const detail::CalledFrom caller(here);
+  const Shape tile_shape = shape_.empty() ? Shape{1} : shape_;
+  const Value all(Builder(here).gather(ref_.handle(), detail::handles_of(indices_), tile_shape),
+                  ref_.dtype());
+  const Value picked = mask_ ? select(*mask_, all, 0) : all;
+  return shape_.empty() ? reshape(picked, {}) : picked;
+}
+
+void Elements::store(const Term& value) const {
+  const detail::CalledFrom caller(value.here());
+  const Value tile = as_tile(value.value(ref_.dtype()));
+  Builder(value.here())
+      .scatter(tile.handle(), ref_.handle(), detail::handles_of(indices_),
+               mask_ ? std::optional(mask_->handle()) : std::nullopt);
+}
+
+// An atomic has a layout of its own, in which no two threads hold the same element.
+Value Elements::update(detail::Update kind, const Term& value) const {
+  const detail::CalledFrom caller(value.here());
+  const Value tile = convert_layout(as_tile(value.value(ref_.dtype())));
+  const Value mask = convert_layout(mask_ ? *mask_ : as_tile(constant(boolean, true)));
+  Values indices = indices_;
+  for (Value& index : indices) index = convert_layout(index);
+  const detail::Handle old = Builder(value.here())
+                                 .atomic(kind, ref_.dtype(), tile.handle(), ref_.handle(),
+                                         detail::handles_of(indices), mask.handle());
+  return reshape(Value(old, ref_.dtype()), shape_);
+}
+
+}  // namespace inlay

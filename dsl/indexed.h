@@ -1,0 +1,48 @@
+// Loads, stores and atomics of elements that a mask or tiles of indices pick.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "inlay/dsl/ref.h"
+
+namespace inlay {
+
+/// Some elements of a view of global or shared memory, in the shape of a tile.
+class Elements {
+ public:
+  /// All of a view of constant shape.
+  Elements(const Ref& ref, Here here = Here::current()) : Elements(ref, {}, here) {}
+  /// The indices, integer scalars or tiles that broadcast together, pick positions along the view's
+  /// leading dimensions. The shape is theirs, followed by the view's other dimensions. A position
+  /// outside the view picks nothing.
+  Elements(const Ref& ref, const std::vector<Term>& indices, Here here = Here::current());
+
+  /// Only those where `mask`, which broadcasts to the shape, is true.
+  Elements where(const Term& mask) const;
+
+  /// What is not picked loads as zero.
+  Value load(Here here = Here::current()) const;
+  /// Of several values for one element, one is kept.
+  void store(const Term& value) const;
+
+  // Each is atomic for each element, among all blocks and ranks, and orders nothing else. It
+  // returns the old values, and zero where nothing is picked. The type is a 32-bit or 64-bit
+  // integer; f32 can be added and exchanged.
+  Value atomic_add(const Term& value) const { return update(detail::Update::add, value); }
+  Value atomic_min(const Term& value) const { return update(detail::Update::min, value); }
+  Value atomic_max(const Term& value) const { return update(detail::Update::max, value); }
+  Value atomic_exchange(const Term& value) const { return update(detail::Update::exchange, value); }
+
+ private:
+  Value update(detail::Update kind, const Term& value) const;
+  /// As a tile of the shape that the compiler works in, which is never a scalar's.
+  Value as_tile(const Value& value) const;
+
+  Ref ref_;
+  Shape shape_;
+  Values indices_;
+  std::optional<Value> mask_;
+};
+
+}  // namespace inlay
