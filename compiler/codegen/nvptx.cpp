@@ -2,10 +2,12 @@
 
 #include <mutex>
 
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/PatternMatch.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
@@ -87,6 +89,27 @@ void optimize(llvm::Function& entry, llvm::TargetMachine& machine) {
   passes.run(entry, functions);
 }
 
+// ptxas 13.0 drops a negation that feeds Hopper's three-input minimum or maximum, so that
+// max(max(-a, -b), c) becomes max(max(-a, b), c). It does not see one in `~x + 1`.
+void hide_negations(llvm::Function& entry) {
+  using namespace llvm::PatternMatch;
+  for (llvm::Instruction& negation : llvm::make_early_inc_range(llvm::instructions(entry))) {
+    llvm::Value* operand = nullptr;
+    llvm::Type* type = negation.getType();
+    if (!type->isIntegerTy() || type->getIntegerBitWidth() > 32 ||
+        !match(&negation, m_Neg(m_Value(operand))))
+      continue;
+    llvm::IRBuilder<> builder(&negation);
+    llvm::Type* word = builder.getInt32Ty();
+    auto* flip = llvm::InlineAsm::get(llvm::FunctionType::get(word, word, /*isVarArg=*/false),
+                                      "not.b32 $0, $1;", "=r,r", /*hasSideEffects=*/false);
+    llvm::Value* flipped = builder.CreateCall(flip, builder.CreateZExt(operand, word));
+    negation.replaceAllUsesWith(
+        builder.CreateTrunc(builder.CreateAdd(flipped, builder.getInt32(1)), type));
+    negation.eraseFromParent();
+  }
+}
+
 }  // namespace
 
 std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
@@ -104,6 +127,7 @@ std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRe
   llvm::Function& entry = *code->getFunction(launch.entry);
   annotate(entry, launch);
   optimize(entry, *machine);
+  hide_negations(entry);
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream out(text);

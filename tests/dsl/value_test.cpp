@@ -228,6 +228,19 @@ TEST_CASE("scalar arguments of every type arrive unchanged", "[device]") {
   CHECK(harness.launch_bits({{{"number", {bits}}}}).front().at("out") == Bits{bits});
 }
 
+TEST_CASE("negations survive a chain of maximums", "[device]") {
+  const DType dtype = GENERATE(i8, i16, i32, i64);
+  const Kernel kernel = record("negations", [&] {
+    const Ref x = input("x", dtype, {4, 4});
+    const auto row = [&](int index) { return x[index].load(); };
+    output("max", dtype, {4}).store(max(max(-row(0), -row(1)), max(0 - row(2), row(3) * -1)));
+    output("min", dtype, {4}).store(min(min(-row(0), -row(1)), min(-row(2), -row(3))));
+  });
+  CHECK(run(kernel, {{"x", {1, 9, 5, 5, 5, 2, 9, 5, 5, 5, 3, 9, 9, 5, 5, 4}}}) ==
+        Arrays{{"max", {-1, -2, -3, -4}}, {"min", Numbers(4, -9)}});
+  if (dtype != i64) CHECK(dump(kernel, Emit::ptx).find("neg.s") == std::string::npos);
+}
+
 TEST_CASE("a multiply and an add are not fused", "[device]") {
   const Kernel kernel = record("unfused", [] {
     const Value x = scalar("x", f32);

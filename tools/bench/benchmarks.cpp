@@ -107,11 +107,13 @@ Contender fastest_cublaslt(const Workload& workload, const Timer& timer) {
   return candidates[std::ranges::min_element(times) - times.begin()];
 }
 
+// On an H100 a copy takes a fifth longer inside a graph than outside.
 Contender device_copy(const Workload& workload, const Timer&) {
-  return {workload.mesh.streams().first(1), [&workload](size_t set) {
-            const OperandSet& operands = workload.sets[set];
-            workload.mesh.stream(0).copy(operands.buffer("out", 0), operands.buffer("x", 0));
-          }};
+  const auto copy = [&workload](size_t set) {
+    const OperandSet& operands = workload.sets[set];
+    workload.mesh.stream(0).copy(operands.buffer("out", 0), operands.buffer("x", 0));
+  };
+  return {workload.mesh.streams().first(1), copy, /*is_captured=*/false};
 }
 
 double matmul_flops(const Parameters& parameters) {

@@ -27,11 +27,9 @@ constexpr int replays_a_stretch = 4;
 class Replay {
  public:
   Replay(const Contender& contender, size_t sets, size_t rotations)
-      : streams_(contender.streams),
-        launches_(sets * rotations),
-        graphs_(Graph::capture(streams_, [&] {
-          for (size_t launch = 0; launch < launches_; ++launch) contender.enqueue(launch % sets);
-        })) {}
+      : contender_(&contender), sets_(sets), launches_(sets * rotations) {
+    if (contender.is_captured) graphs_ = Graph::capture(contender.streams, [this] { enqueue(); });
+  }
 
   static Replay lasting_a_burst(const Contender& contender, size_t sets) {
     // The first launch may load code, which a capture does not allow.
@@ -42,9 +40,10 @@ class Replay {
   }
 
   double launch_us(int replays = 1) const {
-    const double total = detail::cuda::time_us(streams_, [&] {
+    const double total = detail::cuda::time_us(contender_->streams, [&] {
       for (int replay = 0; replay < replays; ++replay) {
-        for (size_t i = 0; i < streams_.size(); ++i) graphs_[i].launch(streams_[i]);
+        if (!contender_->is_captured) enqueue();
+        for (size_t i = 0; i < graphs_.size(); ++i) graphs_[i].launch(contender_->streams[i]);
       }
     });
     return total / (launches_ * replays);
@@ -61,7 +60,12 @@ class Replay {
   }
 
  private:
-  std::span<const Stream> streams_;
+  void enqueue() const {
+    for (size_t launch = 0; launch < launches_; ++launch) contender_->enqueue(launch % sets_);
+  }
+
+  const Contender* contender_;
+  size_t sets_;
   size_t launches_;
   std::vector<Graph> graphs_;
 };

@@ -15,6 +15,8 @@ struct Contender {
   std::span<const Stream> streams;
   /// Enqueues one launch on the operand set with the given number.
   std::function<void(size_t)> enqueue;
+  /// False for work that is slower in a graph, and is therefore enqueued anew each time.
+  bool is_captured = true;
 };
 
 enum class Load : uint8_t {
