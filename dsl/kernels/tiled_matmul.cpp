@@ -28,14 +28,15 @@ std::vector<StagedBlock> staged_blocks(const MatmulTiling& t, const Axis& block)
 }
 
 // The rows of a and columns of b that the tiles in flight need are fewest when those form a square.
-Value strip_width(const MatmulTiling& t) {
+// A strip that is wider than it is long is slower, even when all its tiles run at once.
+Value strip_width(const MatmulTiling& t, const Value& length) {
   if (t.grid_tile_width != 0) return constant(i64, t.grid_tile_width);
   const int64_t side = t.grid_minor_dim == MatmulDimension::m ? t.block_m() * t.cluster_m()
                                                               : t.block_n() * t.cluster_n();
   const Value area = sm_count() * t.block_m() * t.block_n();
   Value width = constant(i64, 1);
   for (int64_t wider = 2; wider <= 32; wider *= 2) {
-    width = select(2 * area >= wider * side * wider * side, wider, width);
+    width = select((2 * area >= wider * side * wider * side) & (length >= wider), wider, width);
   }
   return width;
 }
@@ -70,7 +71,7 @@ void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out,
   const Value rows = ceil_div(a.size(0), t_.block_m() * t_.cluster_m());
   const int64_t columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
   const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
-  const Value width = strip_width(t_);
+  const Value width = strip_width(t_, minor_dim == 0 ? constant(i64, columns) : rows);
   nd_loop({rows * columns}, axes_.clusters, [&](const LoopInfo& info) {
     const auto [row, column] = planar_snake(info.index[0], {rows, columns}, minor_dim, width);
     multiply_tile({row * t_.cluster_m() + axes_.block % t_.cluster_m(),
