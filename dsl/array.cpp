@@ -82,10 +82,9 @@ Value reduce(Reduction reduction, const Term& tile, const Along& along) {
   const Value result =
       Value(builder.reduce(reduction, wide.dtype(), wide.handle(), dims), wide.dtype())
           .as(dtype, source.here);
-  if (!along.keep_dim) return result;
   Shape kept = source.shape;
   for (const int64_t dim : dims) kept[dim] = 1;
-  return reshape({result, source.here}, kept);
+  return along.keep_dim ? reshape({result, source.here}, kept) : result;
 }
 
 }  // namespace

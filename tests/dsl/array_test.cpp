@@ -20,7 +20,10 @@ struct Array {
     Shape at(shape.size());
     for (double& number : array.elements) {
       number = element(at);
-      for (size_t dim = shape.size(); dim-- > 0 && ++at[dim] == shape[dim];) at[dim] = 0;
+      for (int64_t dim = std::ssize(shape) - 1; dim >= 0; --dim) {
+        at[dim] = (at[dim] + 1) % shape[dim];
+        if (at[dim] != 0) break;
+      }
     }
     return array;
   }
