@@ -143,9 +143,10 @@ Value Term::value(DType dtype) const {
   const Builder builder(here_);
   const auto convert = [&]<typename T>(const T& what) -> Value {
     if constexpr (std::is_same_v<T, Value>) {
-      const std::string type = detail::describe(what, here_);
+      builder.shape(what.handle());  // Refuses a value that is empty or out of its region.
       if (what.dtype() == dtype) return what;
-      builder.fail(fmt::format("this needs {}, not {}; cast it with as()", to_string(dtype), type));
+      builder.fail(fmt::format("this needs {}, not {}; cast it with as()", to_string(dtype),
+                               detail::describe(what, here_)));
     } else {
       return {builder.constant(dtype, bits_of(builder, dtype, what)), dtype};
     }

@@ -25,9 +25,10 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
     : b_(emitter), ranks_(b_.kernel.axis_size(Level::rank)), scope_(ranks_ > 1 ? "sys" : "gpu") {
   bool is_needed = false;
   b_.kernel.walk([&](Operation* op) {
-    is_needed |= isa<SignalOp, AwaitOp>(op) || remote_root(op) != nullptr;
+    Operation* remote = remote_root(op);
+    is_needed |= isa<SignalOp, AwaitOp>(op) || remote != nullptr;
     b_.launch.needs_residency |= isa<AwaitOp>(op);
-    auto operand = dyn_cast_or_null<OperandOp>(remote_root(op));
+    auto operand = dyn_cast_or_null<OperandOp>(remote);
     shares_operands_ |= ranks_ > 1 && operand && operand.getAccess() != Access::scratch;
   });
   if (!is_needed) return;

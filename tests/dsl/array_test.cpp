@@ -7,10 +7,6 @@
 namespace inlay::test {
 namespace {
 
-int64_t size_of(const Shape& shape) {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
-}
-
 struct Array {
   Shape shape;
   Numbers elements;

@@ -150,6 +150,10 @@ Arrays run(const Kernel& kernel, const Arrays& inputs, const Setup& setup) {
   return Harness(kernel, setup).launch({inputs}).front();
 }
 
+int64_t size_of(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
+}
+
 Numbers counting(int64_t count, double first) {
   Numbers numbers(count);
   std::iota(numbers.begin(), numbers.end(), first);

@@ -47,6 +47,7 @@ class Harness {
 /// One launch.
 Arrays run(const Kernel& kernel, const Arrays& inputs = {}, const Setup& setup = {});
 
+int64_t size_of(const Shape& shape);
 /// first, first + 1, ...
 Numbers counting(int64_t count, double first = 0);
 /// Integers from -limit to limit, whose products and sums are exact.

@@ -1,15 +1,10 @@
 // Loads and stores through views.
 #include <cmath>
-#include <numeric>
 
 #include "inlay/tests/dsl/harness.h"
 
 namespace inlay::test {
 namespace {
-
-int64_t size_of(const Shape& shape) {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
-}
 
 Sizes sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 

@@ -74,6 +74,14 @@ TEST_CASE("sync_block and sync_cluster publish what came before", "[device]") {
   CHECK(run(kernel, {}, {.seed = seed}).at("out") == Numbers{3, 2, 1, 0});
 }
 
+TEST_CASE("a raw proxy fence covers the space that it names") {
+  const auto ptx_for = [](MemorySpace space) {
+    return dump(record("fence", [&] { fence_async_proxy(space); }), Emit::ptx);
+  };
+  CHECK_CONTAINS(ptx_for(MemorySpace::shared), "fence.proxy.async.shared::cta;");
+  CHECK_CONTAINS(ptx_for(MemorySpace::global), "fence.proxy.async.global;");
+}
+
 TEST_CASE("a wait that decrements admits one block at a time", "[device]") {
   const uint64_t seed = GENERATE(range(0, 4));
   const Harness harness(record("lock",
