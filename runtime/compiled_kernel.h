@@ -33,6 +33,7 @@ struct Parameter {
     rank,           ///< 8 bytes.
     deadline,       ///< 8 bytes: the nanoseconds that a wait may take.
     control_block,  ///< 8 bytes: the address of the instance's ControlBlock.
+    print_log,      ///< 8 bytes: the address of the instance's PrintLog.
     tensor_map,     ///< 128 bytes, aligned to 64: recipe `index`.
   };
 
@@ -67,6 +68,17 @@ struct SemaphoreArray {
 /// The lines that led to an instruction, innermost first. The last is the kernel author's.
 using CallSite = std::vector<SourceLine>;
 
+/// One `debug_print`: the text before each value, and then after the last.
+struct PrintFormat {
+  struct Value {
+    DType dtype = f32;
+    std::vector<int64_t> shape{};
+  };
+
+  std::vector<std::string> texts{};
+  std::vector<Value> values{};
+};
+
 /// What the runtime needs to launch the PTX and to explain a fault.
 struct LaunchRecipe {
   std::string entry{};
@@ -85,6 +97,7 @@ struct LaunchRecipe {
   /// The column of a `.loc` directive, less one, indexes this; so does ControlBlock::fault_site.
   std::vector<CallSite> call_sites{};
   std::vector<std::string> assertions{};  ///< Their messages.
+  std::vector<PrintFormat> prints{};
 };
 
 }  // namespace detail

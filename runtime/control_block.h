@@ -37,4 +37,16 @@ struct ControlBlock {
   std::array<uint32_t, max_ranks> progress;
 };
 
+/// What `debug_print` writes to. Its records follow it, in 64-bit words: one more than an index
+/// into LaunchRecipe::prints, and then each value's elements in row-major order, with an element's
+/// bits in the low end of a word. A warpgroup reserves a record by adding its length to `words`.
+/// If the record does not end within the capacity, it counts that in `dropped` instead of writing,
+/// so a word of 0 ends the records too.
+struct PrintLog {
+  static constexpr uint64_t capacity = 1 << 19;
+
+  uint64_t words;
+  uint64_t dropped;
+};
+
 }  // namespace inlay::detail

@@ -8,9 +8,29 @@
 
 namespace inlay {
 
-enum class DType : uint8_t { boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32 };
+enum class DType : uint8_t {
+  boolean,
+  i4,  ///< Two to a byte, the first in the low nibble.
+  u4,
+  i8,
+  u8,
+  i16,
+  u16,
+  i32,
+  u32,
+  i64,
+  u64,
+  e4m3,  ///< Up to 448. It has a NaN, but no infinity.
+  e5m2,  ///< Up to 57,344.
+  f16,
+  bf16,
+  tf32,  ///< Stored as an f32, whose low 13 bits are ignored.
+  f32,
+};
 
 inline constexpr DType boolean = DType::boolean;
+inline constexpr DType i4 = DType::i4;
+inline constexpr DType u4 = DType::u4;
 inline constexpr DType i8 = DType::i8;
 inline constexpr DType u8 = DType::u8;
 inline constexpr DType i16 = DType::i16;
@@ -19,8 +39,11 @@ inline constexpr DType i32 = DType::i32;
 inline constexpr DType u32 = DType::u32;
 inline constexpr DType i64 = DType::i64;
 inline constexpr DType u64 = DType::u64;
+inline constexpr DType e4m3 = DType::e4m3;
+inline constexpr DType e5m2 = DType::e5m2;
 inline constexpr DType f16 = DType::f16;
 inline constexpr DType bf16 = DType::bf16;
+inline constexpr DType tf32 = DType::tf32;
 inline constexpr DType f32 = DType::f32;
 
 /// The bits that an element takes in memory. A boolean takes a byte.
@@ -37,7 +60,11 @@ std::optional<DType> parse_dtype(std::string_view name);
 /// Whether `dtype` holds `value` unchanged.
 bool holds_exactly(DType dtype, int64_t value);
 
+/// Whether an integer type holds `value`, or a float type can round it without overflowing.
+bool is_in_range(DType dtype, double value);
+
 /// The bits of `value` as a `dtype`, in the low end of the result. Floats round to nearest even.
+/// Past its range an 8-bit float takes its largest finite value; only e5m2 keeps an infinity.
 /// Throws ArgumentError when an integer type cannot hold the value.
 uint64_t encode_element(DType dtype, double value);
 

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "inlay/runtime/argument.h"
@@ -27,6 +29,8 @@ struct PrepareOptions {
   std::chrono::nanoseconds deadline = std::chrono::seconds(10);
   /// Scratch is allocated for these extents, and for the declared maximum of any that is missing.
   std::map<std::string, int64_t> largest_extents{};
+  /// Gets each line of `debug_print` when its stream is synchronised. By default, standard output.
+  std::function<void(std::string_view line)> print{};
 };
 
 /// A kernel loaded on one device, with the scratch and semaphores that it owns. Its launches must
