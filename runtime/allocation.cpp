@@ -16,12 +16,21 @@ Allocation::~Allocation() {
 
 bool is_empty(std::span<const int64_t> shape) { return std::ranges::find(shape, 0) != shape.end(); }
 
-std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) {
+std::optional<int64_t> count_elements(std::span<const int64_t> shape) {
   if (is_empty(shape)) return 0;
-  int64_t bytes = bit_width(dtype) / 8;
+  int64_t count = 1;
   for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(bytes, size, &bytes)) return std::nullopt;
+    if (__builtin_mul_overflow(count, size, &count)) return std::nullopt;
   }
+  return count;
+}
+
+std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) {
+  const std::optional<int64_t> count = count_elements(shape);
+  if (!count) return std::nullopt;
+  if (bit_width(dtype) == 4) return *count / 2 + *count % 2;
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(*count, bit_width(dtype) / 8, &bytes)) return std::nullopt;
   return bytes;
 }
 
@@ -38,6 +47,10 @@ std::optional<int64_t> spanned_bytes(DType dtype, std::span<const int64_t> shape
     }
   }
   return dense_bytes(dtype, {&span, 1});
+}
+
+int64_t padded_bytes(DType dtype, int64_t bytes) {
+  return bit_width(dtype) == 4 ? (bytes + 3) / 4 * 4 : bytes;
 }
 
 }  // namespace inlay::detail

@@ -30,11 +30,18 @@ class Allocation {
 
 bool is_empty(std::span<const int64_t> shape);
 
-/// The bytes of a tensor without gaps; nothing when they overflow 64 bits. No size is negative.
+/// Nothing when it overflows 64 bits. No size is negative.
+std::optional<int64_t> count_elements(std::span<const int64_t> shape);
+
+/// The whole bytes that a tensor without gaps takes, likewise.
 std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape);
 
 /// The bytes from a tensor's lowest element to the end of its highest, likewise.
 std::optional<int64_t> spanned_bytes(DType dtype, std::span<const int64_t> shape,
                                      std::span<const int64_t> strides);
+
+/// What to allocate for a tensor of `bytes`. A kernel stores a lone nibble by atomics on the 32-bit
+/// word around it, so 4-bit tensors get whole words.
+int64_t padded_bytes(DType dtype, int64_t bytes);
 
 }  // namespace inlay::detail

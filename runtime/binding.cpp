@@ -29,9 +29,8 @@ std::optional<uint64_t> scalar_bits(DType dtype, uint64_t number) {
 
 std::optional<uint64_t> scalar_bits(DType dtype, double number) {
   if (is_float(dtype)) {
-    const uint64_t bits = encode_element(dtype, number);
-    const bool overflows = std::isfinite(number) && std::isinf(decode_element(dtype, bits));
-    return overflows ? std::nullopt : std::optional(bits);
+    if (!is_in_range(dtype, number)) return std::nullopt;
+    return encode_element(dtype, number);
   }
   if (number != std::trunc(number) || number < -0x1p63 || number >= 0x1p64) return std::nullopt;
   return number < 0 ? scalar_bits(dtype, static_cast<int64_t>(number))
@@ -113,7 +112,7 @@ int64_t Binding::scratch_bytes(size_t operand) {
                              "PrepareOptions::largest_extents",
                              shape_));
   }
-  return *bytes;
+  return padded_bytes(spec.dtype, *bytes);
 }
 
 void Binding::bind_scratch(size_t operand, const Allocation& memory) {

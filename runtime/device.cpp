@@ -1,20 +1,17 @@
 #include "inlay/runtime/device.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <utility>
 
 #include "inlay/runtime/allocation.h"
 #include "inlay/runtime/cuda/backend.h"
+#include "inlay/runtime/packing.h"
 #include "inlay/runtime/status.h"
 
 namespace inlay {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "elements are copied as their low bytes");
 
 void check_transfer(const Buffer& buffer, size_t given, size_t needed, std::string_view unit) {
   if (given == needed) return;
@@ -27,11 +24,9 @@ void check_transfer(const Buffer& buffer, size_t given, size_t needed, std::stri
 Buffer::Buffer(std::shared_ptr<detail::Allocation> allocation, TensorView view)
     : allocation_(std::move(allocation)), view_(std::move(view)) {}
 
-int64_t Buffer::element_count() const {
-  return static_cast<int64_t>(byte_count()) / (bit_width(dtype()) / 8);
-}
-
-size_t Buffer::byte_count() const { return allocation_->bytes(); }
+// Allocating has checked that neither of these overflows.
+int64_t Buffer::element_count() const { return detail::count_elements(shape()).value_or(0); }
+size_t Buffer::byte_count() const { return detail::dense_bytes(dtype(), shape()).value_or(0); }
 
 const std::shared_ptr<detail::Backend>& Buffer::backend() const { return allocation_->backend(); }
 
@@ -51,11 +46,10 @@ void Buffer::fill_bytes(std::byte value) const {
 
 void Buffer::write(std::span<const double> values) const {
   check_transfer(*this, values.size(), element_count(), "elements");
-  const size_t width = bit_width(dtype()) / 8;
+  const int width = bit_width(dtype());
   std::vector<std::byte> bytes(byte_count());
   for (size_t index = 0; index < values.size(); ++index) {
-    const uint64_t bits = encode_element(dtype(), values[index]);
-    std::memcpy(&bytes[index * width], &bits, width);
+    detail::store_element(bytes.data(), width, index, encode_element(dtype(), values[index]));
   }
   write_bytes(bytes);
 }
@@ -63,12 +57,10 @@ void Buffer::write(std::span<const double> values) const {
 std::vector<double> Buffer::read() const {
   std::vector<std::byte> bytes(byte_count());
   read_bytes(bytes);
-  const size_t width = bit_width(dtype()) / 8;
+  const int width = bit_width(dtype());
   std::vector<double> values(element_count());
   for (size_t index = 0; index < values.size(); ++index) {
-    uint64_t bits = 0;
-    std::memcpy(&bits, &bytes[index * width], width);
-    values[index] = decode_element(dtype(), bits);
+    values[index] = decode_element(dtype(), detail::load_element(bytes.data(), width, index));
   }
   return values;
 }
@@ -110,7 +102,8 @@ Buffer Device::allocate(DType dtype, Shape shape) const {
   }
   const std::optional<int64_t> bytes = detail::dense_bytes(dtype, shape);
   if (!bytes) throw refuse("its size overflows 64 bits");
-  auto allocation = std::make_shared<detail::Allocation>(backend_, *bytes);
+  auto allocation =
+      std::make_shared<detail::Allocation>(backend_, detail::padded_bytes(dtype, *bytes));
   TensorView view{allocation->address(), dtype, std::move(shape)};
   return {std::move(allocation), std::move(view)};
 }

@@ -1,5 +1,6 @@
 #include "inlay/runtime/tensor_map.h"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 namespace inlay::detail {
@@ -8,29 +9,44 @@ namespace {
 constexpr int64_t granule_bytes = 16;
 constexpr int64_t max_size = int64_t{1} << 32;
 constexpr int64_t stride_limit = int64_t{1} << 40;
+/// Aligned and not null, as the encoder asks, and below all memory.
+constexpr DeviceAddress unmapped_base = 0x10000;
 
 bool is_legal_stride(int64_t bytes) {
   return bytes >= 0 && bytes < stride_limit && bytes % granule_bytes == 0;
 }
 
-std::optional<TensorMapDescription> describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                                             const Binding& binding) {
+// TMA only moves bits, so the types that it lacks, or would convert, go as plain words and bytes.
+DType transferred_type(DType dtype) {
+  if (dtype == tf32) return u32;
+  return dtype == e4m3 || dtype == e5m2 || bit_width(dtype) == 4 ? u8 : dtype;
+}
+
+// The encoder takes no size of 0.
+TensorMapDescription describe_nothing(TensorMapDescription map) {
+  map.base = unmapped_base;
+  std::fill_n(map.sizes.begin(), map.rank, 1);
+  std::fill_n(map.byte_strides.begin(), map.rank - 1, granule_bytes);
+  return map;
+}
+
+TensorMapDescription describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
+                              const Binding& binding) {
   const Binding::Operand& operand = binding.operand(recipe.operand);
-  if (operand.empty) return std::nullopt;
-  TensorMapDescription map{.base = operand.bits + binding.evaluate(recipe.base_offset),
-                           .dtype = spec.dtype,
+  TensorMapDescription map{.dtype = transferred_type(spec.dtype),
                            .rank = static_cast<int>(recipe.sizes.size()),
                            .swizzle_bytes = recipe.swizzle_bytes};
+  std::ranges::copy(recipe.box, map.box.begin());
+  if (operand.empty) return describe_nothing(map);
   for (int dim = 0; dim < map.rank; ++dim) {
     const int64_t size = binding.evaluate(recipe.sizes[dim]);
-    if (size <= 0) return std::nullopt;
+    if (size <= 0) return describe_nothing(map);
     if (size > max_size) {
       binding.refuse(spec, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
                                        "size {}",
                                        size));
     }
     map.sizes[dim] = size;
-    map.box[dim] = recipe.box[dim];
   }
   for (int dim = 1; dim < map.rank; ++dim) {
     int64_t stride = binding.evaluate(recipe.byte_strides[dim - 1]);
@@ -43,6 +59,7 @@ std::optional<TensorMapDescription> describe(const TensorMapRecipe& recipe, cons
     }
     map.byte_strides[dim - 1] = stride;
   }
+  map.base = operand.bits + binding.evaluate(recipe.base_offset);
   if (map.base % granule_bytes != 0) {
     binding.refuse(spec, fmt::format("is copied by TMA, which starts at a multiple of 16 bytes, "
                                      "but the copied view is at {:#x}",
@@ -55,9 +72,9 @@ std::optional<TensorMapDescription> describe(const TensorMapRecipe& recipe, cons
 
 void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
                            const Binding& binding, Backend& backend) {
-  const std::optional<TensorMapDescription> description = describe(recipe, spec, binding);
+  const TensorMapDescription description = describe(recipe, spec, binding);
   if (description == description_) return;
-  map_ = description ? backend.encode(*description) : TensorMap{};
+  map_ = backend.encode(description);
   description_ = description;
 }
 

@@ -8,14 +8,16 @@
 
 namespace inlay::detail {
 
-/// A recipe's latest descriptor. It is encoded again only when its description changes.
+/// A recipe's latest descriptor. It is encoded again only when its description changes. A recipe
+/// for a 4-bit operand counts its innermost size and box in bytes.
 class TensorMapSlot {
  public:
   /// Throws ArgumentError when TMA cannot address the operand.
   void update(const TensorMapRecipe& recipe, const OperandSpec& spec, const Binding& binding,
               Backend& backend);
 
-  /// All zeros when there is no element to address; the kernel then never uses it.
+  /// With no element to address, it describes one element that does not exist: each size is 1, and
+  /// the kernel has to keep its transfers wholly out of range.
   const TensorMap& map() const { return map_; }
 
  private:

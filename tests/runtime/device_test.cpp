@@ -128,6 +128,59 @@ wait:
                   {.sizes = {number(32), rows}, .byte_strides = {number(128)}, .box = {32, 4}}}}};
 }
 
+// Loads the box of x at row 1 into shared memory that holds ones, stores it back there, and copies
+// it to out.
+CompiledKernel second_row_kernel() {
+  const Expr rows = Expr::extent(0);
+  return {
+      .name = "second_row",
+      .ptx = ptx_header + R"(
+.extern .shared .align 1024 .b8 smem[];
+.visible .entry second_row(.param .u64 out, .param .align 64 .b8 map[128]) {
+  .reg .pred %p<1>;
+  .reg .b32 %r<5>;
+  .reg .b64 %rd<2>;
+  mov.u32 %r4, smem;
+  st.shared.v4.b32 [%r4], {-1, -1, -1, -1};
+  mbarrier.init.shared::cta.b64 [%r4+128], 1;
+  fence.proxy.async;
+  mbarrier.arrive.expect_tx.shared::cta.b64 _, [%r4+128], 16;
+  mov.b64 %rd0, map;
+  cvta.param.u64 %rd0, %rd0;
+  prefetch.tensormap [%rd0];
+  cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes
+      [%r4], [%rd0, {0, 1}], [%r4+128];
+wait:
+  mbarrier.try_wait.parity.shared::cta.b64 %p0, [%r4+128], 0;
+  @!%p0 bra wait;
+  cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd0, {0, 1}], [%r4];
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group 0;
+  ld.shared.v4.b32 {%r0, %r1, %r2, %r3}, [%r4];
+  ld.param.u64 %rd1, [out];
+  st.global.v4.b32 [%rd1], {%r0, %r1, %r2, %r3};
+  ret;
+})",
+      .signature = {.extents = {{"rows"}},
+                    .operands = {{.name = "x",
+                                  .kind = OperandKind::in_out,
+                                  .dtype = u4,
+                                  .shape = {rows, number(32)},
+                                  .strides = {number(32), number(1)}},
+                                 {.name = "out",
+                                  .kind = OperandKind::output,
+                                  .dtype = u4,
+                                  .shape = {number(32)},
+                                  .strides = {number(1)}}}},
+      .launch = {.entry = "second_row",
+                 .blocks = number(1),
+                 .threads = 1,
+                 .shared_bytes = 136,
+                 .parameters = {{Kind::address, 1}, {Kind::tensor_map, 0}},
+                 .tensor_maps = {
+                     {.sizes = {number(16), rows}, .byte_strides = {number(16)}, .box = {16, 1}}}}};
+}
+
 // Each rank adds rank + 1 to the next rank's counter, waits until its own is no longer 0, and
 // stores what it saw. When `mute` is its rank it sends nothing, and the next one misses its
 // deadline.
@@ -212,6 +265,22 @@ TEST_CASE("a buffer keeps what is written, filled or copied into it", "[device]"
   CHECK(target.read() == Values{1, -2.5, 256, 0});
 }
 
+TEST_CASE("a 4-bit buffer packs its elements, low nibble first", "[device]") {
+  using Bytes = std::array<uint8_t, 2>;
+  const Buffer buffer = test_device().allocate(i4, {3, 1});
+  CHECK(buffer.element_count() == 3);
+  REQUIRE(buffer.byte_count() == 2);
+  buffer.fill_bytes(std::byte{0xf9});
+  CHECK(buffer.read() == Values{-7, -1, -7});
+  buffer.write(Values{1, -8, -1});
+  Bytes bytes{};
+  buffer.read_bytes(std::as_writable_bytes(std::span(bytes)));
+  CHECK(bytes == Bytes{0x81, 0x0f});
+  CHECK_THROWS_AS(buffer.write(Values{0, 8, 0}), ArgumentError);
+  CHECK_THROWS_AS(buffer.write(Values(4)), ArgumentError);
+  CHECK_THROWS_AS(test_device().allocate(u4, {INT64_MAX, 2}), ArgumentError);
+}
+
 TEST_CASE("a buffer may be empty or have no dimensions", "[device]") {
   const Device device = test_device();
   const Buffer empty = device.allocate(f32, {INT64_MAX, 0});
@@ -273,6 +342,24 @@ TEST_CASE("a kernel gets its tensor map, its cluster and its shared memory", "[d
     stream.synchronize();
     expected.resize(256);
     CHECK(out.read() == expected);
+  }
+}
+
+TEST_CASE("TMA copies 4-bit rows, and zeros from an empty tensor", "[device]") {
+  const Device device = test_device();
+  const Stream stream = device.create_stream();
+  const Instance second_row(second_row_kernel(), device);
+  const Buffer out = device.allocate(u4, {32});
+  for (const int64_t rows : {0, 2, 0}) {
+    Values values(rows * 32);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i % 13);
+    const Buffer x = device.allocate(u4, {rows, 32});
+    x.write(values);
+    second_row(stream, x, out);
+    stream.synchronize();
+    CHECK(x.read() == values);
+    values.resize(64);
+    CHECK(out.read() == Values(values.begin() + 32, values.end()));
   }
 }
 

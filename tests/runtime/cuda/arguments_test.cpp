@@ -151,7 +151,50 @@ TEST_CASE_METHOD(Launches, "empty tensors are legal") {
   const Instance always(kernel, gpu0);
   always(stream, x, 1, y);
   always(stream, odd, 1, none);
-  CHECK(driver.launches.at(1).parameters.at(1) == std::vector<std::byte>(128));
+  const FakeTensorMap map = last_map();
+  CHECK(map.base != 0);
+  CHECK(map.base % 16 == 0);
+  CHECK(map.sizes == std::array<uint64_t, 5>{1, 1});
+  CHECK(map.byte_strides == std::array<uint64_t, 4>{16});
+  CHECK(map.box == std::array<uint32_t, 5>{64, 8});
+
+  kernel.launch.tensor_maps[0].sizes[1] = times(rows, -1);
+  Instance(kernel, gpu0)(stream, x, 1, y);
+  CHECK(last_map().base == map.base);
+  CHECK(last_map().sizes == map.sizes);
+}
+
+TEST_CASE_METHOD(Launches, "TMA moves the types that it lacks as bytes or words") {
+  using detail::cuda::MapType;
+  const auto [dtype, moved_as] = GENERATE(table<DType, MapType>({{i4, MapType::u8},
+                                                                 {u4, MapType::u8},
+                                                                 {e4m3, MapType::u8},
+                                                                 {e5m2, MapType::u8},
+                                                                 {tf32, MapType::u32}}));
+  CompiledKernel kernel = scale_kernel();
+  kernel.signature.operands[0].dtype = x.dtype = dtype;
+  kernel.launch.tensor_maps[0].sizes[0] = number(32);
+  kernel.launch.tensor_maps[0].box[0] = 32;
+  Instance(kernel, gpu0)(stream, x, 1, y);
+  CHECK(last_map().type == moved_as);
+  CHECK(last_map().sizes[0] == 32);
+  CHECK(last_map().box[0] == 32);
+}
+
+TEST_CASE_METHOD(Launches, "the memory behind 4-bit buffers and scratch ends with a whole word") {
+  const auto [count, allocated] = GENERATE(table<int64_t, size_t>({{1, 4}, {8, 4}, {9, 8}}));
+  CHECK(fake_allocations().at(gpu0.allocate(u4, {count}).view().address).bytes == allocated);
+
+  CompiledKernel kernel = idle_kernel();
+  kernel.signature.operands = {{.name = "s",
+                                .kind = OperandKind::scratch,
+                                .dtype = i4,
+                                .shape = {number(count)},
+                                .strides = {number(1)}}};
+  kernel.launch.parameters = {{ParameterKind::address, 0}};
+  const Instance instance(for_double(kernel), gpu0);
+  instance(stream);
+  CHECK(fake_allocations().at(driver.launches.back().parameter(0)).bytes == allocated);
 }
 
 TEST_CASE_METHOD(Launches, "sizes are multiplied in 64 bits, with overflow checked") {
@@ -187,6 +230,10 @@ TEST_CASE_METHOD(Launches, "a scalar arrives in its operand's type") {
   CHECK(bits_of(f32, uint64_t{1} << 63) == std::bit_cast<uint32_t>(0x1p63F));
   CHECK(bits_of(bf16, 1.001) == 0x3F80);
   CHECK(bits_of(f16, std::numeric_limits<double>::infinity()) == 0x7C00);
+  CHECK(bits_of(i4, -8) == 8);
+  CHECK(bits_of(e4m3, 464.0) == 0x7E);
+  CHECK(bits_of(e5m2, -std::numeric_limits<double>::infinity()) == 0xFC);
+  CHECK(bits_of(tf32, 1.0001) == std::bit_cast<uint32_t>(1.0F));
 }
 
 TEST_CASE_METHOD(Launches, "a scalar that does not fit is refused") {
@@ -198,6 +245,11 @@ TEST_CASE_METHOD(Launches, "a scalar that does not fit is refused") {
   CHECK_CONTAINS(refusal(scalar_instance(boolean), 2), "cannot hold 2");
   CHECK_CONTAINS(refusal(scalar_instance(f32), 16777217), "cannot hold 16777217");
   CHECK_CONTAINS(refusal(scalar_instance(f16), 1e6), "cannot hold 1000000");
+  CHECK_CONTAINS(refusal(scalar_instance(i4), 8), "cannot hold 8");
+  CHECK_CONTAINS(refusal(scalar_instance(e4m3), 465.0), "cannot hold 465");
+  CHECK_CONTAINS(refusal(scalar_instance(e4m3), 512), "cannot hold 512");
+  CHECK_CONTAINS(refusal(scalar_instance(e4m3), std::numeric_limits<double>::infinity()), "inf");
+  CHECK_CONTAINS(refusal(scalar_instance(e5m2), 61440.0), "cannot hold 61440");
 }
 
 TEST_CASE_METHOD(Launches, "a stream or a buffer of another device is refused") {

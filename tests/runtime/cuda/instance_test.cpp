@@ -161,7 +161,6 @@ TEST_CASE_METHOD(FakeGpus, "a kernel of one rank runs on each rank by itself") {
     CHECK(launch.parameter(rank_slot) == 0);
     CHECK(launch.parameter(controls_slot) == launch.parameter(control_slot));
   }
-  CHECK(calls_of("cuTensorMapEncodeTiled") == 0);  // Its scratch is empty.
 }
 
 TEST_CASE_METHOD(FakeGpus, "blocks that wait for each other have to fit together") {
