@@ -69,12 +69,12 @@ bool Decoder::accept(std::string_view modifier) {
 }
 
 std::optional<int> Decoder::accept_one_of(Names modifiers) {
-  int index = 0;
-  for (std::string_view modifier : modifiers) {
-    if (accept(modifier)) return index;
-    ++index;
-  }
-  return std::nullopt;
+  const auto found =
+      std::find_first_of(modifiers_.begin(), modifiers_.end(), modifiers.begin(), modifiers.end());
+  if (found == modifiers_.end()) return std::nullopt;
+  const auto index = std::find(modifiers.begin(), modifiers.end(), *found) - modifiers.begin();
+  modifiers_.erase(found);
+  return static_cast<int>(index);
 }
 
 std::optional<std::string_view> Decoder::accept_prefix(std::string_view prefix) {

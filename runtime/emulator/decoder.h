@@ -50,7 +50,7 @@ class Decoder {
 
   // Modifiers, in any order but that types are taken from left to right.
   bool accept(std::string_view modifier);
-  /// The index of the one that is present.
+  /// The index of the leftmost one that is present.
   std::optional<int> accept_one_of(Names modifiers);
   std::optional<std::string_view> accept_prefix(std::string_view prefix);
   void require(std::string_view modifier);

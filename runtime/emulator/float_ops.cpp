@@ -81,7 +81,41 @@ Bits saturated_integer(Type type, double value) {
   return type.is_signed() ? static_cast<int64_t>(std::max(value, -limit)) : 0;
 }
 
+Action decode_tf32_convert(Decoder& d) {
+  d.require("f32");
+  const int mode = d.require_one_of({"rn", "rz", "rna"});
+  const auto convert = [=](Bits a) {
+    const double value = float_value(Type::Kind::f32, a);
+    if (mode != 2) return tf32_bits(value, static_cast<Rounding>(mode));
+    // A nudge too small to pass another f32 sends ties away from zero.
+    return tf32_bits(value * (1 + 0x1p-30), Rounding::nearest_even);
+  };
+  return lanewise(d, convert, word_type, word_type);
+}
+
+/// To or from a pair of 8-bit floats.
+Action decode_byte_float_convert(Decoder& d, Bits (*narrow)(double), float (*widen)(uint32_t)) {
+  constexpr Type pair_type{Type::Kind::untyped, 16};
+  d.require("rn");
+  if (d.accept("satfinite")) {
+    d.require("f32");
+    const auto pack = [=](Bits a, Bits b) {
+      return narrow(float_value(Type::Kind::f32, a)) << 8 | narrow(float_value(Type::Kind::f32, b));
+    };
+    return lanewise(d, pack, pair_type, word_type, word_type);
+  }
+  if (!d.accept("f16x2")) d.refuse("it has to narrow f32 with `.satfinite`, or widen to `.f16x2`");
+  const auto unpack = [=](Bits a) {
+    return float_bits(Type::Kind::f16, widen(a >> 8)) << 16 |
+           float_bits(Type::Kind::f16, widen(a & 0xff));
+  };
+  return lanewise(d, unpack, word_type, pair_type);
+}
+
 Action decode_convert(Decoder& d) {
+  if (d.accept("tf32")) return decode_tf32_convert(d);
+  if (d.accept("e4m3x2")) return decode_byte_float_convert(d, e4m3_bits, e4m3_value);
+  if (d.accept("e5m2x2")) return decode_byte_float_convert(d, e5m2_bits, e5m2_value);
   const Type to = d.type();
   const Type from = d.type();
   if (from.paired) d.refuse_form();

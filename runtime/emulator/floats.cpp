@@ -20,17 +20,7 @@ Format format_of(Type::Kind kind) {
   return kind == Type::Kind::f16 ? Format{5, 10} : Format{8, 7};
 }
 
-}  // namespace
-
-double float_value(Type::Kind kind, uint64_t bits, bool flush) {
-  if (flush && (bits & format_of(kind).infinity()) == 0) bits &= format_of(kind).sign();
-  const auto word = static_cast<uint32_t>(bits);
-  if (kind == Type::Kind::f32) return std::bit_cast<float>(word);
-  return kind == Type::Kind::f16 ? f16_value(word) : bf16_value(word);
-}
-
-uint64_t float_bits(Type::Kind kind, double value, Rounding rounding) {
-  const Format format = format_of(kind);
+uint64_t round_to(Format format, double value, Rounding rounding) {
   if (std::isnan(value)) return format.sign() - 1;
   const bool negative = std::signbit(value);
   const uint64_t sign = negative ? format.sign() : 0;
@@ -53,6 +43,34 @@ uint64_t float_bits(Type::Kind kind, double value, Rounding rounding) {
   const bool outward = rounding == (negative ? Rounding::down : Rounding::up);
   if (nearest ? rest + (magnitude & 1) > half : outward && rest != 0) ++magnitude;
   return sign | std::min(magnitude, format.infinity() - (nearest || outward ? 0 : 1));
+}
+
+}  // namespace
+
+double float_value(Type::Kind kind, uint64_t bits, bool flush) {
+  if (flush && (bits & format_of(kind).infinity()) == 0) bits &= format_of(kind).sign();
+  const auto word = static_cast<uint32_t>(bits);
+  if (kind == Type::Kind::f32) return std::bit_cast<float>(word);
+  return kind == Type::Kind::f16 ? f16_value(word) : bf16_value(word);
+}
+
+uint64_t float_bits(Type::Kind kind, double value, Rounding rounding) {
+  return round_to(format_of(kind), value, rounding);
+}
+
+uint64_t e4m3_bits(double value) {
+  // Its top exponent holds numbers. So round to a wider format, scaled to undo the other bias.
+  const uint64_t bits =
+      round_to({5, 3}, std::clamp(value, -448.0, 448.0) / 256, Rounding::nearest_even);
+  return std::isnan(value) ? 0x7f : (bits >> 1 & 0x80) | (bits & 0x7f);
+}
+
+uint64_t e5m2_bits(double value) {
+  return round_to({5, 2}, std::clamp(value, -57344.0, 57344.0), Rounding::nearest_even);
+}
+
+uint64_t tf32_bits(double value, Rounding rounding) {
+  return round_to({8, 10}, value, rounding) << 13;
 }
 
 double sticky_sum(double a, double b, Rounding rounding) {

@@ -125,6 +125,24 @@ Bits permute_bytes(Bits a, Bits b, Bits selectors) {
   return result;
 }
 
+Action decode_permute(Decoder& d) {
+  d.require("b32");
+  if (!d.accept("f4e"))
+    return lanewise(d, permute_bytes, word_type, word_type, word_type, word_type);
+  const auto window = [](Bits a, Bits b, Bits start) { return (b << 32 | a) >> (start % 4 * 8); };
+  return lanewise(d, window, word_type, word_type, word_type, word_type);
+}
+
+Action decode_extend(Decoder& d) {
+  const bool clamps = d.require_one_of({"clamp", "wrap"}) == 0;
+  const Type type = d.type();
+  const auto extend = [=](Bits a, Bits width) {
+    width = clamps ? std::min<Bits>(width, 32) : width % 32;
+    return width == 0 ? 0 : Type{type.kind, static_cast<int>(width)}.extend(a);
+  };
+  return lanewise(d, extend, type, type, word_type);
+}
+
 Action decode_bit_scan(Decoder& d) {
   const Type type = d.type();
   const int padding = 64 - type.bits;
@@ -277,10 +295,8 @@ Action decode_integer_op(Decoder& d) {
   if (op == "bfe") return decode_field_extract(d);
   if (op == "bfi") return decode_field_insert(d);
   if (op == "popc" || op == "clz" || op == "brev") return decode_bit_scan(d);
-  if (op == "prmt") {
-    d.require("b32");
-    return lanewise(d, permute_bytes, word_type, word_type, word_type, word_type);
-  }
+  if (op == "prmt") return decode_permute(d);
+  if (op == "szext") return decode_extend(d);
   return {};
 }
 

@@ -166,6 +166,11 @@ Action decode_wait(Decoder& d, Space space) {
 
 }  // namespace
 
+void check_signals_own_block(const Origin& origin, uint64_t destination, uint64_t barrier) {
+  if (destination >> cluster_rank_shift == barrier >> cluster_rank_shift) return;
+  fault(origin, "the destination and the mbarrier have to be in the same block");
+}
+
 void complete_transaction(const Origin& origin, uint64_t address, int64_t bytes) {
   Barrier(origin, AccessKind::update, Space::shared_cluster, address).expect(-bytes);
 }
@@ -188,11 +193,13 @@ Action decode_mbarrier_op(Decoder& d) {
     return update(space, {}, d.address(), {},
                   [](Barrier& barrier, int64_t) { barrier.invalidate(); });
   }
-  if (!d.accept("expect_tx")) d.refuse_form();
+  const bool completes = d.accept("complete_tx");
+  if (!completes && !d.accept("expect_tx")) d.refuse_form();
   d.ordering(Order::relaxed, Scope::cta);
   const Address address = d.address();
-  return update(space, {}, address, d.source(word_type),
-                [](Barrier& barrier, int64_t bytes) { barrier.expect(bytes); });
+  const auto complete = [](Barrier& barrier, int64_t bytes) { barrier.expect(-bytes); };
+  const auto expect = [](Barrier& barrier, int64_t bytes) { barrier.expect(bytes); };
+  return update(space, {}, address, d.source(word_type), completes ? +complete : +expect);
 }
 
 }  // namespace inlay::emulator

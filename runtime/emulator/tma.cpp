@@ -196,9 +196,7 @@ Action decode_load(Decoder& d, size_t rank) {
       const uint64_t signal = warp.read(barrier)[lane];
       box.check_shared_alignment(to);
       if (multicasts) return start_multicast(box, to, signal, warp.read(mask)[lane]);
-      if (to >> cluster_rank_shift != signal >> cluster_rank_shift) {
-        fault(box.origin(), "the destination and the mbarrier have to be in the same block");
-      }
+      check_signals_own_block(box.origin(), to, signal);
       start_load(box, to, signal);
     });
     warp.note_effect();

@@ -17,26 +17,43 @@ constexpr int max_columns = 256;
 constexpr int depth_bytes = 32;
 constexpr int unit_bytes = 16;
 
-/// An input type. Another is another `widen`: floats hold all of their products exactly.
+/// A and B have to be of one family.
+enum class Family : uint8_t { f16, bf16, tf32, byte_float, integer };
+
+/// An input type. Floats hold the products of each exactly, and for integers a wgmma's sums too.
 struct Element {
+  Family family = Family::f16;
   int bytes = 0;
   void (*widen)(const std::byte* from, int count, float* to, ptrdiff_t stride) = nullptr;
 
   int depth() const { return depth_bytes / bytes; }
 };
 
-template <float (*value)(uint32_t)>
-void widen_halves(const std::byte* from, int count, float* to, ptrdiff_t stride) {
-  for (ptrdiff_t i = 0; i < count; ++i) {
-    uint16_t bits = 0;
-    std::memcpy(&bits, from + 2 * i, sizeof bits);
-    to[i * stride] = value(bits);
-  }
+template <typename Stored, float (*value)(uint32_t)>
+Element element_of(Family family) {
+  const auto widen = [](const std::byte* from, int count, float* to, ptrdiff_t stride) {
+    for (ptrdiff_t i = 0; i < count; ++i) {
+      Stored bits = 0;
+      std::memcpy(&bits, from + sizeof bits * i, sizeof bits);
+      to[i * stride] = value(bits);
+    }
+  };
+  return {family, sizeof(Stored), widen};
 }
 
+float tf32_value(uint32_t bits) { return std::bit_cast<float>(bits & tf32_mask); }
+float s8_value(uint32_t bits) { return static_cast<int8_t>(bits); }
+float u8_value(uint32_t bits) { return static_cast<uint8_t>(bits); }
+
 Element take_element(Decoder& d) {
-  if (d.require_one_of({"f16", "bf16"}) == 0) return {2, widen_halves<f16_value>};
-  return {2, widen_halves<bf16_value>};
+  const std::array elements{element_of<uint16_t, f16_value>(Family::f16),
+                            element_of<uint16_t, bf16_value>(Family::bf16),
+                            element_of<uint32_t, tf32_value>(Family::tf32),
+                            element_of<uint8_t, e4m3_value>(Family::byte_float),
+                            element_of<uint8_t, e5m2_value>(Family::byte_float),
+                            element_of<uint8_t, s8_value>(Family::integer),
+                            element_of<uint8_t, u8_value>(Family::integer)};
+  return elements[d.require_one_of({"f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8"})];
 }
 
 struct Input {
@@ -163,7 +180,7 @@ struct Multiplication {
     for (int column = 0; column < b.extent; column += 8) {
       const int pair = column / 4 + row / 8;
       for (int odd = 0; odd < 2; ++odd) {
-        const bool packed = result != Type::Kind::f32;
+        const bool packed = result == Type::Kind::f16;
         uint32_t* words = &warp.row(accumulator[packed ? pair : 2 * pair + odd])[first_lane];
         for (int lane = 0; lane < 4; ++lane) {
           const float term = product[column + 2 * lane + odd];
@@ -172,6 +189,8 @@ struct Multiplication {
             const int shift = 16 * odd;
             const uint64_t sum = float_bits(result, adds ? f16_value(word >> shift) + term : term);
             word = (word & (0xffff'0000U >> shift)) | static_cast<uint32_t>(sum << shift);
+          } else if (result == Type::Kind::signed_int) {
+            word = (adds ? word : 0) + static_cast<uint32_t>(static_cast<int32_t>(term));
           } else {
             word = std::bit_cast<uint32_t>(adds ? std::bit_cast<float>(word) + term : term);
           }
@@ -224,7 +243,8 @@ void issue(Warp& warp, const Multiplication& multiplication) {
   });
 }
 
-int take_columns(Decoder& d, int depth) {
+int take_columns(Decoder& d, Element element) {
+  const int depth = element.depth();
   const std::string_view shape = d.accept_prefix("m64n").value_or("m64n");
   int columns = 0;
   std::from_chars(shape.begin() + 4, shape.end(), columns);
@@ -232,17 +252,42 @@ int take_columns(Decoder& d, int depth) {
       shape != text("m64n{}k{}", columns, depth)) {
     d.refuse(text("the shape has to be m64nNk{}, with N a multiple of 8 up to 256", depth));
   }
+  if (element.family == Family::integer && columns > 24 && columns % 16 != 0) {
+    d.refuse(text("for integers N has to be 8, 24 or a multiple of 16, not {}", columns));
+  }
   return columns;
+}
+
+bool can_accumulate(Family family, Type::Kind result) {
+  if (family == Family::integer) return result == Type::Kind::signed_int;
+  if (result == Type::Kind::f16) return family == Family::f16 || family == Family::byte_float;
+  return result == Type::Kind::f32;
+}
+
+/// Integers have no scales, and only 16-bit types can be transposed.
+void take_scales_and_majors(Decoder& d, Multiplication& m) {
+  if (m.a.element.family == Family::integer) return;
+  for (int input = 0; input < 2; ++input) m.sign *= static_cast<float>(d.immediate(-1, 1));
+  if (m.sign == 0) d.refuse("the scales of A and B have to be 1 or -1");
+  if (m.a.element.bytes != 2) return;
+  if (m.a.registers.empty()) m.a.k_major = d.immediate(0, 1) == 0;
+  m.b.k_major = d.immediate(0, 1) == 0;
 }
 
 Action decode_multiplication(Decoder& d) {
   Multiplication m;
-  m.result = d.require_one_of({"f32", "f16"}) == 0 ? Type::Kind::f32 : Type::Kind::f16;
+  constexpr std::array results{Type::Kind::f32, Type::Kind::f16, Type::Kind::signed_int};
+  m.result = results[d.require_one_of({"f32", "f16", "s32"})];
   m.a = {take_element(d), rows};
-  m.b = {take_element(d), take_columns(d, m.a.element.depth())};
-  if (m.a.element.widen != m.b.element.widen) d.refuse("A and B have to be of one type");
+  m.b = {take_element(d), take_columns(d, m.a.element)};
+  if (m.a.element.family != m.b.element.family) {
+    d.refuse("A and B have to be of one type, or both 8-bit floats, or both 8-bit integers");
+  }
+  if (!can_accumulate(m.a.element.family, m.result)) {
+    d.refuse("the accumulator's type does not go with that of A and B");
+  }
 
-  m.accumulator = d.destinations(word_type, m.b.extent / (m.result == Type::Kind::f32 ? 2 : 4));
+  m.accumulator = d.destinations(word_type, m.b.extent / (m.result == Type::Kind::f16 ? 4 : 2));
   if (d.next_is(Argument::Form::vector)) {
     m.a.registers = d.destinations(word_type, 4);
   } else {
@@ -255,10 +300,7 @@ Action decode_multiplication(Decoder& d) {
   }
   m.b.descriptor = d.source(long_type);
   m.accumulates = d.source(predicate_type);
-  for (int input = 0; input < 2; ++input) m.sign *= static_cast<float>(d.immediate(-1, 1));
-  if (m.sign == 0) d.refuse("the scales of A and B have to be 1 or -1");
-  if (m.a.registers.empty()) m.a.k_major = d.immediate(0, 1) == 0;
-  m.b.k_major = d.immediate(0, 1) == 0;
+  take_scales_and_majors(d, m);
   return [m = std::move(m)](Warp& warp) { issue(warp, m); };
 }
 

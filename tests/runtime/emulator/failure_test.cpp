@@ -36,6 +36,13 @@ TEST_CASE("PTX outside the subset is refused by name") {
       {"ld.global.v2.b32 {%r0}, [%in];", "needs 2 elements, not 1"},
       {"setmaxnreg.inc.sync.aligned.u32 100;", "a multiple of 8, not 100"},
       {"wgmma.mma_async.sync.aligned.m64n12k16.f32.f16.f16 {%r0};", "the shape has to be"},
+      {"wgmma.mma_async.sync.aligned.m64n8k16.f32.tf32.tf32 {%r0};", "has to be m64nNk8"},
+      {"wgmma.mma_async.sync.aligned.m64n40k32.s32.s8.u8 {%r0};", "multiple of 16, not 40"},
+      {"wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.s8 {%r0};", "have to be of one type"},
+      {"wgmma.mma_async.sync.aligned.m64n8k32.f32.s8.s8 {%r0};", "the accumulator's type"},
+      {"wgmma.mma_async.sync.aligned.m64n8k32.f16.e4m3.e4m3 {%r0, %r1}, 0, 0, 1, 1, 1, 0, 0;",
+       "expected 6 operands, not 8"},
+      {"cvt.rn.e4m3x2.f32 %r0, %r1, %r2;", "with `.satfinite`"},
       {"/* never closed", "a comment is not closed"},
   }));
   CHECK_CONTAINS(failure_of<DeviceError>({body}), "PTX line 21: ");
@@ -117,6 +124,8 @@ TEST_CASE("misuse faults") {
       {"WAYS: .branchtargets END; brx.idx %t, WAYS; END:", "index 1 is past its 1 targets"},
       {"wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, 64, 64, 1, 1, 1, 0, 0;",
        "whole warpgroup"},
+      {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%smem+8], 0, [%smem];",
+       "a cluster of several blocks"},
       {"trap;", "it trapped"},
   }));
   CHECK_CONTAINS(failure_of<DeviceFault>({body}), problem);
@@ -159,6 +168,14 @@ TEST_CASE("a cluster peer's shared memory goes when it exits") {
       mapa.shared::cluster.u32 %r0, %smem, 1; st.shared::cluster.b32 [%r0], 0;)",
                     32, 2, 2};
   CHECK_CONTAINS(failure_of<DeviceFault>(probe), "of cluster rank 1: block 1 has exited");
+}
+
+TEST_CASE("st.async signals only the block that it writes") {
+  const Probe probe{R"(
+      xor.b32 %r0, %b, 1; mapa.shared::cluster.u32 %r0, %smem, %r0;
+      st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r0+8], 0, [%smem];)",
+                    32, 2, 2};
+  CHECK_CONTAINS(failure_of<DeviceFault>(probe), "have to be in the same block");
 }
 
 TEST_CASE("peer memory needs peer access, which goes one way") {

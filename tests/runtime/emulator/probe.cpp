@@ -13,7 +13,7 @@ namespace inlay::test {
 namespace {
 
 constexpr const char* frame = R"(
-.version 8.0
+.version <version>
 .target sm_90a
 .address_size 64
 .extern .shared .align 1024 .b8 dynamic_shared[];
@@ -79,7 +79,9 @@ std::string substitute(std::string text, std::initializer_list<Binding> bindings
 CompiledKernel kernel_of(const Probe& probe) {
   using enum detail::Parameter::Kind;
   return {.name = "probe",
-          .ptx = substitute(frame, {{"directives", probe.directives}, {"body", probe.body}}),
+          .ptx = substitute(frame, {{"version", probe.ptx_version},
+                                    {"directives", probe.directives},
+                                    {"body", probe.body}}),
           .launch = {.entry = "probe",
                      .cluster_size = probe.cluster_size,
                      .threads = probe.threads,

@@ -26,6 +26,7 @@ struct Probe {
   int cluster_size = 1;
   int64_t shared_bytes = 1024;
   std::string directives{};
+  std::string ptx_version = "8.0";
 };
 
 /// Its first kilobyte of shared memory is the buffer `stage`, and file 1 is probe.cpp.

@@ -103,6 +103,11 @@ TEST_CASE("shifts, fields and bytes", "[device]") {
       {"bfi.b32 d32, a32, b32, c32, 8", {0xff, 0, 28}, 0xf000'0000},
       {"prmt.b32 d32, a32, b32, c32", {0x3322'1100, 0x7766'5544, 0x0471}, 0x0044'7711},
       {"prmt.b32 d32, a32, b32, 0x9980U", {0x7f80}, 0xff80},
+      {"prmt.b32.f4e d32, a32, b32, c32", {0x3322'1100, 0x7766'5544, 7}, 0x6655'4433},
+      {"szext.clamp.s32 d32, a32, b32", {0x79, 4}, 0xffff'fff9},
+      {"szext.clamp.u32 d32, a32, b32", {0x79, 36}, 0x79},
+      {"szext.wrap.u32 d32, a32, b32", {0x79, 36}, 9},
+      {"szext.wrap.s32 d32, a32, b32", {ones, 32}, 0},
       {"popc.b64 d32, a64", {ones - 1}, 63},
       {"clz.b32 d32, a32", {0}, 32},
       {"clz.b64 d32, a64", {1U << 31}, 32},
@@ -216,6 +221,30 @@ TEST_CASE("conversions", "[device]") {
   });
 }
 
+TEST_CASE("conversions of 8-bit floats and to tf32", "[device]") {
+  check_cases({
+      {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {f(1), f(-0.0F)}, 0x3880},
+      {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {f(17), f(19)}, 0x585a},
+      {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {f(0x1p-10F), f(0x3p-10F)}, 0x0002},
+      {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {f(480), f(-INFINITY)}, 0x7efe},
+      {"cvt.rn.satfinite.e4m3x2.f32 d16, a32, b32", {nan32, f(256)}, 0x7f78},
+      {"cvt.rn.satfinite.e5m2x2.f32 d16, a32, b32", {f(9), f(11)}, 0x484a},
+      {"cvt.rn.satfinite.e5m2x2.f32 d16, a32, b32", {f(61'440), f(-INFINITY)}, 0x7bfb},
+      {"cvt.rn.satfinite.e5m2x2.f32 d16, a32, b32", {nan32, f(0x1p-16F)}, 0x7f01},
+      {"cvt.rn.f16x2.e4m3x2 d32, a16", {0x7e81}, 0x5f00'9800},
+      {"cvt.rn.f16x2.e5m2x2 d32, a16", {0xfc01}, 0xfc00'0100},
+      {"cvt.rn.tf32.f32 d32, a32", {0x3f80'1000}, 0x3f80'0000},
+      {"cvt.rn.tf32.f32 d32, a32", {0x3f80'3000}, 0x3f80'4000},
+      {"cvt.rn.tf32.f32 d32, a32", {0x0000'1001}, 0x0000'2000},
+      {"cvt.rn.tf32.f32 d32, a32", {0x7f7f'ffff}, f(INFINITY)},
+      {"cvt.rn.tf32.f32 d32, a32", {nan32}, 0x7fff'e000},
+      {"cvt.rna.tf32.f32 d32, a32", {0xbf80'1000}, 0xbf80'2000},
+      {"cvt.rna.tf32.f32 d32, a32", {0x3f80'2fff}, 0x3f80'2000},
+      {"cvt.rna.tf32.f32 d32, a32", {f(-INFINITY)}, f(-INFINITY)},
+      {"cvt.rz.tf32.f32 d32, a32", {0xff7f'ffff}, 0xff7f'e000},
+  });
+}
+
 TEST_CASE("atomics leave the right value in memory", "[device]") {
   check_cases({
       {"red.global.add.u64 [%in], b64; ld.b64 d64, [%in]", {0xffff'ffff, 1}, 0x1'0000'0000},
@@ -223,6 +252,18 @@ TEST_CASE("atomics leave the right value in memory", "[device]") {
       {"red.global.max.u32 [%in], b32; ld.b32 d32, [%in]", {1, ones}, 0xffff'ffff},
       {"red.global.inc.u32 [%in], b32; ld.b32 d32, [%in]", {7, 7}, 0},
       {"red.global.dec.u32 [%in], b32; ld.b32 d32, [%in]", {0, 7}, 7},
+      {"atom.global.add.u64 d64, [%in], b64", {top + 5, 1}, top + 5},
+      {"atom.global.add.u64 %rd0, [%in], b64; ld.b64 d64, [%in]", {ones, 3}, 2},
+      {"red.global.and.b32 [%in], b32; ld.b32 d32, [%in]", {6, 3}, 2},
+      {"atom.global.or.b32 %r0, [%in], b32; ld.b32 d32, [%in]", {6, 3}, 7},
+      {"st.shared.b32 [%smem], a32; red.shared.or.b32 [%smem], b32;"
+       "atom.shared.and.b32 d32, [%smem], c32",
+       {6, 3, 0},
+       7},
+      {"st.shared.b32 [%smem], a32; red.relaxed.cta.shared::cta.and.b32 [%smem], b32;"
+       "ld.shared.b32 d32, [%smem]",
+       {6, 3},
+       2},
       {"red.global.xor.b32 [%in], b32; ld.b32 d32, [%in]", {6, 3}, 5},
       {"red.global.add.f32 [%in], b32; ld.b32 d32, [%in]", {f(1), f(2)}, f(3)},
       {"red.add.noftz.f16x2 [%in], b32; ld.b32 d32, [%in]",
@@ -266,16 +307,37 @@ TEST_CASE("fma rounds as the host does in every mode", "[device]") {
 }
 
 TEST_CASE("narrowing rounds as the host's encoder does", "[device]") {
-  const DType dtype = GENERATE(f16, bf16);
+  const DType dtype = GENERATE(f16, bf16, e4m3, e5m2);
   const Words input = random_floats();
   const auto narrow = [&](size_t i) {
     return encode_element(dtype, std::bit_cast<float>(input[i]));
   };
   const Words expected = tabulate(input.size() / 4, [&](size_t i) {
-    return static_cast<uint32_t>(narrow(4 * i) << 16 | narrow(4 * i + 1));
+    return static_cast<uint32_t>(narrow(4 * i) << bit_width(dtype) | narrow(4 * i + 1));
   });
-  const std::string ptx = "cvt.rn." + std::string(to_string(dtype)) + "x2.f32 %r3, %r0, %r1;";
-  CHECK(map_triples(ptx, input) == expected);
+  const char* ptx = bit_width(dtype) == 16 ? "cvt.rn.<type>x2.f32 %r3, %r0, %r1;" : R"(
+      .reg .b16 pair; cvt.rn.satfinite.<type>x2.f32 pair, %r0, %r1; cvt.u32.u16 %r3, pair;)";
+  CHECK(map_triples(substitute(ptx, {{"type", std::string(to_string(dtype))}}), input) == expected);
+}
+
+TEST_CASE("tf32 rounds as the host's encoder does", "[device]") {
+  const Words input = random_floats();
+  CHECK(map_triples("cvt.rn.tf32.f32 %r3, %r0;", input) ==
+        tabulate(input.size() / 4, [&](size_t i) {
+          return static_cast<uint32_t>(encode_element(tf32, std::bit_cast<float>(input[4 * i])));
+        }));
+}
+
+TEST_CASE("every 8-bit float widens as the host's decoder says", "[device]") {
+  const DType dtype = GENERATE(e4m3, e5m2);
+  const std::string ptx =
+      substitute(".reg .b16 pair; cvt.u16.u32 pair, %r0; cvt.rn.f16x2.<type>x2 %r3, pair;",
+                 {{"type", std::string(to_string(dtype))}});
+  const auto widen = [&](uint32_t bits) {
+    return static_cast<uint32_t>(encode_element(f16, decode_element(dtype, bits)));
+  };
+  CHECK(map_triples(ptx, tabulate(1024, [](uint32_t i) { return i / 4 << 8 | (255 - i / 4); })) ==
+        tabulate(256, [&](uint32_t i) { return widen(i) << 16 | widen(255 - i); }));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // wgmma, on small integers so that every product and sum is exact.
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "inlay/tests/runtime/emulator/probe.h"
 #include "inlay/tests/support/catch.h"
@@ -18,6 +19,27 @@ uint32_t bits_of(DType dtype, int value) {
 uint32_t pair_of(DType dtype, int low, int high) {
   return bits_of(dtype, high) << 16 | bits_of(dtype, low);
 }
+
+std::string ptx_name(DType dtype) {
+  const std::string name(to_string(dtype));
+  return is_signed_integer(dtype) ? "s" + name.substr(1) : name;
+}
+
+/// A or B. Integers spread over their whole range, so that the wrong signedness shows.
+struct Matrix {
+  DType dtype;
+  int (*small_at)(int, int);
+
+  int bytes() const { return bit_width(dtype) / 8; }
+  int depth() const { return 32 / bytes(); }
+  int at(int line, int k) const {
+    return is_float(dtype) ? small_at(line, k) : 42 * small_at(line, k) + (dtype == u8 ? 129 : 0);
+  }
+  /// A tf32's ignored bits are set, which rounding would carry up.
+  uint32_t bits_at(int line, int k) const {
+    return bits_of(dtype, at(line, k)) | (dtype == tf32 ? 0x1fff : 0);
+  }
+};
 
 /// Repeats `pattern` for each register, with its index `<i>` and byte offset `<at>`.
 std::string for_registers(int count, const std::string& pattern, const std::string& between = "") {
@@ -37,29 +59,29 @@ struct Placement {
 };
 
 /// Writes the operand into `memory` at byte `start`, and returns its descriptor less the base.
-uint64_t place(Words& memory, int start, const Placement& how, DType dtype, int extent,
-               int (*value_at)(int, int)) {
+uint64_t place(Words& memory, int start, const Placement& how, const Matrix& matrix, int extent) {
+  const int bytes = matrix.bytes();
   const int span = std::max(how.swizzle, 16);
-  const int lines = how.k_major ? extent : 16;
-  const int length = how.k_major ? 16 : extent;
+  const int lines = how.k_major ? extent : matrix.depth();
+  const int length = how.k_major ? matrix.depth() : extent;
   const int tile = 8 * span;
-  const int next_group = how.spread ? 2 * tile : (2 * length + span - 1) / span * tile;
+  const int next_group = how.spread ? 2 * tile : (bytes * length + span - 1) / span * tile;
   const int next_span = how.spread ? lines / 8 * next_group : tile;
   for (int line = 0; line < lines; ++line) {
     for (int i = 0; i < length; ++i) {
-      const int byte = 2 * (i + how.first_k);
+      const int byte = bytes * (i + how.first_k);
       const int chunk = (byte % span / 16) ^ (line % 8 * span / 128);
       const int at = start + line / 8 * next_group + byte / span * next_span + line % 8 * span +
                      chunk * 16 + byte % 16;
-      const uint32_t bits = bits_of(dtype, how.k_major ? value_at(line, i) : value_at(i, line));
-      std::memcpy(reinterpret_cast<std::byte*>(memory.data()) + at, &bits, 2);
+      const uint32_t bits = how.k_major ? matrix.bits_at(line, i) : matrix.bits_at(i, line);
+      std::memcpy(reinterpret_cast<std::byte*>(memory.data()) + at, &bits, bytes);
     }
   }
   const bool groups_lead = !how.k_major && how.swizzle == 0;
   const uint64_t leading = groups_lead ? next_group : next_span;
   const uint64_t stride = groups_lead ? next_span : next_group;
   const uint64_t mode = how.swizzle == 0 ? 0 : 8 - std::countr_zero(static_cast<unsigned>(span));
-  return mode << 62 | stride / 16 << 32 | leading / 16 << 16 | (start + 2 * how.first_k) / 16;
+  return mode << 62 | stride / 16 << 32 | leading / 16 << 16 | (start + bytes * how.first_k) / 16;
 }
 
 struct Product {
@@ -67,74 +89,91 @@ struct Product {
   Placement a{};
   Placement b{};
   DType input = bf16;
+  std::optional<DType> b_input{};  ///< If it differs.
   DType result = f32;
   bool a_in_registers = false;
   bool accumulates = true;
   int a_scale = 1;
 };
 
-/// The accumulator starts as 100 everywhere.
+/// The operands that follow the accumulator's own scale.
+std::string scales_and_majors(const Product& p) {
+  if (is_integer(p.input)) return "";
+  std::string operands = ", " + std::to_string(p.a_scale) + ", 1";
+  if (bit_width(p.input) != 16) return operands;
+  if (!p.a_in_registers) operands += p.a.k_major ? ", 0" : ", 1";
+  return operands + (p.b.k_major ? ", 0" : ", 1");
+}
+
+/// The accumulator starts as 100 everywhere, or as the integer from which sums wrap.
 void check_product(const Product& p) {
+  const Matrix left{p.input, a_at};
+  const Matrix right{p.b_input.value_or(p.input), b_at};
+  const int start = p.result == i32 ? INT32_MAX : 100;
   constexpr int shared_bytes = 49'152;
   Words input(shared_bytes / 4, ~0U);
-  const uint64_t a = place(input, 0, p.a, p.input, 64, a_at);
-  const uint64_t b = place(input, 16'384, p.b, p.input, p.columns, b_at);
+  const uint64_t a = place(input, 0, p.a, left, 64);
+  const uint64_t b = place(input, 16'384, p.b, right, p.columns);
   const auto row_of = [](int thread, int half) {
     return thread / 32 * 16 + thread % 32 / 4 + 8 * half;
   };
   for (int i = 0; i < 512; ++i) {
     const int row = row_of(i / 4, i % 2);
-    const int k = i / 4 % 4 * 2 + i % 4 / 2 * 8;
-    input.push_back(pair_of(p.input, a_at(row, k), a_at(row, k + 1)));
+    const int count = 4 / left.bytes();
+    const int k = (i / 4 % 4 + i % 4 / 2 * 4) * count;
+    input.push_back(0);
+    for (int j = 0; j < count; ++j) input.back() |= left.bits_at(row, k + j) << (32 / count * j);
   }
 
-  const int registers = p.columns / (p.result == f32 ? 2 : 4);
+  const int registers = p.columns / (p.result == f16 ? 4 : 2);
   const std::string body =
       copy_input_to_shared(shared_bytes) +
-      substitute(R"(
+      substitute(
+          R"(
       .reg .b32 acc<128>;
       shr.u32 %r0, %smem, 4; cvt.u64.u32 %rd0, %r0;
       add.u64 %rd1, %rd0, <a descriptor>; add.u64 %rd2, %rd0, <b descriptor>;
       mad.wide.u32 %rd3, %t, 16, %in; ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%rd3+49152];
       mov.pred %p0, <accumulates>; <fill>
       wgmma.fence.sync.aligned;
-      wgmma.mma_async.sync.aligned.m64n<n>k16.<result>.<input>.<input> {<accumulator>},
-          <a>, %rd2, %p0, <a scale>, 1, <a transposed> <b transposed>;
+      wgmma.mma_async.sync.aligned.m64n<n>k<k>.<result>.<a type>.<b type> {<accumulator>},
+          <a>, %rd2, %p0 <scales and majors>;
       wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
       mad.wide.u32 %rd3, %t, <thread bytes>, %out; <store>)",
-                 {{"a descriptor", static_cast<int64_t>(a)},
-                  {"b descriptor", static_cast<int64_t>(b)},
-                  {"accumulates", p.accumulates ? 1 : 0},
-                  {"fill", for_registers(registers, "mov.b32 acc<i>, <start>;")},
-                  {"start", p.result == f32 ? bits_of(f32, 100) : pair_of(f16, 100, 100)},
-                  {"n", p.columns},
-                  {"result", std::string(to_string(p.result))},
-                  {"input", std::string(to_string(p.input))},
-                  {"accumulator", for_registers(registers, "acc<i>", ",")},
-                  {"a", p.a_in_registers ? "{%r0, %r1, %r2, %r3}" : "%rd1"},
-                  {"a scale", p.a_scale},
-                  {"a transposed", p.a_in_registers ? "" : (p.a.k_major ? "0," : "1,")},
-                  {"b transposed", p.b.k_major ? 0 : 1},
-                  {"thread bytes", int64_t{4} * registers},
-                  {"store", for_registers(registers, "st.global.b32 [%rd3+<at>], acc<i>;")}});
+          {{"a descriptor", static_cast<int64_t>(a)},
+           {"b descriptor", static_cast<int64_t>(b)},
+           {"accumulates", p.accumulates ? 1 : 0},
+           {"fill", for_registers(registers, "mov.b32 acc<i>, <start>;")},
+           {"start", p.result == f16 ? pair_of(f16, start, start) : bits_of(p.result, start)},
+           {"n", p.columns},
+           {"k", left.depth()},
+           {"result", ptx_name(p.result)},
+           {"a type", ptx_name(left.dtype)},
+           {"b type", ptx_name(right.dtype)},
+           {"accumulator", for_registers(registers, "acc<i>", ",")},
+           {"a", p.a_in_registers ? "{%r0, %r1, %r2, %r3}" : "%rd1"},
+           {"scales and majors", scales_and_majors(p)},
+           {"thread bytes", int64_t{4} * registers},
+           {"store", for_registers(registers, "st.global.b32 [%rd3+<at>], acc<i>;")}});
 
   const auto element = [&](int thread, int i) {
-    int sum = p.accumulates ? 100 : 0;
-    for (int k = 0; k < 16; ++k) {
-      sum += p.a_scale * a_at(row_of(thread, i / 2 % 2), k) *
-             b_at(i / 4 * 8 + thread % 4 * 2 + i % 2, k);
+    uint32_t sum = p.accumulates ? start : 0;
+    for (int k = 0; k < left.depth(); ++k) {
+      sum += p.a_scale * left.at(row_of(thread, i / 2 % 2), k) *
+             right.at(i / 4 * 8 + thread % 4 * 2 + i % 2, k);
     }
-    return sum;
+    return static_cast<int>(sum);
   };
   const Words expected = tabulate(size_t{128} * registers, [&](int word) {
     const int thread = word / registers;
     const int i = word % registers;
-    if (p.result == f32) return bits_of(f32, element(thread, i));
+    if (p.result != f16) return bits_of(p.result, element(thread, i));
     return pair_of(f16, element(thread, 2 * i), element(thread, 2 * i + 1));
   });
-  const Probe probe{.body = body, .threads = 128, .shared_bytes = shared_bytes};
-  const bool right = Rig().run(probe, input, expected.size()) == expected;
-  CHECK(right);
+  Probe probe{.body = body, .threads = 128, .shared_bytes = shared_bytes};
+  if (p.result == i32 && p.b_input) probe.ptx_version = "8.4";  // The first to mix s8 and u8.
+  const bool matches = Rig().run(probe, input, expected.size()) == expected;
+  CHECK(matches);
 }
 
 TEST_CASE("wgmma reads every swizzle, major and order of tiles", "[device]") {
@@ -164,6 +203,36 @@ TEST_CASE("wgmma's types, scales and register operand", "[device]") {
   check_product({.a_scale = -1});
   check_product({.a_in_registers = true});
   check_product({.b = {.k_major = false}, .input = f16, .a_in_registers = true});
+}
+
+TEST_CASE("wgmma reads 8-bit and tf32 inputs in every swizzle, and A from registers", "[device]") {
+  const DType input = GENERATE(i8, u8, e4m3, e5m2, tf32);
+  const DType result = is_float(input) ? f32 : i32;
+  for (const int swizzle : {0, 32, 64, 128}) {
+    CAPTURE(to_string(input), swizzle);
+    const Placement last_step{swizzle, true, false,
+                              std::max(swizzle - 32, 0) * 8 / bit_width(input)};
+    check_product({.a = last_step, .b = {swizzle, true, true}, .input = input, .result = result});
+  }
+  check_product({.input = input, .result = result, .a_in_registers = true, .accumulates = false});
+}
+
+TEST_CASE("wgmma mixes 8-bit types, and scales 8-bit floats and tf32", "[device]") {
+  check_product({.input = i8, .b_input = u8, .result = i32});
+  check_product({.input = u8, .b_input = i8, .result = i32});
+  check_product({.input = e4m3, .b_input = e5m2, .a_scale = -1});
+  check_product({.input = e5m2, .b_input = e4m3});
+  check_product({.input = e4m3, .result = f16});
+  check_product({.input = tf32, .a_scale = -1});
+}
+
+TEST_CASE("wgmma takes each N that 8-bit and tf32 inputs have", "[device]") {
+  for (const int columns : {8, 16, 24, 48, 240, 256}) {
+    CAPTURE(columns);
+    check_product({.columns = columns, .input = i8, .result = i32});
+  }
+  check_product({.columns = 40, .input = e4m3});
+  check_product({.columns = 248, .input = tf32});
 }
 
 /// A loader warpgroup feeds two that multiply, through three stages of 128 x 256 x 64.
