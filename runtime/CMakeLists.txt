@@ -10,6 +10,8 @@ add_library(inlay_runtime SHARED
   instance_state.cpp
   loaded_kernel.cpp
   mesh.cpp
+  print_format.cpp
+  print_log.cpp
   status.cpp
   tensor_map.cpp)
 add_library(inlay::runtime ALIAS inlay_runtime)

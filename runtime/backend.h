@@ -59,6 +59,7 @@ class BackendStream {
   /// The module may be destroyed before the launch has run.
   virtual void launch(const BackendModule& module, const Launch& launch) = 0;
   virtual void copy(DeviceAddress to, DeviceAddress from, size_t bytes) = 0;
+  virtual void zero(DeviceAddress to, size_t bytes) = 0;
   virtual void synchronize() = 0;
   /// The CUstream, or null.
   virtual void* native_handle() const = 0;

@@ -38,6 +38,7 @@ InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded)
 InstanceState::~InstanceState() {
   for (const Rank& rank : ranks_) {
     if (rank.status) rank.status->has_instance = false;
+    if (rank.print_log) rank.print_log->has_instance = false;
   }
 }
 
@@ -56,8 +57,14 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
     if (spec.kind != OperandKind::scratch) continue;
     rank.scratch.push_back({operand, allocate_scratch(device, rank.binding, operand, spec)});
   }
-  if (std::ranges::count(kernel.launch.parameters, Kind::control_block, &Parameter::kind) > 0) {
+  const auto takes = [&](Kind kind) {
+    return std::ranges::count(kernel.launch.parameters, kind, &Parameter::kind) > 0;
+  };
+  if (takes(Kind::control_block)) {
     rank.status = std::make_shared<StatusRecord>(loaded_->kernel, device, index);
+  }
+  if (takes(Kind::print_log)) {
+    rank.print_log = std::make_shared<PrintBuffer>(loaded_->kernel, device, loaded_->print);
   }
   return rank;
 }
@@ -133,6 +140,8 @@ uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const 
       return loaded_->deadline_ns;
     case Kind::control_block:
       return rank.status->control_block.address();
+    case Kind::print_log:
+      return rank.print_log->address();
     default:
       throw InternalError("a kernel parameter is not a word");
   }
@@ -162,10 +171,13 @@ void InstanceState::pack_parameters(size_t index) {
 void InstanceState::enqueue(size_t index, StreamState& stream) {
   Rank& rank = ranks_[index];
   pack_parameters(index);
-  if (rank.status && rank.watching_stream != stream.id()) {
-    stream.watch(rank.status);
+  if (rank.watching_stream != stream.id()) {
+    if (rank.status) stream.watch(rank.status);
+    if (rank.print_log) stream.watch(rank.print_log);
     rank.watching_stream = stream.id();
   }
+  std::unique_lock<std::mutex> log_lock;
+  if (rank.print_log) log_lock = rank.print_log->claim(stream.id());
   try {
     stream.queue().launch(*loaded_->ranks[index].module,
                           {blocks_by_rank_[index], static_cast<int>(index), rank.parameters});

@@ -14,7 +14,7 @@
 
 namespace inlay::detail {
 
-/// Every rank's scratch and control block, and the host memory that its launches reuse.
+/// Every rank's scratch, control block and print log, and the host memory that its launches reuse.
 class InstanceState {
  public:
   explicit InstanceState(std::shared_ptr<const LoadedKernel> loaded);
@@ -37,7 +37,8 @@ class InstanceState {
     std::vector<TensorMapSlot> tensor_maps{};
     std::vector<std::byte> parameters{};
     std::vector<Scratch> scratch{};
-    std::shared_ptr<StatusRecord> status{};  ///< Null for a kernel without a control block.
+    std::shared_ptr<StatusRecord> status{};    ///< Null for a kernel without a control block.
+    std::shared_ptr<PrintBuffer> print_log{};  ///< Null for one that does not print.
     uint64_t watching_stream = 0;
   };
 

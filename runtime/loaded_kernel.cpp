@@ -46,6 +46,14 @@ bool is_well_formed(const Parameter& parameter, const CompiledKernel& kernel) {
   }
 }
 
+bool is_well_formed(const PrintFormat& format) {
+  const auto has_shape = [](const PrintFormat::Value& value) {
+    return std::ranges::all_of(value.shape, [](int64_t size) { return size >= 0; });
+  };
+  return format.texts.size() == format.values.size() + 1 &&
+         std::ranges::all_of(format.values, has_shape);
+}
+
 // A launch indexes by these without looking.
 void check_well_formed(const CompiledKernel& kernel) {
   const auto require = [&](bool holds, std::string_view part) {
@@ -64,6 +72,7 @@ void check_well_formed(const CompiledKernel& kernel) {
   for (const Parameter& parameter : kernel.launch.parameters) {
     require(is_well_formed(parameter, kernel), "a parameter");
   }
+  for (const PrintFormat& format : kernel.launch.prints) require(is_well_formed(format), "a print");
 }
 
 void check_extents_can_be_bound(const CompiledKernel& kernel) {
@@ -125,7 +134,8 @@ LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devi
     : kernel(std::make_shared<const CompiledKernel>(std::move(compiled))),
       sm_count(options.sm_count == 0 ? sm_share : options.sm_count),
       deadline_ns(options.deadline.count()),
-      largest_extents(resolve_largest_extents(*kernel, options)) {
+      largest_extents(resolve_largest_extents(*kernel, options)),
+      print(options.print) {
   check_options(options);
   check_well_formed(*kernel);
   check_extents_can_be_bound(*kernel);

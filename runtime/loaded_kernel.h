@@ -30,6 +30,7 @@ struct LoadedKernel {
   int64_t sm_count;
   int64_t deadline_ns;
   std::vector<int64_t> largest_extents;
+  decltype(PrepareOptions::print) print;
   std::vector<size_t> parameter_offsets;
   std::vector<Rank> ranks;
 };

@@ -97,19 +97,37 @@ void StreamState::watch(const std::shared_ptr<StatusRecord>& record) {
   }
 }
 
+void StreamState::watch(const std::shared_ptr<PrintBuffer>& log) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(logs_, log) == 0) logs_.push_back(log);
+}
+
 void StreamState::synchronize() {
-  // The list is not locked while waiting: the kernel may need a launch from another thread.
+  // The lists are not locked while waiting: the kernel may need a launch from another thread.
   std::unique_lock lock(mutex_);
   const std::vector<std::shared_ptr<Watched>> due = watched_;
   std::erase_if(watched_, [](const auto& watched) { return !watched->record->has_instance; });
+  const std::vector<std::shared_ptr<PrintBuffer>> logs = logs_;
+  std::erase_if(logs_, [](const auto& log) { return !log->has_instance; });
   lock.unlock();
 
+  const std::exception_ptr fault = wait_and_check(due);
+  try {
+    for (const auto& log : logs) log->drain(*queue_, id_);
+  } catch (...) {
+    // A GPU that has crashed cannot be read, and the crash is what matters.
+    if (!fault) throw;
+  }
+  if (fault) std::rethrow_exception(fault);
+}
+
+std::exception_ptr StreamState::wait_and_check(const std::vector<std::shared_ptr<Watched>>& due) {
   try {
     queue_->synchronize();
   } catch (const DeviceFault&) {
     // A launch was cut short, so its semaphores cannot be trusted.
     for (const auto& watched : due) watched->record->faulted = true;
-    throw;
+    return std::current_exception();
   }
   std::exception_ptr first;
   for (const auto& watched : due) {
@@ -119,7 +137,7 @@ void StreamState::synchronize() {
       if (!first) first = std::current_exception();
     }
   }
-  if (first) std::rethrow_exception(first);
+  return first;
 }
 
 void StreamState::check(Watched& watched) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "inlay/runtime/allocation.h"
 #include "inlay/runtime/backend.h"
 #include "inlay/runtime/control_block.h"
+#include "inlay/runtime/print_log.h"
 
 namespace inlay::detail {
 
@@ -27,8 +29,9 @@ struct StatusRecord {
   std::atomic<bool> has_instance = true;
 };
 
-/// A backend's stream, and the status of every instance that was launched on it. An instance stays
-/// on the list while it lives, since a graph can replay its launch without the runtime knowing.
+/// A backend's stream, and the status and print log of every instance that was launched on it. An
+/// instance stays on the lists while it lives, since a graph can replay its launch without the
+/// runtime knowing.
 class StreamState : public std::enable_shared_from_this<StreamState> {
  public:
   explicit StreamState(std::shared_ptr<Backend> backend);
@@ -39,6 +42,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   uint64_t id() const { return id_; }
 
   void watch(const std::shared_ptr<StatusRecord>& record);
+  void watch(const std::shared_ptr<PrintBuffer>& log);
   void synchronize();
 
  private:
@@ -48,6 +52,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
     std::optional<uint32_t> reported_epoch{};
   };
 
+  /// Returns the first fault, if any.
+  std::exception_ptr wait_and_check(const std::vector<std::shared_ptr<Watched>>& due);
   void check(Watched& watched);
 
   std::shared_ptr<Backend> backend_;
@@ -55,6 +61,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   uint64_t id_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Watched>> watched_;
+  std::vector<std::shared_ptr<PrintBuffer>> logs_;
 };
 
 }  // namespace inlay::detail

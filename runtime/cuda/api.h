@@ -111,6 +111,7 @@ struct LaunchConfig {
   X(fill, cuMemsetD8_v2, (Pointer, unsigned char, size_t)) \
   X(read_async, cuMemcpyDtoHAsync_v2, (void*, Pointer, size_t, Handle)) \
   X(copy_async, cuMemcpyDtoDAsync_v2, (Pointer, Pointer, size_t, Handle)) \
+  X(fill_async, cuMemsetD8Async, (Pointer, unsigned char, size_t, Handle)) \
   X(create_stream, cuStreamCreate, (Handle*, unsigned)) \
   X(destroy_stream, cuStreamDestroy_v2, (Handle)) \
   X(query_stream, cuStreamQuery, (Handle)) \

@@ -111,6 +111,11 @@ class CudaStream final : public BackendStream {
     check(driver().copy_async(to, from, bytes, handle_), "enqueue a copy");
   }
 
+  void zero(DeviceAddress to, size_t bytes) override {
+    const ContextScope scope(context_);
+    check(driver().fill_async(to, 0, bytes, handle_), "enqueue a fill");
+  }
+
   void synchronize() override {
     const ContextScope scope(context_);
     check(driver().synchronize_stream(handle_), "wait for a stream");

@@ -113,6 +113,12 @@ class Stream final : public detail::BackendStream {
     host_->scheduler.enqueue(queue_, {.copy = [=] { std::memmove(target, source, bytes); }});
   }
 
+  void zero(DeviceAddress to, size_t bytes) override {
+    const std::scoped_lock lock(host_->mutex);
+    std::byte* target = host_->machine.memory.find_for_copy(to, bytes);
+    host_->scheduler.enqueue(queue_, {.copy = [=] { std::memset(target, 0, bytes); }});
+  }
+
   void synchronize() override {
     const std::scoped_lock lock(host_->mutex);
     host_->scheduler.drain([&](const WorkQueue& queue) { return &queue == queue_.get(); });

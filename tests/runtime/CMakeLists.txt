@@ -1,4 +1,5 @@
-inlay_add_test(runtime ON_DEVICES SOURCES device_test.cpp dtype_test.cpp expr_test.cpp)
+inlay_add_test(runtime ON_DEVICES
+  SOURCES device_test.cpp dtype_test.cpp expr_test.cpp print_test.cpp)
 
 add_subdirectory(cuda)
 add_subdirectory(emulator)

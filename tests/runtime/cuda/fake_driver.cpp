@@ -262,6 +262,10 @@ Result cuMemcpyDtoDAsync_v2(Pointer to, Pointer from, size_t bytes, Handle strea
   return act(__func__, stream_of(stream).gpu, [&] { std::memmove(host(to), host(from), bytes); });
 }
 
+Result cuMemsetD8Async(Pointer to, unsigned char value, size_t bytes, Handle stream) {
+  return act(__func__, stream_of(stream).gpu, [&] { std::memset(host(to), value, bytes); });
+}
+
 // Streams and events.
 
 Result cuStreamCreate(Handle* stream, unsigned flags) {

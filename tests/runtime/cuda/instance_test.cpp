@@ -302,6 +302,27 @@ TEST_CASE_METHOD(FakeGpus, "a fault in any replay of a graph is reported") {
   }
 }
 
+TEST_CASE_METHOD(FakeGpus, "each replay of a graph prints, without waiting for other streams") {
+  CompiledKernel kernel = idle_kernel();
+  kernel.launch.parameters = {{ParameterKind::print_log}};
+  kernel.launch.prints = {{{"hello"}}};
+  std::string text;
+  const Instance hello(for_double(kernel), gpu0, {.print = [&](auto line) { text += line; }});
+  const auto graph = detail::cuda::Graph::capture(stream, [&] { hello(stream); });
+  const Stream busy = gpu0.create_stream();
+  Instance(idle_kernel(), gpu0)(busy);
+  driver.on_launch = [](const FakeLaunch& launch) {
+    auto* log = reinterpret_cast<detail::PrintLog*>(launch.parameter(0));
+    reinterpret_cast<uint64_t*>(log + 1)[log->words++] = 1;
+  };
+  for (const char* expected : {"hello", "hellohello"}) {
+    graph.launch(stream);
+    stream.synchronize();
+    CHECK(text == expected);
+  }
+  CHECK(driver.stalls == 0);
+}
+
 TEST_CASE_METHOD(FakeGpus, "a launch that starts on only some ranks ends the instance") {
   const MeshInstance ring(ring_kernel(2), Mesh::split(gpu0, 2));
   driver.on_launch = [&](const FakeLaunch&) {
