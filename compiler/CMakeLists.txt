@@ -21,9 +21,11 @@ set_target_properties(inlay_layout PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_library(inlay_compiler OBJECT
   analysis/divergence.cpp
   analysis/facts.cpp
+  analysis/interference.cpp
   analysis/signature.cpp
   analysis/tma_plan.cpp
   analysis/view.cpp
+  analysis/wgmma_operand.cpp
   codegen/nvptx.cpp
   ir/diagnostics.cpp
   ir/dialect.cpp
@@ -31,29 +33,37 @@ add_library(inlay_compiler OBJECT
   ir/verify_arrays.cpp
   ir/verify_async.cpp
   ir/verify_declarations.cpp
+  ir/verify_first_reads.cpp
   ir/verify_memory.cpp
   kernel.cpp
   lowering/addressing.cpp
   lowering/arithmetic.cpp
   lowering/arrays.cpp
   lowering/barriers.cpp
+  lowering/conversions.cpp
   lowering/emitter.cpp
   lowering/holder.cpp
   lowering/launch_protocol.cpp
   lowering/llvm_dialect.cpp
+  lowering/print.cpp
   lowering/tensor_cores.cpp
   lowering/tile_access.cpp
   lowering/tma.cpp
   parse.cpp
   passes/budget_registers.cpp
+  passes/dot_operands.cpp
   passes/guard_scopes.cpp
   passes/infer_layouts.cpp
+  passes/limit_size.cpp
   passes/lower_copies.cpp
+  passes/lower_dots.cpp
+  passes/lower_thread_copies.cpp
   passes/lower_to_threads.cpp
   passes/order_accesses.cpp
   passes/pipeline.cpp
   passes/plan_shared_memory.cpp
   passes/reserve_exchange.cpp
+  passes/route_copies.cpp
   passes/specialize_warpgroups.cpp
   recording/recording.cpp
   recording/record_memory.cpp

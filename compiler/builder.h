@@ -66,6 +66,12 @@ struct OperandDeclaration {
   std::optional<int> sharded_dim;
 };
 
+/// An axis that the kernel has declared.
+struct DeclaredAxis {
+  Handle index;
+  Handle size;
+};
+
 /// The groups of one kind of asynchronous work that a region has started so far.
 struct StartedGroups {
   int64_t always = 0;     ///< Outside its loops and branches.
@@ -111,6 +117,13 @@ class Builder {
   std::optional<int64_t> as_constant(Handle value) const;
   bool is_multiple_of(Handle value, int64_t factor) const;
   Handle size(Handle ref, int64_t dim) const;
+  /// Of the operand or buffer that a ref shows.
+  std::string name(Handle ref) const;
+  /// For each of `inputs` i64 scalars, whether any result of `function` may depend on it.
+  /// It records nothing.
+  std::vector<bool> dependence(size_t inputs,
+                               const std::function<Handles(const Handles&)>& function) const;
+  bool is_in_loop() const;
 
   Handle extent(std::string_view name, int64_t multiple_of, int64_t max) const;
   Handle sm_count() const;
@@ -118,6 +131,11 @@ class Builder {
   Handle scalar(std::string_view name, DType dtype) const;
   Handle semaphores(std::string_view name, std::span<const int64_t> shape) const;
   Handle axis(AxisLevel level, std::string_view name, Handle size) const;
+  std::vector<DeclaredAxis> axes(AxisLevel level) const;
+  /// Makes it an error, which names `user`, to declare another axis of the level.
+  void close_axes(AxisLevel level, std::string_view user) const;
+  /// Declares one semaphore, from wherever the recording is.
+  Handle counter(std::string_view name) const;
 
   Handle constant(DType dtype, uint64_t bits) const;
   Handle splat(Handle scalar, std::span<const int64_t> shape) const;
@@ -137,6 +155,7 @@ class Builder {
   Handle rearrange(Handle tile, std::span<const int64_t> shape, std::span<const int64_t> strides,
                    int64_t offset) const;
   Handle reduce(Reduction reduction, DType dtype, Handle tile, std::span<const int64_t> dims) const;
+  Handle dot(Handle a, DType a_type, Handle b, DType b_type) const;
 
   using LoopBody = std::function<Handles(Handle index, const Handles& carries)>;
   Handles loop(Handle begin, Handle end, Handle step, const Handles& carries,
@@ -169,7 +188,7 @@ class Builder {
   void copy_out(Handle source, Handle target) const;
   void copy_out_commit() const;
   void copy_out_wait(int64_t pending, bool reads_only) const;
-  void wgmma(Handle accumulator, Handle a, Handle b) const;
+  void wgmma(Handle accumulator, Handle a, DType a_type, Handle b, DType b_type) const;
   void wgmma_wait(int64_t pending) const;
   StartedGroups started_wgmmas() const;
   StartedGroups started_copies_out() const;
@@ -181,7 +200,10 @@ class Builder {
   void proxy_fence(bool of_global_memory) const;
   void signal(Handle semaphore, Handle amount) const;
   void await(Handle semaphore, Handle value, bool decrement) const;
+  void draw(Handle semaphore, Handle slot, Handle barrier) const;
   void check(Handle condition, std::string_view message) const;
+  void print(const std::vector<std::string>& texts, const Handles& values,
+             const std::vector<DType>& types) const;
 
  private:
   /// The recording, with its location set to this builder's line.

@@ -43,22 +43,21 @@ class Compilation {
     }
     ir::ErrorCollector errors(module_->getContext());
     if (failed(passes.run(*module_))) errors.raise();
+    remarks = errors.remarks();
   }
 
   mlir::ModuleOp module() { return *module_; }
   std::string generate(ir::Assembly assembly) { return generate_code(*module_, launch, assembly); }
 
   detail::LaunchRecipe launch;
+  std::vector<std::string> remarks;
 
  private:
   std::scoped_lock<std::mutex> lock_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
 };
 
-std::vector<int64_t> register_budgets(const Kernel& kernel) {
-  Compilation compilation(kernel);
-  compilation.run_passes("budget-registers");
-  ir::KernelOp budgeted = kernel_of(compilation.module());
+std::vector<int64_t> register_budgets(ir::KernelOp budgeted) {
   if (budgeted.getRegisters()) return budgeted.getRegisters()->vec();
   const int64_t warpgroups = budgeted.axis_size(ir::Level::warpgroup);
   std::vector<int64_t> equal_shares(warpgroups, ir::hardware::entry_registers(warpgroups));
@@ -68,6 +67,8 @@ std::vector<int64_t> register_budgets(const Kernel& kernel) {
 std::string describe_resources(const Kernel& kernel) {
   const CompiledKernel compiled = compile(kernel);
   const detail::LaunchRecipe& launch = compiled.launch;
+  Compilation routed(kernel);
+  routed.run_passes("route-copies");
   std::vector<std::string> extents;
   std::ranges::transform(compiled.signature.extents, std::back_inserter(extents),
                          &ExtentSpec::name);
@@ -76,11 +77,16 @@ std::string describe_resources(const Kernel& kernel) {
       "threads        {} a block\nregisters      at most {} a thread, by warpgroup\n"
       "tensor maps    {}\nshared memory  {} of {} bytes\n",
       compiled.name, compiled.signature.ranks, launch.blocks.to_string(extents),
-      launch.cluster_size, launch.threads, fmt::join(register_budgets(kernel), ", "),
-      launch.tensor_maps.size(), launch.shared_bytes, ir::hardware::shared_bytes);
+      launch.cluster_size, launch.threads,
+      fmt::join(register_budgets(kernel_of(routed.module())), ", "), launch.tensor_maps.size(),
+      launch.shared_bytes, ir::hardware::shared_bytes);
   for (const detail::SharedBuffer& buffer : launch.shared_buffers) {
     text += fmt::format("  {:>6} +{:<6}  {:<16} {:<24} {}\n", buffer.offset, buffer.bytes,
                         buffer.name, buffer.type, to_string(buffer.declared_at));
+  }
+  if (!routed.remarks.empty()) {
+    text += fmt::format("copies by threads, which are slower than TMA's\n  {}\n",
+                        fmt::join(routed.remarks, "\n  "));
   }
   return text;
 }

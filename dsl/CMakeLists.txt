@@ -1,18 +1,26 @@
 add_library(inlay SHARED
   array.cpp
   async.cpp
+  block_call.cpp
+  block_pipeline.cpp
+  blocked_array.cpp
   control.cpp
+  debug.cpp
   declarations.cpp
+  dynamic_scheduling.cpp
   export.cpp
   grid.cpp
   indexed.cpp
   math.cpp
   pipeline.cpp
+  points.cpp
   ref.cpp
   scope.cpp
   sync.cpp
   value.cpp
   kernels/all_gather_matmul.cpp
+  kernels/block_matmul.cpp
+  kernels/config_checks.cpp
   kernels/matmul.cpp
   kernels/matmul_config.cpp
   kernels/row_kernels.cpp

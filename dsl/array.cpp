@@ -63,8 +63,8 @@ int64_t element_count(const Shape& shape) {
 }
 
 DType working_type(DType dtype) {
-  if (bit_width(dtype) >= 32) return dtype;
-  return is_float(dtype) ? f32 : i32;
+  if (is_float(dtype)) return f32;
+  return bit_width(dtype) >= 32 ? dtype : i32;
 }
 
 Value reduce(Reduction reduction, const Term& tile, const Along& along) {
@@ -158,6 +158,13 @@ Value reduce_max(const Term& tile, const Along& along) {
 }
 Value reduce_min(const Term& tile, const Along& along) {
   return reduce(Reduction::min, tile, along);
+}
+
+Value dot(const Term& a, const Term& b) {
+  const Value x = a.value();
+  const Value y = b.value();
+  return {Builder(a.here()).dot(x.handle(), x.dtype(), y.handle(), y.dtype()),
+          is_float(x.dtype()) ? f32 : i32};
 }
 
 }  // namespace inlay

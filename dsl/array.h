@@ -1,4 +1,4 @@
-// Operations on whole tiles: changes of shape, and reductions.
+// Operations on whole tiles: changes of shape, reductions and products.
 //
 // The compiler lays tiles out so that these stay within each thread's registers where it can.
 // Where it cannot, the elements pass through a buffer of shared memory, named "exchange".
@@ -33,11 +33,19 @@ struct Along {
   bool keep_dim = false;  ///< Leave it in the shape with size 1, ready to broadcast.
 };
 
-// The result has the tile's type; 16-bit floats are combined in f32. The order is fixed, so the
+// The result has the tile's type; narrow floats are combined in f32. The order is fixed, so the
 // bits are the same on every run. Any NaN gives NaN. On bools, `reduce_max` is "any" and
 // `reduce_min` "all".
 Value sum(const Term& tile, const Along& along = {});
 Value reduce_max(const Term& tile, const Along& along = {});
 Value reduce_min(const Term& tile, const Along& along = {});
+
+/// The product of [m, k] and [k, n], of any sizes. Floats of one type give an f32, and 8-bit or
+/// 4-bit integers an i32, which wraps; the two may differ in sign, or be e4m3 and e5m2. It runs on
+/// the tensor cores, except for f32, which is exact to f32: cast to tf32 for speed.
+///
+/// In `c + dot(a, b)`, c is one more term of the sum, whose order is fixed but not specified.
+/// An operand that was just loaded from shared memory is read from there, and takes no registers.
+Value dot(const Term& a, const Term& b);
 
 }  // namespace inlay

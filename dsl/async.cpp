@@ -42,7 +42,7 @@ void wait_smem_to_gmem_reads(int64_t pending, Here here) {
 }
 
 void wgmma(const Ref& accumulator, const Ref& a, const Ref& b, Here here) {
-  Builder(here).wgmma(accumulator.handle(), a.handle(), b.handle());
+  Builder(here).wgmma(accumulator.handle(), a.handle(), a.dtype(), b.handle(), b.dtype());
 }
 
 void wgmma_wait(int64_t pending, Here here) { Builder(here).wgmma_wait(pending); }

@@ -1,9 +1,9 @@
 // Work that runs behind the warpgroup: TMA copies and wgmma.
 //
-// A copy's two views have one type and shape. In global memory their rows start at, and are, a
-// multiple of 16 bytes. A copy clips to its global view: what overhangs loads as zero, and is not
-// stored. Only a load can overhang the near edge, and only the operand's own; any other copy that
-// does fails the launch.
+// A copy's two views have one type and shape. It clips to its global view: what overhangs loads as
+// zero, and is not stored. TMA does it if the rows in global memory start at, and are, a multiple
+// of 16 bytes. Otherwise the warpgroup's own threads do, which is slower and is over when the call
+// returns; `dump(kernel, Emit::resources)` lists such copies, with the reasons.
 #pragma once
 
 #include <optional>
@@ -33,8 +33,10 @@ void wait_smem_to_gmem(int64_t pending = 0, Here here = Here::current());
 /// Waits only until they have read their sources, which may then be overwritten.
 void wait_smem_to_gmem_reads(int64_t pending = 0, Here here = Here::current());
 
-/// Starts `accumulator += a @ b`, for a [m, k] and b [k, n] of f16 or bf16 in swizzled shared
-/// memory. Either may be a transposed view. k is a multiple of 16, and n is at most 256.
+/// Starts `accumulator += a @ b`, for a [m, k] and b [k, n] in swizzled shared memory. Their types
+/// are those of `dot`, without f32 and the 4-bit ones. k is a multiple of 32 bytes, and n is at
+/// most 256. Operands of 16 bits may be stored either way; others need k along their buffers' rows,
+/// so that b is a transposed view. For integers n is 8, 24 or a multiple of 16.
 void wgmma(const Ref& accumulator, const Ref& a, const Ref& b, Here here = Here::current());
 /// Waits for this warpgroup's wgmma, but for the newest `pending`, so that their a and b are free.
 void wgmma_wait(int64_t pending = 0, Here here = Here::current());

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "inlay/dsl/array.h"
 #include "inlay/dsl/terms.h"
 
 namespace inlay {
@@ -17,7 +16,9 @@ Values typed_like(const Values& models, const detail::Handles& handles) {
   return values;
 }
 
-void check_carries(const Values& initial, const Values& next, Here here) {
+}  // namespace
+
+void detail::check_carries(const Values& initial, const Values& next, Here here) {
   if (next.size() != initial.size()) {
     Builder(here).fail(fmt::format("the loop has {} carries and its body returns {}",
                                    initial.size(), next.size()));
@@ -31,8 +32,6 @@ void check_carries(const Values& initial, const Values& next, Here here) {
     }
   }
 }
-
-}  // namespace
 
 void when(const Term& condition, const Body& then, const Body& otherwise) {
   const Builder builder(condition.here());
@@ -67,7 +66,7 @@ Values loop(const Range& range, const Values& initial,
   const Value step = range.step.integer("a loop's step");
   const auto record_body = [&](detail::Handle index, const detail::Handles& carries) {
     const Values next = body({index, i64}, typed_like(initial, carries));
-    check_carries(initial, next, here);
+    detail::check_carries(initial, next, here);
     return detail::handles_of(next);
   };
   return typed_like(initial, Builder(here).loop(begin.handle(), end.handle(), step.handle(),
@@ -80,11 +79,6 @@ void while_loop(const std::function<Value()>& condition, const Body& body, Here 
     when({goes_on, here}, body);
     return goes_on.handle();
   });
-}
-
-void device_assert(const Term& condition, std::string_view message) {
-  const Value all = reduce_min({condition.value(boolean), condition.here()});
-  Builder(condition.here()).check(all.handle(), message);
 }
 
 void on_warpgroups(const Role& role, const Body& body, Here here) {

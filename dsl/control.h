@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "inlay/dsl/value.h"
@@ -40,10 +39,6 @@ Values loop(const Range& range, const Values& initial,
 /// Runs `body` for as long as `condition`, a bool scalar, is true. Keep the state in `Var`s.
 void while_loop(const std::function<Value()>& condition, const Body& body,
                 Here here = Here::current());
-
-/// Unless a bool scalar, or every element of a tile, is true, the launch fails with a DeviceFault
-/// that has this message and line. The kernel itself runs on.
-void device_assert(const Term& condition, std::string_view message);
 
 /// Warpgroups `first` to `first + count - 1`.
 struct Role {

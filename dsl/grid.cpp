@@ -3,70 +3,12 @@
 #include <algorithm>
 #include <fmt/format.h>
 
+#include "inlay/dsl/points.h"
+
 namespace inlay {
-namespace {
 
 using detail::Builder;
-
-Value grid_size(const Term& term) {
-  const Value size = term.integer("a grid's size");
-  if (const int64_t known = size.as_constant().value_or(0); known < 0) {
-    Builder(term.here())
-        .fail(fmt::format("a grid's size cannot be negative, and this one is {}", known));
-  }
-  return max(size, 0);
-}
-
-Value product(const Values& factors, Here here) {
-  Value total = constant(i64, 1);
-  int64_t known = 1;
-  for (const Value& factor : factors) {
-    if (__builtin_mul_overflow(known, factor.as_constant().value_or(1), &known)) {
-      Builder(here).fail("the number of points in this grid overflows 64 bits");
-    }
-    total = total * factor;
-  }
-  return total;
-}
-
-// The digits of a step's number: for a tiled grid, the tile's index and then the index within it.
-Values radices_of(const LoopGrid& grid, Here here) {
-  const Builder builder(here);
-  Values radices;
-  for (const Term& size : grid.sizes) radices.push_back(grid_size(size));
-  if (grid.tiling.empty()) return radices;
-  if (grid.tiling.size() != radices.size()) {
-    builder.fail(fmt::format("the grid has {} dimensions and its tiling {}", radices.size(),
-                             grid.tiling.size()));
-  }
-  for (size_t dim = 0; dim < grid.tiling.size(); ++dim) {
-    const int64_t tile = grid.tiling[dim];
-    if (tile < 1 || !builder.is_multiple_of(radices[dim].handle(), tile)) {
-      const std::optional<int64_t> size = radices[dim].as_constant();
-      builder.fail(
-          fmt::format("a tiling must be positive and divide the grid, and {} does not divide {}",
-                      tile, size ? std::to_string(*size) : "every value that the size can have"));
-    }
-    radices[dim] = radices[dim] / tile;
-    radices.push_back(constant(i64, tile));
-  }
-  return radices;
-}
-
-Values grid_index(Value step, const Values& radices, const Shape& tiling) {
-  Values digits(radices.size());
-  for (size_t at = radices.size(); at-- > 0;) {
-    digits[at] = at == 0 ? step : step % radices[at];
-    if (at > 0) step = step / radices[at];
-  }
-  for (size_t dim = 0; dim < tiling.size(); ++dim) {
-    digits[dim] = digits[dim] * tiling[dim] + digits[tiling.size() + dim];
-  }
-  digits.resize(radices.size() - tiling.size());
-  return digits;
-}
-
-}  // namespace
+using detail::grid_size;
 
 void nd_loop(const LoopGrid& grid, const Axes& axes,
              const std::function<void(const LoopInfo&)>& body, Here here) {
@@ -88,24 +30,21 @@ Value nd_loop(const LoopGrid& grid, const Axes& axes, const Term& initial,
 Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
                const std::function<Values(const LoopInfo&, Values)>& body, Here here) {
   const detail::CalledFrom caller(here);
-  const Values radices = radices_of(grid, here);
-  const Value points = product(radices, here);
-  Value member = constant(i64, 0);
-  Value members = constant(i64, 1);
+  const detail::Points points(grid, here);
+  std::vector<detail::DeclaredAxis> sharers;
   for (const Axis& axis : axes.axes) {
     const auto is_same = [&](const Axis& other) {
       return other.handle().index == axis.handle().index;
     };
     if (std::ranges::count_if(axes.axes, is_same) > 1)
       Builder(here).fail("an axis is listed twice");
-    member = member * axis.size() + axis;
-    members = members * axis.size();
+    sharers.push_back({axis.handle(), axis.size().handle()});
   }
-  const Value steps = ceil_div(max(points - member, 0), members);
+  const detail::Member member(sharers, here);
+  const Value steps = ceil_div(max(points.count() - member.index, 0), member.count);
   return loop(steps, initial, [&](const Value& local_index, const Values& carries) {
-    // The `min` changes nothing, but it shows the compiler that the divisions can be narrow.
-    const Value step = min(local_index * members + member, max(points - 1, 0));
-    return body({grid_index(step, radices, grid.tiling), local_index, steps}, carries);
+    return body({points.at(local_index * member.count + member.index, here), local_index, steps},
+                carries);
   });
 }
 
@@ -123,7 +62,7 @@ std::array<Value, 2> planar_snake(const Term& index, const std::array<Term, 2>& 
   const Value minor_size = grid_size(shape[minor_dim]);
   const Value major_size = grid_size(shape[1 - minor_dim]);
   const std::optional<int64_t> points =
-      product({minor_size, major_size}, index.here()).as_constant();
+      detail::point_count({minor_size, major_size}, index.here()).as_constant();
   if (const auto known = position.as_constant();
       known && (*known < 0 || (points && *known >= *points))) {
     builder.fail(fmt::format("the index {} is outside the walk", *known));

@@ -37,7 +37,7 @@ struct Axes {
 struct LoopInfo {
   Values index;           ///< In the grid.
   Value local_index;      ///< How many steps this member of the axes has already taken.
-  Value num_local_steps;  ///< How many it takes in all.
+  Value num_local_steps;  ///< How many it takes in all; empty in a `dynamic_scheduling_loop`.
 };
 
 /// Deals the grid's points, in row-major order, to the members of the axes in turn. Some may get
@@ -51,6 +51,21 @@ Value nd_loop(const LoopGrid& grid, const Axes& axes, const Term& initial,
 Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
                const std::function<Values(const LoopInfo&, Values carries)>& body,
                Here here = Here::current());
+
+/// Like `nd_loop`, but whichever cluster (or block, without a cluster axis) is free takes the next
+/// point, so that uneven work evens out. All its warpgroups run the loop, and get the same points.
+/// The last warpgroup draws them, so a `Pipeline`'s loader still runs ahead.
+///
+/// It counts on a semaphore of its own, which starts each launch at zero; so it cannot stand in
+/// another loop. The grid has fewer than 2^32 points.
+void dynamic_scheduling_loop(const LoopGrid& grid, const std::function<void(const LoopInfo&)>& body,
+                             Here here = Here::current());
+Value dynamic_scheduling_loop(const LoopGrid& grid, const Term& initial,
+                              const std::function<Value(const LoopInfo&, Value carry)>& body,
+                              Here here = Here::current());
+Values dynamic_scheduling_loop(const LoopGrid& grid, const Values& initial,
+                               const std::function<Values(const LoopInfo&, Values carries)>& body,
+                               Here here = Here::current());
 
 /// The point at `index` of a walk through `shape` that keeps neighbours close, so that the tiles in
 /// flight share operands in the L2. The walk cuts `minor_dim` (0 or 1) into strips `tile_width`

@@ -144,8 +144,9 @@ Value abs(const Term& x) {
   const Value value = x.value();
   if (!is_float(value.dtype()))
     return is_signed_integer(value.dtype()) ? max(value, -value) : value;
-  return value.dtype() == f32 ? bitcast(bitcast(value, i32) & INT32_MAX, f32)
-                              : bitcast(bitcast(value, i16) & INT16_MAX, value.dtype());
+  const int bits = bit_width(value.dtype());
+  const DType word = bits == 32 ? u32 : bits == 16 ? u16 : u8;
+  return bitcast(bitcast(value, word) & ((1U << (bits - 1)) - 1), value.dtype());
 }
 
 Value integer_pow(const Term& x, int64_t exponent) {
@@ -179,13 +180,16 @@ Value bitcast(const Term& x, DType dtype) {
     builder.fail(fmt::format("a bitcast keeps the width, so {} cannot become {}",
                              to_string(value.dtype()), to_string(dtype)));
   }
+  const detail::CalledFrom caller(x.here());
+  if (value.dtype() == tf32) return bitcast(value.as(f32), dtype);
+  if (dtype == tf32) return bitcast(bitcast(value, i32) & ~0x1FFF, f32).as(tf32);
   return {builder.bitcast(value.handle(), dtype), dtype};
 }
 
 Value fma(const Term& a, const Term& b, const Term& c) {
   const DType dtype = (a.is_value() ? a : b.is_value() ? b : c).value().dtype();
-  if (!is_float(dtype))
-    Builder(a.here()).fail(fmt::format("fma takes floats, not {}", to_string(dtype)));
+  if (dtype != f16 && dtype != bf16 && dtype != f32)
+    Builder(a.here()).fail(fmt::format("fma takes f16, bf16 or f32, not {}", to_string(dtype)));
   return inline_ptx(fmt::format("fma.rn.{} $0, $1, $2, $3;", to_string(dtype)), dtype,
                     {a.value(dtype), b.value(dtype), c.value(dtype)}, a.here());
 }

@@ -14,16 +14,16 @@ Value abs(const Term& x);
 Value integer_pow(const Term& x, int64_t exponent);
 /// The remainder that has the divisor's sign: `floor_mod(-5, 3)` is 1.
 Value floor_mod(const Term& a, const Term& b);
-/// The same bits, as another type of the same width.
+/// The same bits, as another type of the same width. The bits that tf32 ignores become 0.
 Value bitcast(const Term& x, DType dtype);
-/// `a * b + c` of floats, rounded once.
+/// `a * b + c` of f16, bf16 or f32, rounded once.
 Value fma(const Term& a, const Term& b, const Term& c);
 
 /// `accurate` keeps to the error below, in units in the last place of an f32, for every input.
 /// `fast` is the hardware's approximation, which treats subnormal numbers as zero.
 enum class Precision : uint8_t { accurate, fast };
 
-// These take floats, and compute 16-bit ones in f32.
+// These take floats, and compute narrow ones in f32.
 Value sqrt(const Term& x, Precision precision = Precision::accurate);   ///< Correctly rounded.
 Value rsqrt(const Term& x, Precision precision = Precision::accurate);  ///< 3 ulp.
 Value exp2(const Term& x, Precision precision = Precision::accurate);   ///< 3 ulp.

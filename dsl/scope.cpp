@@ -45,6 +45,7 @@ Barrier Scope::allocate_barriers(std::string_view name, const Shape& shape, int6
 }
 
 Ref Scope::accumulator(DType dtype, const Shape& shape, Here here) {
+  if (dtype == u32) builder(here).fail("an accumulator of integers is i32, not u32");
   const Ref sums(
       builder(here).allocate(detail::Storage::accumulator, "accumulator", dtype, shape, 0), dtype);
   sums.store({0, here});

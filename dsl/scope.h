@@ -36,8 +36,8 @@ class Scope {
   /// An array of such barriers.
   Barrier barriers(std::string_view name, int64_t count, int64_t arrivals = 1,
                    Here here = Here::current());
-  /// Registers of this warpgroup for wgmma to add to: f32[a multiple of 64, a multiple of 8]. It
-  /// starts at zero. A load or a store first waits for the wgmma that use it.
+  /// Registers of this warpgroup for wgmma to add to: f32 or i32, [a multiple of 64, a multiple of
+  /// 8]. It starts at zero. A load or a store first waits for the wgmma that use it.
   Ref accumulator(DType dtype, const Shape& shape, Here here = Here::current());
 
  private:

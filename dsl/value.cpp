@@ -44,8 +44,7 @@ uint64_t bits_of(const Builder& builder, DType dtype, double number) {
     return bits_of(builder, dtype, static_cast<int64_t>(number));
   }
   const uint64_t bits = encode_element(dtype, number);
-  const double rounded = decode_element(dtype, bits);
-  if (std::isinf(rounded) != std::isinf(number) || (rounded == 0) != (number == 0)) {
+  if (!is_in_range(dtype, number) || (decode_element(dtype, bits) == 0) != (number == 0)) {
     refuse_number(builder, dtype, number);
   }
   return bits;

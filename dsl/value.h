@@ -55,7 +55,8 @@ class Value {
   std::optional<int64_t> as_constant(Here here = Here::current()) const;
 
   /// Converts. Floats round to nearest even. A float becomes an integer toward zero, clamped to
-  /// the range, and NaN becomes 0. Integers wrap. Anything but zero is true.
+  /// the range, and NaN becomes 0. Integers wrap. Anything but zero is true. The 8-bit floats
+  /// saturate, as in `encode_element`. An integer becomes a tf32 by way of f32.
   Value as(DType dtype, Here here = Here::current()) const;
   /// The same tile. It and all that it is computed with have to take this layout.
   Value with_layout(TileLayout layout, Here here = Here::current()) const;

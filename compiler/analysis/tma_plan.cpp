@@ -1,6 +1,5 @@
 #include "inlay/compiler/analysis/tma_plan.h"
 
-#include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
 
 namespace inlay::ir {
@@ -8,33 +7,37 @@ namespace {
 
 constexpr int64_t max_boxes = 256;
 
+using Kind = TmaPlan::Condition::Kind;
+
+// Sizes, strides and alignments count elements.
 class Planner {
  public:
-  Planner(Operation* copy, Value global, Value shared, Facts& facts)
-      : copy_(copy),
-        type_(ref_type(shared)),
-        global_(global),
-        shared_(shared),
+  Planner(const CopyEnds& ends, Facts& facts)
+      : is_load_(static_cast<bool>(ends.load)),
+        type_(ref_type(ends.shared)),
+        global_(ends.global),
+        shared_(ends.shared),
         operand_(cast<OperandOp>(global_.root)),
         layout_(cast<AllocOp>(shared_.root).shared_layout()),
-        unit_(hardware::tma_unit / layout_.element_bytes()),
-        box_alignment_(std::max(layout::tma_alignment, layout_.alignment())),
+        unit_(layout_.elements_in(hardware::tma_unit)),
+        box_alignment_(layout_.elements_in(std::max(layout::tma_alignment, layout_.alignment()))),
         facts_(facts) {}
 
-  FailureOr<TmaPlan> run(int64_t blocks) {
+  TmaPlan run(int64_t blocks) {
     if (failed(order_dims()) || failed(check_tensor()) || failed(check_row()) ||
         failed(choose_boxes())) {
-      return failure();
+      return plan_;
     }
     if (blocks > 1) share_out(blocks);
+    for (const TmaPlan::Dim& dim : plan_.dims) check_near_edge(dim);
     return plan_;
   }
 
  private:
   template <typename... Args>
   LogicalResult refuse(fmt::format_string<Args...> format, Args&&... args) {
-    return reject(copy_, "TMA cannot copy this {} of \"{}\": {}", describe(type_),
-                  operand_.getLabel().str(), fmt::format(format, std::forward<Args>(args)...));
+    plan_.obstacle = fmt::format(format, std::forward<Args>(args)...);
+    return failure();
   }
 
   int64_t shared_dim(const TmaPlan::Dim& dim) const { return shared_.root_dims[*dim.view_dim]; }
@@ -83,8 +86,8 @@ class Planner {
         return refuse("the stride of dimension {} must be a multiple of 16 bytes, and is {}",
                       dim.root_dim, in_bytes(facts_.of(stride)));
       }
-      if (size.max > INT32_MAX) {
-        return refuse("dimension {} can have at most {} elements, not {}", dim.root_dim, INT32_MAX,
+      if (size.max < 1 || size.max > INT32_MAX) {
+        return refuse("dimension {} must have 1 to {} elements, not {}", dim.root_dim, INT32_MAX,
                       size.max);
       }
     }
@@ -94,31 +97,53 @@ class Planner {
   std::string in_bytes(const Fact& elements) const {
     return fmt::format("{}{}",
                        elements.min == elements.max ? "" : "known only to be a multiple of ",
-                       elements.divisor * layout_.element_bytes());
+                       static_cast<double>(elements.divisor) * layout_.element_bits() / 8);
   }
 
-  LogicalResult require_units(const char* what, const Fact& elements) {
-    if (elements.is_multiple_of(unit_)) return success();
-    return refuse("{} must be a multiple of 16 bytes, and is {}", what, in_bytes(elements));
+  Fact sum_of(ArrayRef<Value> terms) const {
+    Fact sum = Fact::exactly(0);
+    for (const Value term : terms) sum = sum + facts_.of(term);
+    return sum;
+  }
+
+  LogicalResult require_aligned_start(const SmallVector<Value>& starts) {
+    const Fact start = sum_of(starts);
+    if (start.is_multiple_of(unit_)) return success();
+    if (start.min == start.max) {
+      return refuse("a row must start at a multiple of 16 bytes, not at {}", in_bytes(start));
+    }
+    plan_.conditions.push_back({Kind::is_aligned, starts, unit_});
+    return success();
   }
 
   LogicalResult check_row() {
     const TmaPlan::Dim& row = plan_.dims.front();
-    if (failed(require_units("the length of a row", Fact::exactly(row.size))) ||
-        failed(require_units("the start of a row", global_.start_fact(row.root_dim, facts_)))) {
-      return failure();
+    if (row.size % unit_ != 0) {
+      return refuse("the length of a row must be a multiple of 16 bytes, and is {}",
+                    in_bytes(Fact::exactly(row.size)));
     }
+    if (failed(require_aligned_start(global_.starts(row.root_dim)))) return failure();
     // A store runs on to the next 16 bytes past an edge, and a view's edge is moved in such steps.
-    if (isa<CopyInOp>(copy_) && row.clips.empty()) return success();
+    // A load stops at the operand's own last byte.
+    const bool is_plain_load = is_load_ && row.clips.empty();
+    const int64_t step = is_plain_load ? std::max<int64_t>(layout_.elements_in(1), 1) : unit_;
     for (const View::Bound& bound : global_.open_bounds(row.root_dim, facts_)) {
-      if (failed(require_units("the width that it may overhang", facts_.of(bound.size)))) {
-        return failure();
-      }
-      for (const Value start : bound.starts) {
-        if (failed(require_units("the start of a row", facts_.of(start)))) return failure();
-      }
+      if (!bound.is_root && failed(require_aligned_start(bound.starts))) return failure();
+      if (facts_.of(bound.size).is_multiple_of(step)) continue;
+      plan_.conditions.push_back({Kind::ends_cleanly, bound.starts, step, row.size, bound.size});
     }
     return success();
+  }
+
+  // Only a plain load can be cut off at the near edge; any other box there would be dropped whole.
+  void check_near_edge(const TmaPlan::Dim& dim) {
+    const auto forbid_straddling = [&](const SmallVector<Value>& starts) {
+      const Fact start = sum_of(starts);
+      if (start.min >= 0 || start.is_multiple_of(dim.box)) return;
+      plan_.conditions.push_back({Kind::is_not_negative, starts});
+    };
+    if (!is_load_ && dim.clips.empty()) forbid_straddling(global_.starts(dim.root_dim));
+    for (const View::Bound& bound : dim.clips) forbid_straddling(bound.starts);
   }
 
   // The largest box along a dimension that divides it and leaves the next box aligned; 0 if none.
@@ -133,7 +158,7 @@ class Planner {
   LogicalResult choose_boxes() {
     if (const int64_t alignment = shared_alignment(shared_, facts_); alignment < box_alignment_) {
       return refuse("it must start at a multiple of {} bytes of shared memory, not just of {}",
-                    box_alignment_, alignment);
+                    layout_.bytes_of(box_alignment_), in_bytes(Fact::exactly(alignment)));
     }
     const int64_t columns = shared_dim(plan_.dims.front());
     if (layout_.swizzle() != 0 &&
@@ -141,24 +166,24 @@ class Planner {
       return refuse("its columns in shared memory must start at a multiple of {}",
                     layout_.panel_columns());
     }
-    int64_t dense_bytes = layout_.element_bytes();
+    int64_t dense_stride = 1;
     int64_t boxes = 1;
     for (TmaPlan::Dim& dim : plan_.dims) {
       if (!dim.view_dim) break;
       const int64_t stride = layout_.stride(shared_dim(dim));
       if (is_panel(dim)) {
         dim.box = dim.size % layout_.panel_columns() == 0 ? layout_.panel_columns() : 0;
-      } else if (stride == dense_bytes) {
+      } else if (stride == dense_stride) {
         dim.box = largest_box(dim.size, stride);
       } else {
         dim.box = dim.size == 1 || stride % box_alignment_ == 0 ? 1 : 0;
       }
       if (dim.box == 0) {
         return refuse("dimension {} does not split into boxes that start at multiples of {} bytes",
-                      *dim.view_dim, box_alignment_);
+                      *dim.view_dim, layout_.bytes_of(box_alignment_));
       }
-      const bool continues = stride == dense_bytes && (dim.box == dim.size || is_panel(dim));
-      dense_bytes = continues ? stride * dim.box : 0;
+      const bool continues = stride == dense_stride && (dim.box == dim.size || is_panel(dim));
+      dense_stride = continues ? stride * dim.box : 0;
       boxes *= dim.size / dim.box;
     }
     if (boxes <= max_boxes) return success();
@@ -194,7 +219,7 @@ class Planner {
     return true;
   }
 
-  Operation* copy_;
+  bool is_load_;
   RefType type_;
   View global_;
   View shared_;
@@ -208,9 +233,14 @@ class Planner {
 
 }  // namespace
 
-FailureOr<TmaPlan> plan_tma(Operation* copy, Value global, Value shared, int64_t blocks,
-                            Facts& facts) {
-  return Planner(copy, global, shared, facts).run(blocks);
+CopyEnds::CopyEnds(Operation* copy)
+    : load(dyn_cast<CopyInOp>(copy)),
+      global(copy->getOperand(load ? 0 : 1)),
+      shared(copy->getOperand(load ? 1 : 0)) {}
+
+TmaPlan plan_tma(Operation* copy, int64_t cluster_size, Facts& facts) {
+  CopyEnds ends(copy);
+  return Planner(ends, facts).run(ends.load && ends.load.getMulticast() ? cluster_size : 1);
 }
 
 }  // namespace inlay::ir

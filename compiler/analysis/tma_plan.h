@@ -18,11 +18,38 @@ struct TmaPlan {
     SmallVector<View::Bound> clips;
   };
 
+  /// What could not be proved, and so has to be tested at run time. It is about the sum of
+  /// `starts`.
+  struct Condition {
+    enum class Kind : uint8_t {
+      is_aligned,  ///< To `unit`.
+      is_not_negative,
+      ends_cleanly,  ///< `length` from there fit in `limit`, or that is a multiple of `unit`.
+    };
+
+    Kind kind;
+    SmallVector<Value> starts;
+    int64_t unit = 1;
+    int64_t length = 0;
+    Value limit{};
+  };
+
+  /// Why TMA can never do the copy; empty if it can.
+  std::string obstacle;
   SmallVector<Dim> dims;  ///< Innermost first.
+  SmallVector<Condition> conditions;
 };
 
-/// `blocks` share the work if the copy can be split. Rejects `copy` if TMA cannot do it.
-FailureOr<TmaPlan> plan_tma(Operation* copy, Value global, Value shared, int64_t blocks,
-                            Facts& facts);
+/// The two ends of an `inlay.copy_in` or an `inlay.copy_out`.
+struct CopyEnds {
+  explicit CopyEnds(Operation* copy);
+
+  CopyInOp load;  ///< Null for a copy out.
+  Value global;
+  Value shared;
+};
+
+/// The blocks of a cluster share the work of a multicast copy, if it can be split.
+TmaPlan plan_tma(Operation* copy, int64_t cluster_size, Facts& facts);
 
 }  // namespace inlay::ir

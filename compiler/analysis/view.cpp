@@ -7,6 +7,33 @@ namespace {
 
 bool is_view(Operation* op) { return isa_and_present<SliceOp, IndexOp, TransposeOp, RemoteOp>(op); }
 
+int64_t shared_run(const View& view, Facts& facts) {
+  if (view.root_dims.back() != std::ssize(view.cuts) - 1) return 1;
+  const layout::SharedLayout layout = cast<AllocOp>(view.root).shared_layout();
+  int64_t elements = shared_alignment(view, facts);
+  for (const int64_t dim : llvm::drop_end(view.root_dims)) {
+    elements = std::gcd(elements, layout.stride(dim));
+  }
+  return elements;
+}
+
+int64_t global_run(const View& view, OperandOp operand, Facts& facts) {
+  const int64_t row_dim = view.root_dims.back();
+  if (constant_of(operand.getStrides()[row_dim]) != 1) return 1;
+  int64_t elements =
+      operand.getAlignmentAttr().getInt() * 8 / storage_bits(operand.getType().getElementType());
+  for (const int64_t dim : llvm::seq(std::ssize(view.cuts))) {
+    const Fact stride = facts.of(operand.getStrides()[dim]);
+    elements = std::gcd(elements, (view.start_fact(dim, facts) * stride).divisor);
+    if (dim != row_dim && view.view_dim(dim)) elements = std::gcd(elements, stride.divisor);
+  }
+  for (const View::Bound& bound : view.open_bounds(row_dim, facts)) {
+    elements = std::gcd(elements, facts.of(bound.size).divisor);
+    for (const Value start : bound.starts) elements = std::gcd(elements, facts.of(start).divisor);
+  }
+  return elements;
+}
+
 }  // namespace
 
 View::View(Value ref) {
@@ -71,7 +98,7 @@ SmallVector<View::Bound> View::open_bounds(int64_t root_dim, Facts& facts) const
 int64_t shared_alignment(const View& view, Facts& facts) {
   auto alloc = cast<AllocOp>(view.root);
   const layout::SharedLayout layout = alloc.shared_layout();
-  int64_t alignment = std::gcd<int64_t>(1024, alloc.getOffset().value_or(0));
+  int64_t alignment = layout.elements_in(std::gcd<int64_t>(1024, alloc.getOffset().value_or(0)));
   const int64_t rank = std::ssize(view.cuts);
   for (int64_t dim = 0; dim < rank; ++dim) {
     const int64_t start = view.start_fact(dim, facts).divisor;
@@ -80,9 +107,17 @@ int64_t shared_alignment(const View& view, Facts& facts) {
         layout.swizzle() != 0 && dim == rank - 1 && start % layout.panel_columns() == 0;
     const int64_t stride = skips_panels ? layout.panel_stride() : layout.stride(dim);
     const int64_t steps = skips_panels ? start / layout.panel_columns() : start;
-    alignment = std::gcd(alignment, std::gcd<int64_t>(steps, 1024) * stride);
+    alignment = std::gcd(alignment, std::gcd(steps, alignment) * stride);
   }
   return alignment;
+}
+
+int64_t aligned_run(Value ref, Facts& facts) {
+  const View view(ref);
+  if (view.root_dims.empty()) return 1;
+  auto operand = dyn_cast<OperandOp>(view.root);
+  return std::gcd(ref_type(ref).getShape().back(),
+                  operand ? global_run(view, operand, facts) : shared_run(view, facts));
 }
 
 SmallVector<OpOperand*> accesses_of(Value ref) {

@@ -37,9 +37,13 @@ struct View {
   SmallVector<int64_t> root_dims;         ///< For each dimension of the view.
 };
 
-/// The largest power of two, up to 1024, that divides the address of a shared view's first byte
-/// before any swizzle permutes it.
+/// In elements, the largest power of two, up to 1024 bytes, that divides the address of a shared
+/// view's first element before any swizzle permutes it.
 int64_t shared_alignment(const View& view, Facts& facts);
+
+/// The most neighbouring elements along the last dimension of a view of global or shared memory, a
+/// power of two, that one aligned access under one mask can move.
+int64_t aligned_run(Value ref, Facts& facts);
 
 /// The ops that use an allocation or operand, through any views.
 SmallVector<OpOperand*> accesses_of(Value ref);

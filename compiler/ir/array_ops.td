@@ -55,6 +55,30 @@ def Inlay_ReduceOp : Inlay_Op<"reduce", [Pure]> {
   }];
 }
 
+def Inlay_DotOp : Inlay_Op<"dot", [Pure]> {
+  let summary = "The product of two matrices: in f32 for floats, and in i32 for integers";
+  let description = [{
+    The order of the sum is the compiler's choice, and a tile that the product is added to may be
+    one of its terms.
+  }];
+  let arguments = (ins Inlay_Tile:$a, Inlay_Tile:$b, UnitAttr:$a_is_unsigned,
+                       UnitAttr:$b_is_unsigned);
+  let results = (outs Inlay_Tile:$result);
+  let assemblyFormat = "$a `,` $b attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Inlay_PrintOp : Inlay_Op<"print", [AttrSizedOperandSegments]> {
+  let summary = "Logs one line for the host: `texts`, with a value between each two";
+  let arguments = (ins StrArrayAttr:$texts, Variadic<Inlay_Data>:$values,
+                       DenseBoolArrayAttr:$are_unsigned, Optional<Inlay_RefType>:$exchange);
+  let assemblyFormat = [{
+    $texts `(` ($values^ `:` type($values))? `)` `unsigned` $are_unsigned
+    (`via` $exchange^ `:` qualified(type($exchange)))? attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
 def Inlay_InlinePtxOp : Inlay_Op<"inline_ptx", [Pure, Elementwise]> {
   let summary = "A function of each element, written in PTX: `$0` is the result and `$1` the first input";
   let arguments = (ins StrAttr:$text, Variadic<Inlay_Data>:$inputs);

@@ -38,6 +38,14 @@ def Inlay_CopyOutWaitOp : Inlay_Op<"copy_out_wait"> {
   let hasVerifier = 1;
 }
 
+def Inlay_ThreadCopyOp : Inlay_Op<"thread_copy", [Derived]> {
+  let summary = "Copies by ordinary loads and stores";
+  let arguments = (ins Inlay_RefType:$source, Inlay_RefType:$target);
+  let assemblyFormat = [{
+    $source `,` $target attr-dict `:` qualified(type($source)) `,` qualified(type($target))
+  }];
+}
+
 def Inlay_TensorMapType : TypeDef<Inlay_Dialect, "TensorMap"> {
   let mnemonic = "tensor_map";
   let summary = "a tensor map";

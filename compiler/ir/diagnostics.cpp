@@ -27,6 +27,13 @@ std::string line_of(Location loc) {
   return line.file.empty() ? "an unknown line" : to_string(line);
 }
 
+std::string too_many_operations() {
+  return fmt::format(
+      "a kernel has at most {} operations; a C++ loop records its body on every trip, and loop() "
+      "records it once",
+      max_operations);
+}
+
 LogicalResult reject_overflow(Operation* op, Resource resource, int64_t need, int64_t limit,
                               const std::string& message) {
   InFlightDiagnostic error = reject(op, "{}", message);
@@ -38,6 +45,9 @@ LogicalResult reject_overflow(Operation* op, Resource resource, int64_t need, in
 
 ErrorCollector::ErrorCollector(MLIRContext* context)
     : handler_(context, [this](Diagnostic& diagnostic) {
+        if (diagnostic.getSeverity() == DiagnosticSeverity::Remark) {
+          remarks_.insert(line_of(diagnostic.getLocation()) + ": " + diagnostic.str());
+        }
         if (first_ || diagnostic.getSeverity() != DiagnosticSeverity::Error) return;
         first_ = Report{diagnostic.str(), author_line(diagnostic.getLocation()), {}};
         for (const DiagnosticArgument& figure : diagnostic.getMetadata()) {

@@ -2,6 +2,8 @@
 // passes only emit diagnostics, and the caller throws once no MLIR frame is on the stack.
 #pragma once
 
+#include <set>
+
 #include "inlay/compiler/ir/dialect.h"
 #include "inlay/runtime/compiled_kernel.h"
 #include "inlay/runtime/error.h"
@@ -21,19 +23,23 @@ InFlightDiagnostic reject(Operation* op, fmt::format_string<Args...> format, Arg
   return emitError(op->getLoc()) << fmt::format(format, std::forward<Args>(args)...);
 }
 
+std::string too_many_operations();
+
 enum class Resource : uint8_t { shared_memory, registers };
 
 /// An error that becomes a SharedMemoryError or a RegisterError.
 LogicalResult reject_overflow(Operation* op, Resource resource, int64_t need, int64_t limit,
                               const std::string& message);
 
-/// Keeps the first error that a context reports while this is alive.
+/// Keeps the first error that a context reports while this is alive, and all its remarks.
 class ErrorCollector {
  public:
   explicit ErrorCollector(MLIRContext* context);
 
   /// Throws that error, as a KernelError unless it is an overflow, and forgets it.
   [[noreturn]] void raise();
+  /// Each starts with its line.
+  std::vector<std::string> remarks() const { return {remarks_.begin(), remarks_.end()}; }
 
  private:
   struct Report {
@@ -43,6 +49,7 @@ class ErrorCollector {
   };
 
   std::optional<Report> first_;
+  std::set<std::string> remarks_;
   ScopedDiagnosticHandler handler_;
 };
 

@@ -179,9 +179,14 @@ RefType RefType::with_shape(ArrayRef<int64_t> shape) const {
   return get(getContext(), getSpace(), shape, getElementType(), getSwizzle());
 }
 
+bool is_storage_float(Type element) {
+  return isa<Float8E4M3FNType, Float8E5M2Type, FloatTF32Type>(element);
+}
+
 bool is_element_type(Type type) {
-  if (!type.isSignlessInteger()) return isa<Float16Type, BFloat16Type, Float32Type>(type);
-  return llvm::is_contained({1U, 8U, 16U, 32U, 64U}, type.getIntOrFloatBitWidth());
+  if (isa<Float16Type, BFloat16Type, Float32Type>(type) || is_storage_float(type)) return true;
+  return type.isSignlessInteger() &&
+         llvm::is_contained({1U, 4U, 8U, 16U, 32U, 64U}, type.getIntOrFloatBitWidth());
 }
 
 bool is_data_type(Type type) {
@@ -193,6 +198,9 @@ bool is_data_type(Type type) {
 }
 
 Type element_type(MLIRContext* context, DType dtype) {
+  if (dtype == e4m3) return Float8E4M3FNType::get(context);
+  if (dtype == e5m2) return Float8E5M2Type::get(context);
+  if (dtype == tf32) return FloatTF32Type::get(context);
   if (dtype == f16) return Float16Type::get(context);
   if (dtype == bf16) return BFloat16Type::get(context);
   if (dtype == f32) return Float32Type::get(context);
@@ -200,6 +208,9 @@ Type element_type(MLIRContext* context, DType dtype) {
 }
 
 DType dtype_of(Type element, bool is_unsigned) {
+  if (isa<Float8E4M3FNType>(element)) return e4m3;
+  if (isa<Float8E5M2Type>(element)) return e5m2;
+  if (element.isTF32()) return tf32;
   if (element.isF16()) return f16;
   if (element.isBF16()) return bf16;
   if (element.isF32()) return f32;
@@ -210,7 +221,27 @@ DType dtype_of(Type element, bool is_unsigned) {
 int storage_bits(Type element) {
   if (isa<BarrierType>(element)) return 64;
   if (isa<SemaphoreType>(element)) return 32;
-  return std::max(static_cast<int>(element.getIntOrFloatBitWidth()), 8);
+  if (element.isTF32()) return 32;
+  return element.isInteger(1) ? 8 : static_cast<int>(element.getIntOrFloatBitWidth());
+}
+
+uint64_t bits_of(FloatAttr number) {
+  const APInt bits = number.getValue().bitcastToAPInt();
+  return bits.getZExtValue() << (storage_bits(number.getType()) - bits.getBitWidth());
+}
+
+FloatAttr float_from_bits(Type element, uint64_t bits) {
+  auto type = cast<FloatType>(element);
+  const APInt used(type.getWidth(), bits >> (storage_bits(type) - type.getWidth()));
+  return FloatAttr::get(type, APFloat(type.getFloatSemantics(), used));
+}
+
+Type product_type(Type a, Type b) {
+  MLIRContext* context = a.getContext();
+  if (a == b && (a.isInteger(4) || a.isInteger(8))) return IntegerType::get(context, 32);
+  if (!isa<FloatType>(a) || !isa<FloatType>(b)) return {};
+  const bool are_bytes = storage_bits(a) == 8 && storage_bits(b) == 8;
+  return a == b || are_bytes ? Float32Type::get(context) : Type();
 }
 
 Type data_type(ArrayRef<int64_t> shape, Type element) {

@@ -24,11 +24,14 @@ inline constexpr int64_t format_version = 1;
 
 inline constexpr int64_t max_rank = 8;
 inline constexpr int64_t max_tile_elements = int64_t{1} << 17;
+inline constexpr int64_t max_operations = 100'000;
 
 bool is_element_type(Type type);
 /// A scalar or a tile.
 bool is_data_type(Type type);
 
+/// An 8-bit float or tf32: a type that has no arithmetic of its own.
+bool is_storage_float(Type element);
 /// One of the `arith` ops that stored IR may have.
 bool is_plain_arithmetic(Operation* op);
 
@@ -71,6 +74,11 @@ Type element_type(MLIRContext* context, DType dtype);
 DType dtype_of(Type element, bool is_unsigned = false);
 /// The bits that an element, barrier or semaphore takes in memory.
 int storage_bits(Type element);
+/// A float constant's bits in memory, and back.
+uint64_t bits_of(FloatAttr number);
+FloatAttr float_from_bits(Type element, uint64_t bits);
+/// What a product of matrices of these is summed in; null if there is no such product.
+Type product_type(Type a, Type b);
 
 /// A scalar for an empty shape, and otherwise a tile.
 Type data_type(ArrayRef<int64_t> shape, Type element);
@@ -89,6 +97,9 @@ std::optional<int64_t> constant_of(Value value);
 
 /// Rejects `op`, which writes `ref`, if that is a view of an input.
 LogicalResult verify_writable(Operation* op, Value ref);
+
+/// Rejects a read of an output or a buffer that certainly comes before any write.
+LogicalResult verify_reads_follow_writes(KernelOp kernel);
 
 /// A type as authors write it: "bf16[128, 64]".
 std::string describe(Type type);

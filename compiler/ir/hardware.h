@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "inlay/compiler/layout/register_layout.h"
 
@@ -22,8 +23,21 @@ inline constexpr int64_t max_box_size = 256;
 inline constexpr int64_t tma_unit = 16;
 
 inline constexpr int64_t wgmma_rows = 64;
-inline constexpr int64_t wgmma_depth = 16;
 inline constexpr int64_t max_wgmma_columns = 256;
+
+/// One instruction sums over 32 bytes of each row.
+constexpr int64_t wgmma_depth(int element_bits) { return 256 / element_bits; }
+/// Only 16-bit operands can be read across their rows.
+constexpr bool wgmma_transposes(int element_bits) { return element_bits == 16; }
+/// The fewest columns, from `columns` up, that an instruction can have.
+constexpr int64_t wgmma_columns(int64_t columns, bool of_integers) {
+  const int64_t step = of_integers && columns > 24 ? 16 : 8;
+  return (columns + step - 1) / step * step;
+}
+
+constexpr bool fits_accumulator(std::span<const int64_t> shape) {
+  return shape.size() == 2 && shape[0] % wgmma_rows == 0 && shape[1] % 8 == 0;
+}
 
 inline constexpr int64_t max_registers = 255;
 inline constexpr int64_t min_registers = 24;

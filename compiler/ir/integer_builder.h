@@ -1,4 +1,4 @@
-// Scalar integer arithmetic for passes, folded as it is built.
+// What passes build most: scalar integer arithmetic, folded as it is built, and views.
 #pragma once
 
 #include "inlay/compiler/ir/dialect.h"
@@ -58,6 +58,26 @@ class IntegerBuilder : public ImplicitLocOpBuilder {
     if (width == bits) return value;
     return width > bits ? createOrFold<arith::TruncIOp>(getIntegerType(bits), value)
                         : createOrFold<arith::ExtUIOp>(getIntegerType(bits), value);
+  }
+
+  /// `size` elements of a ref's dimension.
+  Value slice(Value ref, int64_t dim, Value start, int64_t size) {
+    SmallVector<int64_t> shape(ref_type(ref).getShape());
+    shape[dim] = size;
+    return SliceOp::create(*this, ref_type(ref).with_shape(shape), ref, dim, start, int64(size));
+  }
+
+  /// A whole view, as a tile that has no layout yet.
+  Value load(Value ref) {
+    const RefType type = ref_type(ref);
+    return LoadOp::create(*this, data_type(type.getShape(), type.getElementType()), ref);
+  }
+  Value zeros(ArrayRef<int64_t> shape, Type element) {
+    const Value zero = arith::ConstantOp::create(*this, getZeroAttr(element));
+    return SplatOp::create(*this, data_type(shape, element), zero);
+  }
+  Value allocate(StringRef label, RefType type) {
+    return AllocOp::create(*this, type, label, IntegerAttr(), IntegerAttr(), IntegerAttr());
   }
 
   template <typename Op>

@@ -42,8 +42,8 @@ class Inlay_ViewOp<string mnemonic, string format> : Inlay_Op<mnemonic, [Pure]> 
 def Inlay_SliceOp : Inlay_ViewOp<"slice", "`dim` $dim `from` $start `size` $size"> {
   let summary = "A range of one dimension";
   let description = [{
-    In global memory it may overhang its source at either end. Elements outside the source load as zero and are
-    not stored.
+    In global memory it may overhang its source at either end. Elements outside the source load as
+    zero and are not stored.
   }];
   let arguments = (ins Inlay_RefType:$source, I64Attr:$dim, I64:$start, I64:$size);
 }
@@ -117,7 +117,8 @@ def Inlay_AtomicOp : Inlay_Op<"atomic"> {
 
 def Inlay_WgmmaOp : Inlay_Op<"wgmma"> {
   let summary = "Starts `accumulator += a @ b` on the tensor cores, as one group";
-  let arguments = (ins Inlay_RefType:$accumulator, Inlay_RefType:$a, Inlay_RefType:$b);
+  let arguments = (ins Inlay_RefType:$accumulator, Inlay_RefType:$a, Inlay_RefType:$b,
+                       UnitAttr:$a_is_unsigned, UnitAttr:$b_is_unsigned);
   let assemblyFormat = [{
     $accumulator `,` $a `,` $b attr-dict `:`
     qualified(type($accumulator)) `,` qualified(type($a)) `,` qualified(type($b))

@@ -42,6 +42,17 @@ OpFoldResult DivideOp::fold(FoldAdaptor adaptor) {
   return getLhs();
 }
 
+OpFoldResult ConvertOp::fold(FoldAdaptor adaptor) {
+  if (auto number = dyn_cast_or_null<FloatAttr>(adaptor.getSource())) {
+    return float_from_bits(getType(),
+                           encode_element(dtype_of(getType()), number.getValueAsDouble()));
+  }
+  auto widened = getSource().getDefiningOp<ConvertOp>();
+  const bool narrows = !getElementTypeOrSelf(getType()).isF32();
+  if (narrows && widened && widened.getSource().getType() == getType()) return widened.getSource();
+  return {};
+}
+
 // Specialisation leaves each role with the registers of the others, which it never reads.
 LogicalResult AllocOp::canonicalize(AllocOp alloc, PatternRewriter& rewriter) {
   if (alloc.getType().getSpace() == Space::shared ||

@@ -15,6 +15,12 @@ def Inlay_ExpectOp : Inlay_Op<"expect"> {
   let hasVerifier = 1;
 }
 
+def Inlay_DeliverOp : Inlay_Op<"deliver", [Derived]> {
+  let summary = "Counts bytes that this warpgroup's threads have stored as landed, as TMA would";
+  let arguments = (ins Inlay_RefType:$barrier, I64Attr:$bytes);
+  let assemblyFormat = "$barrier `,` $bytes attr-dict `:` qualified(type($barrier))";
+}
+
 def Inlay_WaitOp : Inlay_Op<"wait"> {
   let summary = "Waits until the barrier's latest phase of this parity has ended";
   let arguments = (ins Inlay_RefType:$barrier, I32:$parity);
@@ -61,6 +67,19 @@ def Inlay_AwaitOp : Inlay_Op<"await"> {
   }];
   let arguments = (ins Inlay_RefType:$semaphore, I32:$value, UnitAttr:$decrement);
   let assemblyFormat = "$semaphore `,` $value attr-dict `:` qualified(type($semaphore))";
+  let hasVerifier = 1;
+}
+
+def Inlay_DrawOp : Inlay_Op<"draw"> {
+  let summary = "Adds 1 to a local semaphore, and hands its old count to the whole cluster";
+  let description = [{
+    In each block the count lands in `slot`, an i32 of shared memory, with one arrival on `barrier`.
+  }];
+  let arguments = (ins Inlay_RefType:$semaphore, Inlay_RefType:$slot, Inlay_RefType:$barrier);
+  let assemblyFormat = [{
+    $semaphore `,` $slot `,` $barrier attr-dict `:`
+    qualified(type($semaphore)) `,` qualified(type($slot)) `,` qualified(type($barrier))
+  }];
   let hasVerifier = 1;
 }
 

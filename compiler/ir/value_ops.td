@@ -31,6 +31,19 @@ def Inlay_SaturateOp : Inlay_Op<"saturate", [Pure, Elementwise, SameOperandsAndR
   let hasVerifier = 1;
 }
 
+def Inlay_ConvertOp : Inlay_Op<"convert", [Pure, Elementwise, SameOperandsAndResultShape]> {
+  let summary = "From f32 to a narrower float, as `encode_element` rounds, or exactly back";
+  let description = [{
+    `arith` would overflow an 8-bit float to NaN, and would merge two roundings into one. It only
+    selects and bitcasts the 8-bit floats and tf32; all other work on them is done in f32.
+  }];
+  let arguments = (ins Inlay_Data:$source);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
 def Inlay_RequireLayoutOp : Inlay_Op<"require_layout", [Pure, SameOperandsAndResultType]> {
   let summary = "The same tile, with its layout fixed for inference";
   let arguments = (ins Inlay_LayoutKind:$kind, Inlay_Tile:$source);

@@ -49,7 +49,7 @@ LogicalResult ReduceOp::verify() {
     if (dim < 0 || dim >= source.getRank())
       return reject(*this, "{} has no dimension {}", describe(source), dim);
   }
-  if (storage_bits(source.getElementType()) < 32) {
+  if (source.getElementTypeBitWidth() < 32) {
     return reject(*this, "a reduction works in 32 or 64 bits, not in {}", describe(source));
   }
   SmallVector<int64_t> shape;
@@ -61,11 +61,36 @@ LogicalResult ReduceOp::verify() {
   return reject(*this, "this reduction of {} is not {}", describe(source), describe(getType()));
 }
 
+LogicalResult DotOp::verify() {
+  const RankedTensorType a = getA().getType();
+  const RankedTensorType b = getB().getType();
+  if (a.getRank() != 2 || b.getRank() != 2 || a.getDimSize(1) != b.getDimSize(0)) {
+    return reject(*this, "dot takes [m, k] and [k, n], not {} and {}", describe(a), describe(b));
+  }
+  const Type sum = product_type(a.getElementType(), b.getElementType());
+  if (!sum) {
+    return reject(*this,
+                  "dot takes floats of one type, or integers of 4 or of 8 bits, not {} and {}",
+                  describe(a), describe(b));
+  }
+  if (getType() == data_type({a.getDimSize(0), b.getDimSize(1)}, sum)) return success();
+  return reject(*this, "this product is not {}", describe(getType()));
+}
+
+LogicalResult PrintOp::verify() {
+  const size_t count = getValues().size();
+  if (getTexts().size() == count + 1 && getAreUnsigned().size() == count) return success();
+  return reject(*this, "a print of {} values has {} texts, and a sign for each value", count,
+                count + 1);
+}
+
 LogicalResult InlinePtxOp::verify() {
   for (const Type type :
        llvm::concat<Type>(llvm::to_vector(getInputs().getTypes()), SmallVector{getType()})) {
-    if (getElementTypeOrSelf(type).isInteger(8))
-      return reject(*this, "PTX has no 8-bit registers; cast to 16 bits");
+    const Type element = getElementTypeOrSelf(type);
+    if (storage_bits(element) < 16 && !element.isInteger(1)) {
+      return reject(*this, "PTX has no {}-bit registers; cast to 16 bits", storage_bits(element));
+    }
     if (shape_of(type) != shape_of(getType())) {
       return reject(*this, "inline PTX's inputs have its result's shape, and {} is not like {}",
                     describe(type), describe(getType()));

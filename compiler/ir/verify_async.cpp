@@ -1,5 +1,5 @@
 // The rules for copies, wgmma, barriers and semaphores.
-#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/analysis/wgmma_operand.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
 
@@ -33,21 +33,9 @@ LogicalResult verify_pending(Operation* op, int64_t pending) {
                 pending);
 }
 
-LogicalResult verify_wgmma_operand(Operation* op, const char* name, Value ref) {
-  const RefType type = ref_type(ref);
-  if (type.getSpace() != Space::shared || type.rank() != 2 ||
-      !isa<Float16Type, BFloat16Type>(type.getElementType())) {
-    return reject(op, "wgmma's {} must be an f16 or bf16 matrix in shared memory, not {} {}", name,
-                  stringifySpace(type.getSpace()).str(), describe(type));
-  }
-  if (type.getSwizzle() == 0) {
-    return reject(op, "wgmma's {} must be allocated with a swizzle; find_swizzle picks one", name);
-  }
-  const View view(ref);
-  if (*llvm::min_element(view.root_dims) != std::ssize(view.cuts) - 2) {
-    return reject(op, "wgmma's {} must span the last two dimensions of its buffer", name);
-  }
-  return success();
+LogicalResult verify_wgmma_operand(Operation* op, const char* name, Value ref, int64_t k_dim) {
+  const std::string rule = WgmmaOperand(ref, k_dim).broken_form();
+  return rule.empty() ? success() : LogicalResult(reject(op, "wgmma's {} {}", name, rule));
 }
 
 }  // namespace
@@ -84,20 +72,26 @@ LogicalResult WgmmaOp::verify() {
     return reject(*this, "wgmma adds to an accumulator, not to {} {}",
                   stringifySpace(sum.getSpace()).str(), describe(sum));
   }
-  if (failed(verify_wgmma_operand(*this, "a", getA())) ||
-      failed(verify_wgmma_operand(*this, "b", getB()))) {
+  if (failed(verify_wgmma_operand(*this, "a", getA(), 1)) ||
+      failed(verify_wgmma_operand(*this, "b", getB(), 0))) {
     return failure();
   }
-  if (a.getElementType() != b.getElementType() || a.getShape()[1] != b.getShape()[0] ||
-      a.getShape()[0] != sum.getShape()[0] || b.getShape()[1] != sum.getShape()[1]) {
-    return reject(
-        *this, "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, not {} += {} @ {}",
-        describe(sum), describe(a), describe(b));
+  if (product_type(a.getElementType(), b.getElementType()) != sum.getElementType() ||
+      a.getShape()[1] != b.getShape()[0] || a.getShape()[0] != sum.getShape()[0] ||
+      b.getShape()[1] != sum.getShape()[1]) {
+    return reject(*this,
+                  "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, summed in f32 "
+                  "or for integers in i32, not {} += {} @ {}",
+                  describe(sum), describe(a), describe(b));
   }
-  if (a.getShape()[1] % hardware::wgmma_depth != 0 ||
-      b.getShape()[1] > hardware::max_wgmma_columns) {
-    return reject(*this, "wgmma's k is a multiple of 16 and its n at most 256, not {} and {}",
-                  a.getShape()[1], b.getShape()[1]);
+  const int64_t depth = hardware::wgmma_depth(storage_bits(a.getElementType()));
+  const int64_t columns = b.getShape()[1];
+  if (a.getShape()[1] % depth != 0 || columns > hardware::max_wgmma_columns) {
+    return reject(*this, "wgmma's k is a multiple of {} and its n at most 256, not {} and {}",
+                  depth, a.getShape()[1], columns);
+  }
+  if (hardware::wgmma_columns(columns, sum.getElementType().isInteger()) != columns) {
+    return reject(*this, "for integers wgmma's n is 8, 24 or a multiple of 16, not {}", columns);
   }
   return success();
 }
@@ -133,6 +127,16 @@ LogicalResult ProxyFenceOp::verify() {
 }
 
 LogicalResult SignalOp::verify() { return verify_one<SemaphoreType>(*this, getSemaphore()); }
+
+LogicalResult DrawOp::verify() {
+  const RefType slot = getSlot().getType();
+  if (slot.getSpace() != Space::shared || slot.rank() != 0 || slot.getSwizzle() != 0 ||
+      !slot.getElementType().isInteger(32) || View(getSemaphore()).peer) {
+    return reject(*this, "a draw is from a local semaphore into one i32 of plain shared memory");
+  }
+  if (failed(verify_one<SemaphoreType>(*this, getSemaphore()))) return failure();
+  return verify_one<BarrierType>(*this, getBarrier());
+}
 
 LogicalResult AwaitOp::verify() {
   if (const int64_t count = constant_of(getValue()).value_or(0); count < 0) {

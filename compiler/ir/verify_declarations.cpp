@@ -34,6 +34,17 @@ LogicalResult verify_extent_is_bound(ExtentOp extent) {
                 extent.getLabel().str());
 }
 
+LogicalResult verify_has_arithmetic(Operation* op) {
+  if (isa<arith::ConstantOp, arith::SelectOp>(op)) return success();
+  for (const Type type : {op->getOperand(0).getType(), op->getResult(0).getType()}) {
+    const Type element = getElementTypeOrSelf(type);
+    if (isa<arith::BitcastOp>(op) ? element.isTF32() : is_storage_float(element)) {
+      return reject(op, "{} has no arithmetic; convert it to f32 first", describe(element));
+    }
+  }
+  return success();
+}
+
 // The DSL records nothing else; a file may hold anything.
 LogicalResult verify_stored_op(Operation* op) {
   const bool is_known =
@@ -49,12 +60,14 @@ LogicalResult verify_stored_op(Operation* op) {
       return emitError(op->getLoc()) << op->getName() << " cannot work on " << type;
     }
   }
+  if (is_plain_arithmetic(op) && failed(verify_has_arithmetic(op))) return failure();
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     if (Facts().of(loop.getStep()).min < 1 || loop.getUnsignedCmp()) {
       return reject(op, "a loop counts up, in signed numbers, by a step that is provably positive");
     }
   }
-  if (isa<RearrangeOp, ReduceOp>(op) && op->getNumOperands() > 1) {
+  if (isa<RearrangeOp, ReduceOp, PrintOp>(op) &&
+      llvm::any_of(op->getOperandTypes(), llvm::IsaPred<RefType>)) {
     return reject(op, "stored IR leaves the exchange buffer to the compiler");
   }
   if (auto alloc = dyn_cast<AllocOp>(op)) {
@@ -83,8 +96,8 @@ bool is_plain_arithmetic(Operation* op) {
   }
   return isa<AddIOp, SubIOp, MulIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp,
              MaxSIOp, MinUIOp, MaxUIOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MinimumFOp,
-             MaximumFOp, CmpIOp, CmpFOp, SelectOp, ExtSIOp, ExtUIOp, TruncIOp, ExtFOp, TruncFOp,
-             SIToFPOp, UIToFPOp, BitcastOp>(op);
+             MaximumFOp, CmpIOp, CmpFOp, SelectOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
+             BitcastOp>(op);
 }
 
 LogicalResult verify_traceable(Operation* op) {
@@ -123,9 +136,12 @@ LogicalResult KernelOp::verifyRegions() {
   if (getSharedBytes() || getRegisters()) {
     return reject(*this, "stored IR leaves shared memory and registers to the compiler");
   }
-  return failure(getBody()
-                     ->walk([](Operation* op) -> WalkResult { return verify_stored_op(op); })
-                     .wasInterrupted());
+  int64_t operations = 0;
+  const WalkResult result = getBody()->walk([&](Operation* op) -> WalkResult {
+    if (++operations <= max_operations) return verify_stored_op(op);
+    return LogicalResult(reject(op, "{}", too_many_operations()));
+  });
+  return result.wasInterrupted() ? failure() : verify_reads_follow_writes(*this);
 }
 
 LogicalResult ExtentOp::verify() {
@@ -155,7 +171,7 @@ LogicalResult OperandOp::verify() {
     }
   }
   const int64_t alignment = getAlignmentAttr().getInt();
-  const int64_t element_bytes = storage_bits(type.getElementType()) / 8;
+  const int64_t element_bytes = std::max(storage_bits(type.getElementType()) / 8, 1);
   if (alignment < element_bytes || alignment > 256 || !llvm::isPowerOf2_64(alignment)) {
     return reject(*this, "the alignment of \"{}\" must be a power of two from {} to 256, not {}",
                   name, element_bytes, alignment);

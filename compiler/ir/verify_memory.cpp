@@ -6,9 +6,7 @@
 namespace inlay::ir {
 namespace {
 
-bool fits_accumulator(ArrayRef<int64_t> shape) {
-  return shape.size() == 2 && shape[0] % hardware::wgmma_rows == 0 && shape[1] % 8 == 0;
-}
+using hardware::fits_accumulator;
 
 LogicalResult verify_view_type(Operation* op, ArrayRef<int64_t> shape) {
   const RefType source = ref_type(op->getOperand(0));
@@ -81,8 +79,9 @@ LogicalResult AllocOp::verify() {
     }
   }
   if (type.getSpace() == Space::accumulator &&
-      (!type.getElementType().isF32() || !fits_accumulator(type.getShape()))) {
-    return reject(*this, "an accumulator is f32[a multiple of 64, a multiple of 8], not {}",
+      (!(type.getElementType().isF32() || type.getElementType().isInteger(32)) ||
+       !fits_accumulator(type.getShape()))) {
+    return reject(*this, "an accumulator is f32 or i32 [a multiple of 64, a multiple of 8], not {}",
                   describe(type));
   }
   if (type.getSwizzle() != 0 &&
@@ -183,7 +182,7 @@ LogicalResult AtomicOp::verify() {
   if (failed(verify_picked(*this, getRef(), getIndices(), getMask(), getType()))) return failure();
   const Type element = getType().getElementType();
   const bool compares = getKind() == Update::min || getKind() == Update::max;
-  if (getValue().getType() != getType() || storage_bits(element) < 32 ||
+  if (getValue().getType() != getType() || element.getIntOrFloatBitWidth() < 32 ||
       (compares && element.isF32())) {
     return reject(*this, "an atomic {} takes 32-bit or 64-bit integers{}, not {}",
                   stringifyUpdate(getKind()).str(), compares ? "" : " or f32",
@@ -216,6 +215,14 @@ LogicalResult SaturateOp::verify() {
   }
   return reject(*this, "saturation is from f32 to an integer, not from {} to {}",
                 describe(getSource().getType()), describe(getType()));
+}
+
+LogicalResult ConvertOp::verify() {
+  const Type from = getElementTypeOrSelf(getSource());
+  const Type to = getElementTypeOrSelf(getType());
+  if (isa<FloatType>(from) && isa<FloatType>(to) && from.isF32() != to.isF32()) return success();
+  return reject(*this, "a conversion is between f32 and a narrower float, not from {} to {}",
+                describe(from), describe(to));
 }
 
 LogicalResult RequireLayoutOp::verify() {

@@ -13,30 +13,33 @@ int64_t round_up(int64_t value, int64_t multiple) {
 
 SharedLayout::SharedLayout(std::span<const int64_t> shape, int element_bits, int64_t swizzle,
                            std::optional<int64_t> padded_dim)
-    : strides_(std::max<size_t>(shape.size(), 1), element_bits / 8), swizzle_(swizzle) {
+    : strides_(std::max<size_t>(shape.size(), 1), 1),
+      element_bits_(element_bits),
+      swizzle_(swizzle) {
   int64_t dim = std::ssize(shape) - 1;
-  bytes_ = element_bytes();
   if (swizzle != 0) {
-    strides_[dim - 1] = swizzle;
-    panel_stride_ = round_up(shape[dim - 1], swizzle_rows) * swizzle;
-    bytes_ = shape[dim] / panel_columns() * panel_stride_;
+    strides_[dim - 1] = panel_columns();
+    panel_stride_ = round_up(shape[dim - 1], swizzle_rows) * panel_columns();
+    elements_ = shape[dim] / panel_columns() * panel_stride_;
     dim -= 2;
   }
   for (; dim >= 0; --dim) {
-    strides_[dim] = dim == padded_dim ? round_up(bytes_, tma_alignment) : bytes_;
-    bytes_ = strides_[dim] * shape[dim];
+    strides_[dim] = dim == padded_dim ? round_up(elements_, elements_in(tma_alignment)) : elements_;
+    elements_ = strides_[dim] * shape[dim];
   }
 }
 
+// A lone nibble is stored through the word around it.
 int64_t SharedLayout::alignment() const {
-  return swizzle_ == 0 ? element_bytes() : swizzle_ * swizzle_rows;
+  if (swizzle_ != 0) return swizzle_ * swizzle_rows;
+  return element_bits_ < 8 ? 4 : element_bits_ / 8;
 }
 
 int64_t SharedLayout::offset(std::span<const int64_t> coordinates) const {
   int64_t offset = 0;
   for (size_t dim = 0; dim < coordinates.size(); ++dim) offset += coordinates[dim] * strides_[dim];
   if (swizzle_ == 0) return offset;
-  return offset + coordinates.back() / panel_columns() * (panel_stride_ - swizzle_);
+  return offset + coordinates.back() / panel_columns() * (panel_stride_ - panel_columns());
 }
 
 }  // namespace inlay::layout

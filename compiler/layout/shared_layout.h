@@ -30,28 +30,34 @@ class SharedLayout {
   SharedLayout(std::span<const int64_t> shape, int element_bits, int64_t swizzle,
                std::optional<int64_t> padded_dim = std::nullopt);
 
-  int64_t bytes() const { return bytes_; }
-  int64_t element_bytes() const { return strides_.back(); }
+  int64_t bytes() const { return (elements_ * element_bits_ + 7) / 8; }
+  int element_bits() const { return element_bits_; }
   int64_t swizzle() const { return swizzle_; }
-  /// In bytes. The last dimension's holds only within a panel.
+  int64_t elements_in(int64_t bytes) const { return bytes * 8 / element_bits_; }
+  int64_t bytes_of(int64_t elements) const { return elements * element_bits_ / 8; }
+
+  // Strides and offsets count elements, since two may share a byte.
+
+  /// The last dimension's holds only within a panel.
   int64_t stride(size_t dim) const { return strides_[dim]; }
+  /// Where an element is before the permutation.
+  int64_t offset(std::span<const int64_t> coordinates) const;
 
   // These two are for swizzled layouts.
-  int64_t panel_columns() const { return swizzle_ / element_bytes(); }
+  int64_t panel_columns() const { return elements_in(swizzle_); }
   int64_t panel_stride() const { return panel_stride_; }
 
-  /// The alignment that the swizzle's pattern, or else the element, asks of the first byte.
+  /// The bytes of alignment that the swizzle's pattern, or else the element, asks for.
   int64_t alignment() const;
-  /// An element's byte offset before the permutation.
-  int64_t offset(std::span<const int64_t> coordinates) const;
   /// The permutation is `address ^ ((address >> 3) & permuted_bits())`.
   int64_t permuted_bits() const { return swizzle_ == 0 ? 0 : swizzle_ - 16; }
 
  private:
   std::vector<int64_t> strides_;
+  int element_bits_;
   int64_t swizzle_;
   int64_t panel_stride_ = 0;
-  int64_t bytes_ = 0;
+  int64_t elements_ = 1;
 };
 
 }  // namespace inlay::layout

@@ -1,51 +1,8 @@
 #include "inlay/compiler/lowering/addressing.h"
 
-#include <numeric>
-
 #include "inlay/compiler/analysis/signature.h"
 
 namespace inlay::ir {
-namespace {
-
-int64_t element_bytes(const View& view) {
-  return storage_bits(view.root_type().getElementType()) / 8;
-}
-
-int64_t shared_run(const View& view, Facts& facts) {
-  const int64_t row_dim = view.root_dims.back();
-  if (row_dim != std::ssize(view.cuts) - 1) return 1;
-  const layout::SharedLayout layout = cast<AllocOp>(view.root).shared_layout();
-  int64_t bytes = shared_alignment(view, facts);
-  for (const int64_t dim : llvm::drop_end(view.root_dims))
-    bytes = std::gcd(bytes, layout.stride(dim));
-  return bytes / element_bytes(view);
-}
-
-int64_t global_run(const View& view, OperandOp operand, Facts& facts) {
-  const int64_t row_dim = view.root_dims.back();
-  if (constant_of(operand.getStrides()[row_dim]) != 1) return 1;
-  int64_t elements = operand.getAlignmentAttr().getInt() / element_bytes(view);
-  for (const int64_t dim : llvm::seq(std::ssize(view.cuts))) {
-    const Fact stride = facts.of(operand.getStrides()[dim]);
-    elements = std::gcd(elements, (view.start_fact(dim, facts) * stride).divisor);
-    if (dim != row_dim && view.view_dim(dim)) elements = std::gcd(elements, stride.divisor);
-  }
-  for (const View::Bound& bound : view.open_bounds(row_dim, facts)) {
-    elements = std::gcd(elements, facts.of(bound.size).divisor);
-    for (const Value start : bound.starts) elements = std::gcd(elements, facts.of(start).divisor);
-  }
-  return elements;
-}
-
-}  // namespace
-
-int64_t aligned_run(const AccessedView& accessed, Facts& facts) {
-  const View view(accessed.ref);
-  if (accessed.indices.size() == view.root_dims.size()) return 1;
-  auto operand = dyn_cast<OperandOp>(view.root);
-  return std::gcd(ref_type(accessed.ref).getShape().back(),
-                  operand ? global_run(view, operand, facts) : shared_run(view, facts));
-}
 
 Addresses::Addresses(Emitter& b, const AccessedView& accessed, const Holder& holder)
     : b_(b),
@@ -111,27 +68,37 @@ Value& Addresses::known_address(ArrayRef<Step> steps, const layout::Coordinates&
   return addresses_[{varying, residue}];
 }
 
+// A 4-bit element's address counts nibbles from the operand's start, until it is complete.
 void Addresses::place_in_global(ArrayRef<Step> steps, Place& place) {
-  const auto byte_stride = [&](size_t dim) {
-    return b_.mul(b_.scalar(operand_.getStrides()[dim]), element_bytes(view_));
+  const int bits = storage_bits(operand_.getType().getElementType());
+  const auto stride = [&](size_t dim) {
+    return b_.mul(b_.scalar(operand_.getStrides()[dim]), std::max(bits / 8, 1));
+  };
+  const auto start = [&] {
+    return b_.parameter(Emitter::ParameterKind::address, signature_index(operand_), accessed_.rank);
   };
   Value& address = known_address(steps, {});
   if (!address) {
-    address =
-        b_.parameter(Emitter::ParameterKind::address, signature_index(operand_), accessed_.rank);
+    address = bits < 8 ? b_.int64(0) : start();
     for (auto [dim, step] : llvm::enumerate(steps)) {
       Value position = b_.sum(view_.starts(static_cast<int64_t>(dim)), 64);
       if (step.varying) position = b_.add(position, b_.resize(step.varying, 64));
-      address = b_.add(address, b_.mul(position, byte_stride(dim)));
+      address = b_.add(address, b_.mul(position, stride(dim)));
     }
   }
-  Value bytes = b_.int64(0);
+  Value rest = b_.int64(0);
   for (auto [dim, step] : llvm::enumerate(steps)) {
-    if (step.constant != 0) bytes = b_.add(b_.mul(byte_stride(dim), step.constant), bytes);
+    if (step.constant != 0) rest = b_.add(b_.mul(stride(dim), step.constant), rest);
   }
-  const std::optional<int64_t> known = constant_of(bytes);
+  if (bits < 8) {
+    const Value nibbles = b_.add(address, rest);
+    place.address = b_.add(start(), b_.shr(nibbles, 1));
+    place.nibble = b_.bit_and(b_.resize(nibbles, 32), 1);
+    return;
+  }
+  const std::optional<int64_t> known = constant_of(rest);
   place.offset = known && llvm::isInt<32>(*known) ? *known : 0;
-  place.address = place.offset == known ? address : b_.add(address, bytes);
+  place.address = place.offset == known ? address : b_.add(address, rest);
 }
 
 // Whole panels and whole groups of eight rows leave the swizzle alone, so they are immediates.
@@ -142,20 +109,32 @@ void Addresses::place_in_shared(ArrayRef<Step> steps, Place& place) {
     residue.back() = steps.back().constant % layout.panel_columns();
     residue.end()[-2] = steps.end()[-2].constant % layout::swizzle_rows;
   }
+  const bool is_packed = layout.element_bits() < 8;
   layout::Coordinates whole(steps.size());
-  for (auto [dim, step] : llvm::enumerate(steps)) whole[dim] = step.constant - residue[dim];
-  place.offset = layout.offset(whole);
+  for (auto [dim, step] : llvm::enumerate(steps)) {
+    if (is_packed && layout.swizzle() == 0) residue[dim] = step.constant % 2;
+    whole[dim] = step.constant - residue[dim];
+  }
+  place.offset = layout.bytes_of(layout.offset(whole));
 
+  const auto coordinates = [&] {
+    SmallVector<Value> sums = b_.shared_origin(view_);
+    for (auto [sum, step, part] : llvm::zip(sums, steps, residue)) {
+      if (step.varying) sum = b_.add(b_.resize(step.varying, 32), b_.add(sum, part));
+    }
+    return sums;
+  };
   Value& address = known_address(steps, residue);
   if (!address) {
-    SmallVector<Value> coordinates = b_.shared_origin(view_);
-    for (auto [coordinate, step, part] : llvm::zip(coordinates, steps, residue)) {
-      if (step.varying) coordinate = b_.add(b_.resize(step.varying, 32), b_.add(coordinate, part));
-    }
-    address = b_.shared_address(view_, coordinates);
+    address = b_.shared_address(view_, coordinates());
     address = b_.bit_xor(address, b_.bit_and(b_.shr(address, 3), layout.permuted_bits()));
   }
   place.address = address;
+  if (!is_packed) return;
+  place.nibble = b_.int32(0);
+  for (auto [dim, coordinate] : llvm::enumerate(coordinates())) {
+    place.nibble = b_.bit_xor(b_.bit_and(coordinate, layout.stride(dim) % 2), place.nibble);
+  }
 }
 
 }  // namespace inlay::ir

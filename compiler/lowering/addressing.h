@@ -15,15 +15,13 @@ struct AccessedView {
   Value rank{};  ///< The checked rank of a remote view.
 };
 
-/// The most neighbouring elements, a power of two, that one aligned access under one mask can move.
-int64_t aligned_run(const AccessedView& accessed, Facts& facts);
-
 class Addresses {
  public:
   struct Place {
     Value address;
-    int64_t offset;  ///< To add to it, as an immediate.
+    int64_t offset = 0;  ///< To add to it, as an immediate.
     Value exists;
+    Value nibble;  ///< For a 4-bit element, an i32: whether it is the high half of its byte.
   };
 
   Addresses(Emitter& b, const AccessedView& accessed, const Holder& holder);

@@ -44,11 +44,12 @@ Value divide(Emitter& b, DivideOp op, Value a, Value d) {
 }
 
 Value lower_element(Emitter& b, Operation* op, ValueRange operands) {
-  const Type type = getElementTypeOrSelf(op->getResult(0));
+  const Type type = b.held_type(op->getResult(0).getType());
   if (auto division = dyn_cast<DivideOp>(op)) return divide(b, division, operands[0], operands[1]);
   if (auto cast = dyn_cast<SaturateOp>(op))
     return b.saturate(operands[0], type, cast.getIsUnsigned());
   if (auto code = dyn_cast<InlinePtxOp>(op)) return b.pure_ptx(code.getText(), operands, type);
+  if (isa<arith::BitcastOp>(op) && operands[0].getType() == type) return operands[0];
   Operation* scalar = b.insert(op->clone());
   scalar->setOperands(operands);
   scalar->setLoc(b.getLoc());
@@ -60,7 +61,9 @@ Value lower_fill(Emitter& b, Operation* op) {
   if (auto splat = dyn_cast<SplatOp>(op)) return b.scalar(splat.getScalar());
   TypedAttr value = cast<arith::ConstantOp>(op).getValue();
   if (auto tile = dyn_cast<SplatElementsAttr>(value)) value = tile.getSplatValue<TypedAttr>();
-  return arith::ConstantOp::create(b, value);
+  if (!is_storage_float(value.getType())) return arith::ConstantOp::create(b, value);
+  return b.constant(b.held_type(value.getType()),
+                    static_cast<int64_t>(bits_of(cast<FloatAttr>(value))));
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ using layout::Tile;
 SmallVector<Value> through_shared(Emitter& b, ArrayRef<Value> elements, const Tile& source,
                                   const Tile& result, const ElementMap& map, Value exchange) {
   const Type type = elements.front().getType();
-  const int64_t bits = storage_bits(type);
-  const Value own = b.shared_address(View(exchange), {b.thread.warpgroup, b.int32(0)});
+  const int64_t bits = std::max(storage_bits(type), 8);
+  const Value own = b.exchange_address(exchange);
 
   // The last exchange may still be read.
   sync_warpgroup(b);

@@ -5,11 +5,12 @@
 namespace inlay::ir {
 namespace {
 
-int64_t hardware_arrivals(Value barrier) {
-  const bool counts_warps =
-      llvm::any_of(accesses_of(View(barrier).root->getResult(0)),
-                   [](OpOperand* use) { return isa<ArriveOp>(use->getOwner()); });
-  return counts_warps ? layout::warps_per_warpgroup : 1;
+int64_t hardware_arrivals(const Emitter& b, Value barrier) {
+  return b.arrived_on.contains(View(barrier).root) ? layout::warps_per_warpgroup : 1;
+}
+
+Value in_block(Emitter& b, Value address, Value block) {
+  return b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;", {address, block}, b.getI32Type());
 }
 
 // Runs `instruction` in the block's first thread with the address of each barrier.
@@ -26,7 +27,7 @@ void for_each_barrier(Emitter& b, Value barriers, const std::string& instruction
 
 void lower(Emitter& b, InitBarriersOp op) {
   auto alloc = op.getBarriers().getDefiningOp<AllocOp>();
-  const int64_t count = alloc.getArrivalsAttr().getInt() * hardware_arrivals(alloc);
+  const int64_t count = alloc.getArrivalsAttr().getInt() * hardware_arrivals(b, alloc);
   for_each_barrier(b, alloc, fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", count));
   if (!isa_and_present<AllocOp, InitBarriersOp>(op->getNextNode())) {
     b.ptx("fence.mbarrier_init.release.cluster;");
@@ -44,9 +45,7 @@ void lower(Emitter& b, ArriveOp op) {
     b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cta.b64 _, [$0];", barrier);
     return;
   }
-  const Value remote =
-      b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;",
-                  {barrier, b.resize(b.scalar(op.getBlock()), 32)}, b.getI32Type());
+  const Value remote = in_block(b, barrier, b.resize(b.scalar(op.getBlock()), 32));
   b.ptx_if(b.thread.leads_warp, "mbarrier.arrive.shared::cluster.b64 _, [$0];", remote);
 }
 
@@ -54,17 +53,44 @@ void lower(Emitter& b, ExpectOp op) {
   const Value barrier = b.shared_address(op.getBarrier());
   b.ptx_if(b.thread.leads_warpgroup, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;",
            {barrier, b.scalar(op.getBytes())});
-  if (const int64_t rest = hardware_arrivals(op.getBarrier()) - 1; rest > 0) {
+  if (const int64_t rest = hardware_arrivals(b, op.getBarrier()) - 1; rest > 0) {
     b.ptx_if(b.thread.leads_warpgroup,
              fmt::format("mbarrier.arrive.shared::cta.b64 _, [$0], {};", rest), barrier);
   }
 }
 
+// Counting bytes releases nothing by itself.
+void lower(Emitter& b, DeliverOp op) {
+  b.ptx_if(b.thread.leads_warpgroup, "fence.acq_rel.cta;");
+  b.ptx_if(b.thread.leads_warpgroup,
+           fmt::format("mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$0], {};", op.getBytes()),
+           b.shared_address(op.getBarrier()));
+}
+
+void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier) {
+  const bool is_alone = b.launch.cluster_size == 1;
+  const char* level = is_alone ? "cta" : "cluster";
+  for (const int block : llvm::seq(b.launch.cluster_size)) {
+    const auto address = [&](Value ref) {
+      const Value own = b.shared_address(ref);
+      return is_alone ? own : in_block(b, own, b.int32(block));
+    };
+    b.ptx_if(b.thread.leads_warpgroup, fmt::format("st.shared::{}.b32 [$0], $1;", level),
+             {address(slot), word});
+    b.ptx_if(b.thread.leads_warpgroup,
+             fmt::format("mbarrier.arrive.release.{0}.shared::{0}.b64 _, [$0], {1};", level,
+                         hardware_arrivals(b, barrier)),
+             address(barrier));
+  }
+}
+
 void lower(Emitter& b, WaitOp op) {
-  b.ptx(
-      "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
-      "@!done bra retry; }",
-      {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
+  const bool is_for_peer =
+      b.launch.cluster_size > 1 && b.drawn_to.contains(View(op.getBarrier()).root);
+  b.ptx(fmt::format("{{ .reg .pred done; retry: mbarrier.try_wait.parity{}.shared::cta.b64 done, "
+                    "[$0], $1; @!done bra retry; }}",
+                    is_for_peer ? ".acquire.cluster" : ""),
+        {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
 }
 
 // A barrier's number that is not a constant makes ptxas reserve all 16, which limits the blocks on

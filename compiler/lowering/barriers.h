@@ -9,9 +9,13 @@ void lower(Emitter& b, InitBarriersOp op);
 void lower(Emitter& b, InvalidateBarriersOp op);
 void lower(Emitter& b, ArriveOp op);
 void lower(Emitter& b, ExpectOp op);
+void lower(Emitter& b, DeliverOp op);
 void lower(Emitter& b, WaitOp op);
 void lower(Emitter& b, SyncOp op);
 void lower(Emitter& b, ProxyFenceOp op);
+
+/// The leader stores its `word` to `slot` in every block, and arrives on `barrier` there.
+void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier);
 
 void sync_warpgroup(Emitter& b);
 void sync_block(Emitter& b);

@@ -13,6 +13,10 @@ Emitter::Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
   thread.warpgroup = udiv(warp, layout::warps_per_warpgroup);
   thread.leads_warp = ptx_value("elect.sync _|$0, -1;", {}, getI1Type());
   thread.leads_warpgroup = bit_and(thread.leads_warp, eq(thread.warp, 0));
+  kernel.walk([this](Operation* op) {
+    if (auto arrival = dyn_cast<ArriveOp>(op)) arrived_on.insert(View(arrival.getBarrier()).root);
+    if (auto draw = dyn_cast<DrawOp>(op)) drawn_to.insert(View(draw.getBarrier()).root);
+  });
 }
 
 Value Emitter::sum(ArrayRef<Value> terms, unsigned bits) {
@@ -24,15 +28,17 @@ Value Emitter::sum(ArrayRef<Value> terms, unsigned bits) {
 Value Emitter::shared_address(const View& view, ArrayRef<Value> root_coordinates) {
   auto alloc = cast<AllocOp>(view.root);
   const layout::SharedLayout layout = alloc.shared_layout();
-  Value offset = int32(alloc.getOffsetAttr().getInt());
+  const int64_t packing = layout.element_bits() < 8 ? 2 : 1;
+  const auto scaled = [&](int64_t elements) { return layout.bytes_of(elements * packing); };
+  Value offset = int32(alloc.getOffsetAttr().getInt() * packing);
   for (auto [dim, coordinate] : llvm::enumerate(root_coordinates)) {
-    offset = add(mul(coordinate, layout.stride(dim)), offset);
+    offset = add(mul(coordinate, scaled(layout.stride(dim))), offset);
   }
   if (layout.swizzle() != 0) {
     const Value panel = udiv(root_coordinates.back(), layout.panel_columns());
-    offset = add(mul(panel, layout.panel_stride() - layout.swizzle()), offset);
+    offset = add(mul(panel, scaled(layout.panel_stride() - layout.panel_columns())), offset);
   }
-  return add(shared_base(), offset);
+  return add(shared_base(), udiv(offset, packing));
 }
 
 SmallVector<Value> Emitter::shared_origin(const View& view) {
@@ -45,14 +51,34 @@ Value Emitter::shared_address(Value ref) {
   return shared_address(view, shared_origin(view));
 }
 
+Type Emitter::held_type(Type type) {
+  const Type element = getElementTypeOrSelf(type);
+  return is_storage_float(element) ? getIntegerType(storage_bits(element)) : element;
+}
+
+// LLVM would pack and unpack a vector of nibbles through memory.
 Value Emitter::to_word(ValueRange elements) {
-  const Value bits = pack(llvm::map_to_vector(elements, [&](Value element) {
-    return element.getType().isInteger(1) ? resize(element, 8) : element;
-  }));
-  return resize(bits, word_type(bits.getType().getIntOrFloatBitWidth()).getIntOrFloatBitWidth());
+  const Type element = elements.front().getType();
+  const unsigned bits =
+      word_type(storage_bits(element) * std::ssize(elements)).getIntOrFloatBitWidth();
+  if (element.isInteger(4)) {
+    Value word = constant(getIntegerType(bits), 0);
+    for (auto [at, nibble] : llvm::enumerate(elements)) {
+      word = bit_or(shl(resize(nibble, bits), 4 * at), word);
+    }
+    return word;
+  }
+  const auto in_bytes = [&](Value value) {
+    return element.isInteger(1) ? resize(value, 8) : value;
+  };
+  return resize(pack(llvm::map_to_vector(elements, in_bytes)), bits);
 }
 
 SmallVector<Value> Emitter::from_word(Value word, Type element, int64_t count) {
+  if (element.isInteger(4)) {
+    return llvm::map_to_vector(llvm::seq(count),
+                               [&](int64_t at) { return resize(shr(word, 4 * at), 4); });
+  }
   word = resize(word, storage_bits(element) * count);
   if (!element.isInteger(1)) return unpack(word, element);
   return llvm::map_to_vector(unpack(word, getI8Type()), [&](Value byte) { return ne(byte, 0); });

@@ -37,12 +37,19 @@ class Emitter : public FunctionBuilder {
   Value shared_address(const View& view, ArrayRef<Value> root_coordinates);
   /// That address for the first element of a view.
   Value shared_address(Value ref);
+  /// This warpgroup's part of the exchange buffer.
+  Value exchange_address(Value buffer) {
+    return shared_address(View(buffer), {thread.warpgroup, int32(0)});
+  }
   /// A shared view's first coordinates in its root.
   SmallVector<Value> shared_origin(const View& view);
 
+  /// How a thread holds an element: one of a float type that LLVM lacks is an integer.
+  Type held_type(Type type);
   /// The register that carries this many bits to or from memory. PTX has none of 8 bits.
   Type word_type(int64_t bits) { return getIntegerType(std::max<int64_t>(bits, 16)); }
   Value to_word(ValueRange elements);
+  /// `element` is a held type.
   SmallVector<Value> from_word(Value word, Type element, int64_t count);
 
   /// Runs `body` in the threads where `condition` holds.
@@ -53,6 +60,9 @@ class Emitter : public FunctionBuilder {
   inlay::detail::LaunchRecipe& launch;
   Facts facts;
   Thread thread;
+  /// The allocations of barriers that `inlay.arrive` and that `inlay.draw` arrive on.
+  DenseSet<Operation*> arrived_on;
+  DenseSet<Operation*> drawn_to;
 
  private:
   DenseMap<Value, SmallVector<Value>> values_;

@@ -26,7 +26,7 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
   bool is_needed = false;
   b_.kernel.walk([&](Operation* op) {
     Operation* remote = remote_root(op);
-    is_needed |= isa<SignalOp, AwaitOp>(op) || remote != nullptr;
+    is_needed |= isa<SignalOp, AwaitOp, DrawOp>(op) || remote != nullptr;
     b_.launch.needs_residency |= isa<AwaitOp>(op);
     auto operand = dyn_cast_or_null<OperandOp>(remote);
     shares_operands_ |= ranks_ > 1 && operand && operand.getAccess() != Access::scratch;
@@ -134,6 +134,16 @@ void LaunchProtocol::await(AwaitOp op) {
   b_.when(b_.bit_and(b_.thread.leads_warpgroup, counter.exists), [&] {
     spin({FaultKind::semaphore_deadline, b_.resize(counter.index, 32), wanted}, poll);
   });
+}
+
+void LaunchProtocol::draw(DrawOp op) {
+  const Counter counter = locate(View(op.getSemaphore()));
+  const Value address = b_.add(bank(control_block(), epoch_), b_.mul(counter.index, counter_bytes));
+  const Value count =
+      b_.ptx_if(b_.bit_and(b_.thread.leads_warpgroup, counter.exists),
+                "atom.relaxed.gpu.global.add.u32 $0, [$1], 1;", address, b_.getI32Type())
+          .front();
+  hand_to_cluster(b_, count, op.getSlot(), op.getBarrier());
 }
 
 void LaunchProtocol::check(AssertOp op) {

@@ -24,6 +24,7 @@ class LaunchProtocol {
 
   void signal(SignalOp op);
   void await(AwaitOp op);
+  void draw(DrawOp op);
   void check(AssertOp op);
 
  private:

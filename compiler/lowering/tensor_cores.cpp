@@ -1,5 +1,6 @@
 #include "inlay/compiler/lowering/tensor_cores.h"
 
+#include "inlay/compiler/analysis/wgmma_operand.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
 
@@ -11,69 +12,67 @@ class Matrix {
  public:
   /// `k_dim` is the view's dimension that is summed over.
   Matrix(Emitter& b, Value ref, int64_t k_dim)
-      : b_(b),
-        view_(ref),
-        layout_(cast<AllocOp>(view_.root).shared_layout()),
-        columns_(std::ssize(view_.cuts) - 1),
-        is_k_major_(view_.root_dims[k_dim] == columns_) {}
+      : b_(b), operand_(ref, k_dim), layout_(cast<AllocOp>(operand_.view.root).shared_layout()) {}
 
-  bool is_k_major() const { return is_k_major_; }
+  bool is_k_major() const { return operand_.is_k_major(); }
 
   LogicalResult locate(Operation* wgmma, const char* name) {
-    if (!view_.start_fact(columns_ - 1, b_.facts).is_multiple_of(layout::swizzle_rows)) {
-      return reject(wgmma, "wgmma's {} must start at a multiple of 8 rows of its buffer", name);
+    if (const std::string rule = operand_.broken_start(b_.facts); !rule.empty()) {
+      return reject(wgmma, "wgmma's {} {}", name, rule);
     }
-    // A step along k may start inside a panel, if it is known where.
-    const Fact column = view_.start_fact(columns_, b_.facts);
-    const bool is_fixed_step =
-        is_k_major_ && column.min == column.max && column.is_multiple_of(hardware::wgmma_depth);
-    if (!is_fixed_step && !column.is_multiple_of(layout_.panel_columns())) {
-      return reject(
-          wgmma,
-          "with a swizzle of {}, wgmma's {} must start at a multiple of {} columns of its buffer",
-          layout_.swizzle(), name, layout_.panel_columns());
-    }
-    SmallVector<Value> origin = b_.shared_origin(view_);
-    if (is_fixed_step) {
-      first_column_ = column.min;
+    SmallVector<Value> origin = b_.shared_origin(operand_.view);
+    if (const std::optional<int64_t> step = operand_.fixed_step(b_.facts)) {
+      first_column_ = *step;
       origin.back() = b_.int32(0);
     }
-    const Value address = b_.shr(b_.bit_and(b_.shared_address(view_, origin), 0x3FFFF), 4);
+    const Value address = b_.shr(b_.bit_and(b_.shared_address(operand_.view, origin), 0x3FFFF), 4);
     low_word_ = b_.bit_or(address, (leading_offset() >> 4) << 16);
     return success();
   }
 
   Value descriptor(int64_t outer, int64_t k) {
-    layout::Coordinates at(columns_ + 1);
-    at[columns_ - 1] = is_k_major_ ? outer : k;
-    at[columns_] = first_column_ + (is_k_major_ ? k : outer);
+    layout::Coordinates at(operand_.columns() + 1);
+    at.end()[-2] = is_k_major() ? outer : k;
+    at.back() = first_column_ + (is_k_major() ? k : outer);
     const int64_t high_word = (stride_offset() >> 4) | (swizzle_mode() << 30);
-    return b_.pack({b_.add(low_word_, layout_.offset(at) >> 4), b_.int32(high_word)});
+    return b_.pack(
+        {b_.add(low_word_, layout_.bytes_of(layout_.offset(at)) >> 4), b_.int32(high_word)});
   }
 
  private:
   // The two offsets are the steps between groups of eight rows and between panels. Only an
   // unswizzled matrix with k along its rows has them the other way round.
-  bool swaps_offsets() const { return layout_.swizzle() == 16 && !is_k_major_; }
+  bool swaps_offsets() const { return layout_.swizzle() == 16 && !is_k_major(); }
   int64_t row_group_bytes() const { return layout_.swizzle() * layout::swizzle_rows; }
-  int64_t leading_offset() const {
-    return swaps_offsets() ? row_group_bytes() : layout_.panel_stride();
-  }
-  int64_t stride_offset() const {
-    return swaps_offsets() ? layout_.panel_stride() : row_group_bytes();
-  }
+  int64_t panel_bytes() const { return layout_.bytes_of(layout_.panel_stride()); }
+  int64_t leading_offset() const { return swaps_offsets() ? row_group_bytes() : panel_bytes(); }
+  int64_t stride_offset() const { return swaps_offsets() ? panel_bytes() : row_group_bytes(); }
 
   // 1, 2 and 3 for 128, 64 and 32 bytes; 0 for none.
   int64_t swizzle_mode() const { return (8 - llvm::Log2_64(layout_.swizzle())) % 4; }
 
   Emitter& b_;
-  View view_;
+  WgmmaOperand operand_;
   layout::SharedLayout layout_;
-  int64_t columns_;  // The root's last dimension.
-  bool is_k_major_;
   int64_t first_column_ = 0;
   Value low_word_;
 };
+
+std::string ptx_type(Type element, bool is_unsigned = false) {
+  if (!element.isInteger()) return std::string(to_string(dtype_of(element)));
+  return fmt::format("{}{}", is_unsigned ? 'u' : 's', storage_bits(element));
+}
+
+std::string ptx_type(Value ref, bool is_unsigned = false) {
+  return ptx_type(ref_type(ref).getElementType(), is_unsigned);
+}
+
+// After "add to the accumulator" come the scales of floats, and the transpositions of 16-bit ones.
+std::string immediates(Type element, const Matrix& a, const Matrix& b) {
+  if (element.isInteger()) return "1";
+  if (!hardware::wgmma_transposes(storage_bits(element))) return "1, 1, 1";
+  return fmt::format("1, 1, 1, {:d}, {:d}", !a.is_k_major(), !b.is_k_major());
+}
 
 }  // namespace
 
@@ -82,7 +81,7 @@ SmallVector<std::string> TensorCores::registers_of(Value accumulator) {
   const ArrayRef<int64_t> whole = view.root_type().getShape();
   const auto [number, is_new] = numbers_.try_emplace(view.root, numbers_.size());
   if (is_new) {
-    b_.declare(fmt::format(".reg .f32 %acc{}_<{}>;", number->second,
+    b_.declare(fmt::format(".reg .{} %acc{}_<{}>;", ptx_type(accumulator), number->second,
                            whole[0] * whole[1] / layout::warpgroup_size));
   }
   // A thread has half a register for each column of each 64 rows.
@@ -103,8 +102,9 @@ void TensorCores::load(LoadOp load) {
   const SmallVector<std::string> names = registers_of(load.getRef());
   std::string text;
   for (auto [index, name] : llvm::enumerate(names))
-    text += fmt::format("mov.f32 ${}, {}; ", index, name);
-  b_.define(load, b_.ptx(text, {}, SmallVector<Type>(names.size(), b_.getF32Type())));
+    text += fmt::format("mov.b32 ${}, {}; ", index, name);
+  b_.define(load, b_.ptx(text, {},
+                         SmallVector<Type>(names.size(), getElementTypeOrSelf(load.getType()))));
 }
 
 void TensorCores::store(StoreOp store) {
@@ -112,7 +112,7 @@ void TensorCores::store(StoreOp store) {
   std::string text;
   for (auto [name, value] :
        llvm::zip(registers_of(store.getRef()), b_.elements(store.getValue()))) {
-    text += fmt::format("mov.f32 {}, ${}; ", name,
+    text += fmt::format("mov.b32 {}, ${}; ", name,
                         inputs.try_emplace(value, inputs.size()).first->second);
   }
   b_.ptx(text, llvm::to_vector(llvm::make_first_range(inputs)));
@@ -124,17 +124,21 @@ LogicalResult TensorCores::multiply(WgmmaOp wgmma) {
   if (failed(a.locate(wgmma, "a")) || failed(b.locate(wgmma, "b"))) return failure();
   const ArrayRef<int64_t> a_shape = wgmma.getA().getType().getShape();
   const int64_t columns = wgmma.getB().getType().getShape()[1];
-  const std::string_view type = to_string(dtype_of(wgmma.getA().getType().getElementType()));
+  const Type element = wgmma.getA().getType().getElementType();
+  const int64_t depth = hardware::wgmma_depth(storage_bits(element));
+  const std::string instruction =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}", columns, depth,
+                  ptx_type(wgmma.getAccumulator()), ptx_type(wgmma.getA(), wgmma.getAIsUnsigned()),
+                  ptx_type(wgmma.getB(), wgmma.getBIsUnsigned()));
   const SmallVector<std::string> names = registers_of(wgmma.getAccumulator());
 
   b_.ptx("wgmma.fence.sync.aligned;");
-  for (int64_t k = 0; k < a_shape[1]; k += hardware::wgmma_depth) {
+  for (int64_t k = 0; k < a_shape[1]; k += depth) {
     for (int64_t row = 0; row < a_shape[0]; row += hardware::wgmma_rows) {
       const auto sums =
           ArrayRef(names).slice(row / hardware::wgmma_rows * columns / 2, columns / 2);
-      b_.ptx(fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, $0, $1, 1, "
-                         "1, 1, {3:d}, {4:d};",
-                         columns, type, fmt::join(sums, ", "), !a.is_k_major(), !b.is_k_major()),
+      b_.ptx(fmt::format("{} {{{}}}, $0, $1, {};", instruction, fmt::join(sums, ", "),
+                         immediates(element, a, b)),
              {a.descriptor(row, k), b.descriptor(0, k)});
     }
   }

@@ -5,10 +5,17 @@
 namespace inlay::ir {
 namespace {
 
-constexpr int64_t max_access_bytes = 16;
+constexpr int64_t max_access_bits = 128;
 
 std::string space_of(const AccessedView& accessed) {
   return stringifySpace(ref_type(accessed.ref).getSpace()).str();
+}
+
+const char* atomic_scope(Emitter& b) { return b.kernel.axis_size(Level::rank) > 1 ? "sys" : "gpu"; }
+
+int64_t widest_run(const AccessedView& accessed, Facts& facts) {
+  const bool is_row_picked = std::ssize(accessed.indices) == ref_type(accessed.ref).rank();
+  return is_row_picked ? 1 : aligned_run(accessed.ref, facts);
 }
 
 // How a tile is cut into instructions.
@@ -19,14 +26,15 @@ class Transfer {
   Transfer(Emitter& b, const AccessedView& accessed, Type type, Limit limit)
       : b_(b),
         space_(space_of(accessed)),
-        element_(getElementTypeOrSelf(type)),
-        element_bytes_(storage_bits(element_) / 8),
-        run_(limit == Limit::element ? 1 : aligned_run(accessed, b.facts)),
-        uses_matrices_(limit == Limit::matrix && fits_matrices(accessed, tile_of(type))),
+        is_scattered_(!accessed.indices.empty()),
+        element_(b.held_type(type)),
+        element_bits_(storage_bits(element_)),
+        run_(limit == Limit::element ? 1 : widest_run(accessed, b.facts)),
+        uses_matrices_(limit == Limit::matrix && fits_matrices(tile_of(type))),
         holder_(b, addressed_tile(tile_of(type))),
         addresses_(b, accessed, holder_) {
     const int64_t held = tile_of(type).layout.run_length(std::ssize(holder_.tile().shape) - 1);
-    run_ = uses_matrices_ ? 8 : std::gcd(std::gcd(run_, held), max_access_bytes / element_bytes_);
+    run_ = uses_matrices_ ? 8 : std::gcd(std::gcd(run_, held), max_access_bits / element_bits_);
   }
 
   /// Elements an instruction.
@@ -40,7 +48,8 @@ class Transfer {
       const SmallVector<Type> types(words, b_.word_type(word_bits()));
       const std::string text = fmt::format("{} {}, [${}+{}];", instruction("ld", words),
                                            word_list(0, words), words, place.offset);
-      for (const Value word : b_.ptx_if(place.exists, text, place.address, types)) {
+      for (Value word : b_.ptx_if(place.exists, text, place.address, types)) {
+        if (is_lone_nibble()) word = b_.shr(word, b_.resize(b_.mul(place.nibble, 4), 16));
         llvm::append_range(elements, b_.from_word(word, element_, elements_per_word()));
       }
     }
@@ -54,6 +63,10 @@ class Transfer {
       const int64_t words = words_at(next);
       const Addresses::Place place = place_of(next);
       const Value writes = b_.bit_and(b_.bit_and(is_owner, is_wanted(next)), place.exists);
+      if (is_lone_nibble()) {
+        store_nibble(elements[next++], place, writes);
+        continue;
+      }
       SmallVector<Value> operands{place.address};
       for (int64_t word = 0; word < words; ++word, next += elements_per_word()) {
         operands.push_back(b_.to_word(elements.slice(next, elements_per_word())));
@@ -66,9 +79,34 @@ class Transfer {
   }
 
  private:
+  bool is_lone_nibble() const { return run_ * element_bits_ < 8; }
+
+  // The byte's other half may be another thread's, so atomics change the word around it. Clearing
+  // and then setting would mix two values that are scattered to one element.
+  void store_nibble(Value nibble, const Addresses::Place& place, Value writes) {
+    const Value address = b_.add(place.address, place.offset);
+    const Value word = b_.bit_and(address, -4);
+    const Value shift =
+        b_.add(b_.mul(b_.bit_and(b_.resize(address, 32), 3), 8), b_.mul(place.nibble, 4));
+    const Value others = b_.bit_xor(b_.shl(b_.int32(0xF), shift), -1);
+    const Value bits = b_.shl(b_.resize(nibble, 32), shift);
+    const std::string where = fmt::format("relaxed.{}.{}", atomic_scope(b_), space_);
+    if (!is_scattered_) {
+      b_.ptx_if(writes, fmt::format("red.{}.and.b32 [$0], $1;", where), {word, others});
+      b_.ptx_if(writes, fmt::format("red.{}.or.b32 [$0], $1;", where), {word, bits});
+      return;
+    }
+    b_.ptx(fmt::format("{{ .reg .b32 seen, guess, next; .reg .pred lost; mov.b32 seen, 0; "
+                       "@!$3 bra done; retry: mov.b32 guess, seen; and.b32 next, guess, $1; "
+                       "or.b32 next, next, $2; atom.{}.cas.b32 seen, [$0], guess, next; "
+                       "setp.ne.b32 lost, seen, guess; @lost bra retry; done: bar.warp.sync -1; }}",
+                       where),
+           {word, others, bits, writes});
+  }
+
   // ldmatrix and stmatrix move 8 x 8 matrices of 16-bit elements in the accumulator's layout.
-  bool fits_matrices(const AccessedView& accessed, const layout::Tile& tile) const {
-    return space_ == "shared" && element_bytes_ == 2 && run_ % 8 == 0 && accessed.indices.empty() &&
+  bool fits_matrices(const layout::Tile& tile) const {
+    return space_ == "shared" && element_bits_ == 16 && run_ % 8 == 0 && !is_scattered_ &&
            tile.shape.size() == 2 && tile.shape[0] % 64 == 0 &&
            tile.layout == layout::RegisterLayout::accumulator(tile.shape[0], tile.shape[1]);
   }
@@ -92,8 +130,8 @@ class Transfer {
     return is_narrow ? 2 : run_ / elements_per_word();
   }
 
-  int64_t elements_per_word() const { return std::clamp<int64_t>(4 / element_bytes_, 1, run_); }
-  int64_t word_bits() const { return elements_per_word() * element_bytes_ * 8; }
+  int64_t elements_per_word() const { return std::clamp<int64_t>(32 / element_bits_, 1, run_); }
+  int64_t word_bits() const { return std::max<int64_t>(elements_per_word() * element_bits_, 8); }
 
   std::string instruction(const char* direction, int64_t words) const {
     if (uses_matrices_)
@@ -108,8 +146,9 @@ class Transfer {
 
   Emitter& b_;
   std::string space_;
+  bool is_scattered_;
   Type element_;
-  int64_t element_bytes_;
+  int64_t element_bits_;
   int64_t run_;
   bool uses_matrices_;
   Holder holder_;
@@ -153,14 +192,13 @@ void emit_atomic(Emitter& b, const AccessedView& target, AtomicOp op) {
   const Holder holder(b, tile_of(op.getType()));
   Addresses addresses(b, target, holder);
   const Type type = op.getType().getElementType();
-  const char* scope = b.kernel.axis_size(Level::rank) > 1 ? "sys" : "gpu";
   const SmallVector<Value> values = b.elements(op.getValue());
   const SmallVector<Value> wanted = b.elements(op.getMask());
   b.define(op, llvm::map_to_vector(llvm::seq(holder.count()), [&](int64_t number) {
              const Addresses::Place place = addresses.of_register(number);
              const std::string text =
-                 fmt::format("atom.relaxed.{}.{}.{} $0, [$1+{}], $2;", scope, space_of(target),
-                             atomic_operation(op), place.offset);
+                 fmt::format("atom.relaxed.{}.{}.{} $0, [$1+{}], $2;", atomic_scope(b),
+                             space_of(target), atomic_operation(op), place.offset);
              return b
                  .ptx_if(b.bit_and(wanted[number], place.exists), text,
                          {place.address, values[number]}, type)

@@ -85,6 +85,10 @@ class PressureCheck {
           return failure();
         }
       }
+      if (auto end = dyn_cast<ReleaseOp>(op)) {
+        held -= registers_for(end.getRef().getType().getShape(),
+                              end.getRef().getType().getElementType());
+      }
       if (failed(check_op(&op))) return failure();
       for (Region& region : op.getRegions()) {
         if (!region.empty() && failed(run(region.front(), held))) return failure();

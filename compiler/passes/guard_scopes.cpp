@@ -13,6 +13,7 @@ bool is_shared(AllocOp alloc) { return alloc.getType().getSpace() == Space::shar
 
 bool reaches_other_blocks(Operation* op) {
   if (auto copy = dyn_cast<CopyInOp>(op)) return copy.getMulticast();
+  if (isa<DrawOp>(op)) return true;
   auto arrival = dyn_cast<ArriveOp>(op);
   return arrival && arrival.getBlock();
 }

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "inlay/compiler/analysis/tma_plan.h"
+#include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
 #include "inlay/compiler/ir/integer_builder.h"
 #include "inlay/compiler/passes/passes.h"
@@ -20,13 +21,13 @@ using TensorMaps = std::map<std::pair<Operation*, std::vector<int64_t>>, Value>;
 
 class CopyLowering {
  public:
-  CopyLowering(Operation* copy, Value global, Value shared, TmaPlan plan, Facts& facts)
+  CopyLowering(Operation* copy, const CopyEnds& ends, TmaPlan plan, Facts& facts)
       : b_(copy->getLoc(), copy),
         copy_(copy),
-        global_(global),
+        global_(ends.global),
         operand_(cast<OperandOp>(global_.root)),
-        shared_(shared),
-        element_bytes_(storage_bits(ref_type(shared).getElementType()) / 8),
+        shared_(ends.shared),
+        layout_(cast<AllocOp>(View(shared_).root).shared_layout()),
         plan_(std::move(plan)),
         facts_(facts) {}
 
@@ -36,7 +37,7 @@ class CopyLowering {
     auto load = dyn_cast<CopyInOp>(copy_);
     if (load && !load.getRaw()) {
       const int64_t elements = ShapedType::getNumElements(ref_type(shared_).getShape());
-      ExpectOp::create(b_, load.getBarrier(), b_.int32(elements * element_bytes_));
+      ExpectOp::create(b_, load.getBarrier(), b_.int32(layout_.bytes_of(elements)));
     }
     const auto is_shared_out = [](const TmaPlan::Dim& dim) { return dim.is_shared_out; };
     if (block_index && llvm::none_of(plan_.dims, is_shared_out)) {
@@ -50,7 +51,21 @@ class CopyLowering {
  private:
   // The position of a clipped innermost dimension moves in TMA's units of 16 bytes.
   int64_t position_step(const TmaPlan::Dim& dim) const {
-    return &dim == plan_.dims.data() ? hardware::tma_unit / element_bytes_ : 1;
+    return &dim == plan_.dims.data() ? layout_.elements_in(hardware::tma_unit) : 1;
+  }
+
+  // To TMA, a row of 4-bit elements is half as many bytes.
+  int64_t packing(const TmaPlan::Dim& dim) const {
+    return &dim == plan_.dims.data() && layout_.element_bits() < 8 ? 2 : 1;
+  }
+
+  static Value quotient(IntegerBuilder& b, Value size, int64_t divisor) {
+    return b.createOrFold<DivideOp>(Division::quotient, size, b.int64(divisor), false);
+  }
+
+  Value in_bytes(IntegerBuilder& b, Value elements) const {
+    return layout_.element_bits() < 8 ? quotient(b, elements, 2)
+                                      : b.mul(elements, layout_.bytes_of(1));
   }
 
   Value find_map(TensorMaps& maps) {
@@ -72,19 +87,17 @@ class CopyLowering {
     SmallVector<Value> strides;
     SmallVector<int64_t> box;
     for (const TmaPlan::Dim& dim : plan_.dims) {
-      sizes.push_back(dim.clips.empty() ? operand_.getSizes()[dim.root_dim] : b.int64(dim.box));
-      strides.push_back(b.mul(operand_.getStrides()[dim.root_dim], element_bytes_));
-      box.push_back(dim.box);
+      const Value size = dim.clips.empty() ? operand_.getSizes()[dim.root_dim] : b.int64(dim.box);
+      sizes.push_back(quotient(b, size, packing(dim)));
+      strides.push_back(in_bytes(b, operand_.getStrides()[dim.root_dim]));
+      box.push_back(dim.box / packing(dim));
     }
-    for (auto [position, dim] : llvm::enumerate(plan_.dims)) {
+    for (const TmaPlan::Dim& dim : plan_.dims) {
       if (dim.clips.empty()) continue;
-      const Value stride = strides[position];
-      const Value steps =
-          b.createOrFold<DivideOp>(Division::quotient, operand_.getSizes()[dim.root_dim],
-                                   b.int64(position_step(dim)), false);
-      offset = b.sub(offset, b.mul(stride, dim.box));
-      sizes.push_back(b.add(steps, 1));
-      strides.push_back(b.mul(stride, position_step(dim)));
+      const Value stride = operand_.getStrides()[dim.root_dim];
+      offset = b.sub(offset, in_bytes(b, b.mul(stride, dim.box)));
+      sizes.push_back(b.add(quotient(b, operand_.getSizes()[dim.root_dim], position_step(dim)), 1));
+      strides.push_back(in_bytes(b, b.mul(stride, position_step(dim))));
       box.push_back(1);
     }
     return TensorMapOp::create(b, operand_, offset, sizes, ArrayRef(strides).drop_front(), box,
@@ -105,12 +118,13 @@ class CopyLowering {
     return b_.resize(wide, 32);
   }
 
-  // Only a plain load can be cut off at the near edge; any other box would be dropped whole.
-  void forbid_straddling(const TmaPlan::Dim& dim, Value start) {
-    if (facts_.of(start).min >= 0 || dim.box == 1) return;
-    AssertOp::create(
-        b_, b_.negate(b_.within(b_.sub(b_.int64(-1), start), dim.box - 1)),
-        "a copy may start before its view only if it loads from an operand's own edge");
+  // A map cannot be empty, so an empty dimension is given one element, which no box may touch.
+  Value plain_coordinate(const TmaPlan::Dim& dim, Value start) {
+    const Value size = operand_.getSizes()[dim.root_dim];
+    if (facts_.of(size).min < 1) {
+      start = b_.select(b_.ne(size, 0), start, hardware::max_box_size);
+    }
+    return coordinate(b_.apply<arith::ShRSIOp>(start, packing(dim) - 1));
   }
 
   // Loops over the boxes of the innermost `count` dimensions; the outer ones' are chosen.
@@ -128,24 +142,23 @@ class CopyLowering {
       SmallVector<Value> coordinates = outer_coordinates;
       SmallVector<Value> positions = outer_positions;
       if (dim.clips.empty()) {
-        if (isa<CopyOutOp>(copy_)) forbid_straddling(dim, start);
-        coordinates.insert(coordinates.begin(), coordinate(start));
+        coordinates.insert(coordinates.begin(), plain_coordinate(dim, start));
       } else {
         const Value valid = valid_count(dim, offset);
         const Value end = b_.max(b_.add(start, valid), 0);
-        coordinates.insert(coordinates.begin(), b_.resize(b_.sub(b_.int64(dim.box), valid), 32));
+        const Value skipped = b_.udiv(b_.sub(b_.int64(dim.box), valid), packing(dim));
+        coordinates.insert(coordinates.begin(), b_.resize(skipped, 32));
         positions.insert(positions.begin(), coordinate(b_.udiv(end, position_step(dim))));
       }
       emit_boxes(count - 1, slice(shared, dim, offset), coordinates, positions);
     }
   }
 
-  // A box that starts before its view counts as outside it.
+  // The plan sees to it that a box which starts before its view is wholly outside it.
   Value valid_count(const TmaPlan::Dim& dim, Value offset) {
     Value valid = b_.int64(dim.box);
     for (const View::Bound& bound : dim.clips) {
       const Value start = sum(bound.starts, offset);
-      forbid_straddling(dim, start);
       valid = b_.min(b_.sub(bound.size, start), valid);
       if (facts_.of(start).min < 0) valid = b_.select(b_.ge(start, 0), valid, 0);
     }
@@ -153,11 +166,8 @@ class CopyLowering {
   }
 
   Value slice(Value shared, const TmaPlan::Dim& dim, Value offset) {
-    SmallVector<int64_t> shape(ref_type(shared).getShape());
-    if (!dim.view_dim || shape[*dim.view_dim] == dim.box) return shared;
-    shape[*dim.view_dim] = dim.box;
-    return SliceOp::create(b_, ref_type(shared).with_shape(shape), shared, *dim.view_dim, offset,
-                           b_.int64(dim.box));
+    if (!dim.view_dim || ref_type(shared).getShape()[*dim.view_dim] == dim.box) return shared;
+    return b_.slice(shared, *dim.view_dim, offset, dim.box);
   }
 
   void emit_transfer(Value shared, ValueRange coordinates) {
@@ -174,7 +184,7 @@ class CopyLowering {
   View global_;
   OperandOp operand_;
   Value shared_;
-  int64_t element_bytes_;
+  layout::SharedLayout layout_;
   TmaPlan plan_;
   Facts& facts_;
   Value map_;
@@ -186,16 +196,17 @@ class CopyLowering {
 LogicalResult lower_copies(KernelOp kernel) {
   Facts facts;
   TensorMaps maps;
+  const int64_t blocks = kernel.axis_size(Level::cluster);
+  const Value block_index = blocks > 1 ? kernel.axis(Level::cluster).getIndex() : Value();
   const WalkResult result = kernel.walk([&](Operation* copy) -> WalkResult {
     if (!isa<CopyInOp, CopyOutOp>(copy)) return success();
-    auto load = dyn_cast<CopyInOp>(copy);
-    const Value global = copy->getOperand(load ? 0 : 1);
-    const Value shared = copy->getOperand(load ? 1 : 0);
-    const int64_t blocks = load && load.getMulticast() ? kernel.axis_size(Level::cluster) : 1;
-    FailureOr<TmaPlan> plan = plan_tma(copy, global, shared, blocks, facts);
-    if (failed(plan)) return failure();
-    CopyLowering(copy, global, shared, std::move(*plan), facts)
-        .run(maps, blocks > 1 ? kernel.axis(Level::cluster).getIndex() : Value());
+    TmaPlan plan = plan_tma(copy, blocks, facts);
+    if (!plan.obstacle.empty()) {
+      return LogicalResult(reject(copy, "TMA cannot do this copy: {}", plan.obstacle));
+    }
+    CopyEnds ends(copy);
+    CopyLowering(copy, ends, std::move(plan), facts)
+        .run(maps, ends.load && ends.load.getMulticast() ? block_index : Value());
     copy->erase();
     return success();
   });

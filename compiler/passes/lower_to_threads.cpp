@@ -6,7 +6,9 @@
 #include "inlay/compiler/lowering/arithmetic.h"
 #include "inlay/compiler/lowering/arrays.h"
 #include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/conversions.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
+#include "inlay/compiler/lowering/print.h"
 #include "inlay/compiler/lowering/tensor_cores.h"
 #include "inlay/compiler/lowering/tile_access.h"
 #include "inlay/compiler/lowering/tma.h"
@@ -97,20 +99,21 @@ class Lowering {
         .Case([&](WgmmaWaitOp wait) { tensor_cores_.wait(wait); })
         .Case([&](SignalOp signal) { protocol_.signal(signal); })
         .Case([&](AwaitOp await) { protocol_.await(await); })
+        .Case([&](DrawOp draw) { protocol_.draw(draw); })
         .Case([&](AssertOp assertion) { protocol_.check(assertion); })
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
         .Case<TmaLoadOp, TmaStoreOp>(
             [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
-        .Case<IotaOp, RearrangeOp, ReduceOp, TensorMapOp, CopyOutCommitOp, CopyOutWaitOp,
-              InitBarriersOp, InvalidateBarriersOp, ArriveOp, ExpectOp, WaitOp, SyncOp,
-              ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
+        .Case<ConvertOp, IotaOp, RearrangeOp, ReduceOp, PrintOp, DeliverOp, TensorMapOp,
+              CopyOutCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp, ArriveOp,
+              ExpectOp, WaitOp, SyncOp, ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
         .Default([&](Operation*) { lower_arithmetic(b_, op); });
   }
 
   Value scalar_argument(ScalarOp scalar) {
     const Value bits = b_.parameter(Kind::scalar, signature_index(scalar));
-    return b_.unpack(b_.resize(bits, scalar.getType().getIntOrFloatBitWidth()), scalar.getType())
-        .front();
+    const Type type = b_.held_type(scalar.getType());
+    return b_.unpack(b_.resize(bits, type.getIntOrFloatBitWidth()), type).front();
   }
 
   Value axis_index(AxisOp axis) {
@@ -203,7 +206,7 @@ class Lowering {
   void lower_branch(scf::IfOp branch) {
     SmallVector<Type> types;
     for (const Type type : branch.getResultTypes()) {
-      types.append(elements_per_thread(type), getElementTypeOrSelf(type));
+      types.append(elements_per_thread(type), b_.held_type(type));
     }
     const bool has_else = branch.elseBlock() != nullptr;
     auto lowered = scf::IfOp::create(b_, types, b_.scalar(branch.getCondition()), has_else);
@@ -215,7 +218,7 @@ class Lowering {
   ArrayRef<Value> slots_of(Value variable, Type type) {
     SmallVector<Value>& slots = variables_[variable];
     while (std::ssize(slots) < elements_per_thread(type)) {
-      slots.push_back(b_.create_slot(getElementTypeOrSelf(type)));
+      slots.push_back(b_.create_slot(b_.held_type(type)));
     }
     return slots;
   }

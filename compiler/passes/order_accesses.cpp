@@ -55,15 +55,17 @@ class Orderer {
  public:
   explicit Orderer(KernelOp kernel) : builder_(kernel.getLoc(), kernel.getContext()) {
     kernel.walk([this](Operation* op) {
-      if (isa<OperandOp, AllocOp>(op)) roots_.insert({op, roots_.size()});
+      if (!isa<OperandOp, AllocOp>(op) || ref_type(op->getResult(0)).getSpace() == Space::variable)
+        return;
+      roots_.insert({op, root_count_++});
     });
-    global_ = shared_ = async_read_ = async_written_ = Roots(roots_.size());
+    global_ = shared_ = async_read_ = async_written_ = Roots(root_count_);
     for (auto [op, root] : roots_) describe_root(op->getResult(0), root);
   }
 
   void run(KernelOp kernel) {
     kernel.walk([this](AwaitOp await) { follow(await); });
-    Pending pending(roots_.size());
+    Pending pending(root_count_);
     visit(*kernel.getBody(), pending);
   }
 
@@ -175,7 +177,11 @@ class Orderer {
                       (isa<CopyInOp>(op) && pending.saw_phase),
                   pending);
         })
-        .Case<ExpectOp, SignalOp>([&](auto) {
+        .Case([&](ThreadCopyOp copy) {
+          prepare_access(root_of(copy.getSource()), false, pending);
+          prepare_access(root_of(copy.getTarget()), true, pending);
+        })
+        .Case<ExpectOp, DeliverOp, DrawOp, SignalOp>([&](auto) {
           sync_if(pending.read.any() || pending.written.any() || pending.saw_phase, pending);
         })
         .Case<ArriveOp, SyncOp>([&](auto) { fence(pending); })
@@ -199,6 +205,10 @@ class Orderer {
             [&](auto load) { apply_access(root_of(load.getRef()), false, pending); })
         .Case<StoreOp, ScatterOp, AtomicOp>(
             [&](auto store) { apply_access(root_of(store.getRef()), true, pending); })
+        .Case([&](ThreadCopyOp copy) {
+          apply_access(root_of(copy.getSource()), false, pending);
+          apply_access(root_of(copy.getTarget()), true, pending);
+        })
         .Case([&](WgmmaOp) {
           for (int64_t& age : pending.wgmma_age) {
             if (age < hardware::max_pending_groups) ++age;
@@ -231,6 +241,7 @@ class Orderer {
 
   ImplicitLocOpBuilder builder_;
   DenseMap<Operation*, unsigned> roots_;
+  unsigned root_count_ = 1;  // Variables need no order, and all are root 0.
   Roots global_;
   Roots shared_;
   Roots async_read_;

@@ -6,8 +6,14 @@
 
 namespace inlay::ir {
 
+/// Replaces each dot by wgmma, or by a loop for true f32, over operands in shared memory.
+LogicalResult lower_dots(KernelOp kernel);
+
 /// Gives every tile a register layout, or rejects a tile that would need two.
 LogicalResult infer_layouts(KernelOp kernel);
+
+/// Rejects a kernel that would take too long to compile.
+LogicalResult limit_size(KernelOp kernel);
 
 /// Gives a buffer of shared memory to the ops that move elements between threads.
 LogicalResult reserve_exchange(KernelOp kernel);
@@ -25,11 +31,17 @@ LogicalResult guard_scopes(KernelOp kernel);
 /// of the kernel from the first role on, because ptxas allocates registers branch by branch.
 LogicalResult specialize_warpgroups(KernelOp kernel);
 
+/// Gives the copies that TMA cannot do to the warpgroup's threads, with a remark that says why.
+LogicalResult route_copies(KernelOp kernel);
+
 /// Inserts the barriers, fences and waits that make a warpgroup behave as one sequential thread.
 LogicalResult order_accesses(KernelOp kernel);
 
-/// Turns each copy into tensor maps and TMA boxes, or says why TMA cannot do it.
+/// Turns TMA's copies into tensor maps and boxes.
 LogicalResult lower_copies(KernelOp kernel);
+
+/// Turns the threads' copies into loops of loads and stores.
+LogicalResult lower_thread_copies(KernelOp kernel);
 
 /// Replaces the kernel by an LLVM function for one thread, and describes how to launch that.
 LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch);

@@ -43,18 +43,22 @@ std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch) {
     stages.push_back({name, std::make_unique<KernelPass>(std::move(transform))});
   };
 
-  // Layouts come first, so that CSE cannot merge two tiles that need different ones.
+  own("lower-dots", lower_dots);
+  // Layouts come early, so that CSE cannot merge two tiles that need different ones.
   own("infer-layouts", infer_layouts);
   upstream("canonicalize", createCanonicalizerPass());
   upstream("cse", createCSEPass());
+  own("limit-size", limit_size);
   own("reserve-exchange", reserve_exchange);
   own("plan-shared-memory", plan_shared_memory);
   own("budget-registers", budget_registers);
   own("guard-scopes", guard_scopes);
   own("specialize-warpgroups", specialize_warpgroups);
   upstream("canonicalize-roles", createCanonicalizerPass());
+  own("route-copies", route_copies);
   own("order-accesses", order_accesses);
   own("lower-copies", lower_copies);
+  own("lower-thread-copies", lower_thread_copies);
   own("lower-to-threads", [&launch](KernelOp kernel) { return lower_to_threads(kernel, launch); });
   upstream("convert-scf", createSCFToControlFlowPass());
   upstream("convert-arith", createArithToLLVMConversionPass());

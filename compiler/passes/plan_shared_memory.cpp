@@ -32,7 +32,9 @@ Buffer measure(AllocOp alloc) {
       pad_stages(alloc, View(access->get()));
     }
   }
-  const int64_t bytes = alloc.shared_layout().bytes();
+  const layout::SharedLayout layout = alloc.shared_layout();
+  const auto bytes = static_cast<int64_t>(
+      llvm::alignTo(layout.bytes(), layout.element_bits() < 8 ? sizeof(uint32_t) : 1));
   const int64_t widest_access = std::min<int64_t>(bytes & -bytes, 16);
   return {alloc, bytes, std::max(alignment, widest_access)};
 }

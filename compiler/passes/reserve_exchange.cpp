@@ -5,20 +5,29 @@
 namespace inlay::ir {
 namespace {
 
-int64_t elements_to_exchange(const layout::Tile& source, const layout::Tile& result,
-                             const layout::ElementMap& map) {
-  return register_sources(source, result, map) ? 0 : ShapedType::getNumElements(source.shape);
+// Elements pass in whole bytes.
+int64_t bytes_to_exchange(const layout::Tile& source, const layout::Tile& result,
+                          const layout::ElementMap& map, Type type) {
+  if (register_sources(source, result, map)) return 0;
+  const int bytes = std::max(storage_bits(getElementTypeOrSelf(type)) / 8, 1);
+  return ShapedType::getNumElements(source.shape) * bytes;
 }
 
-int64_t elements_to_exchange(RearrangeOp op) {
-  return elements_to_exchange(tile_of(op.getSource().getType()), tile_of(op.getType()),
-                              op.element_map());
+int64_t bytes_to_exchange(RearrangeOp op) {
+  return bytes_to_exchange(tile_of(op.getSource().getType()), tile_of(op.getType()),
+                           op.element_map(), op.getType());
 }
 
-int64_t elements_to_exchange(ReduceOp op) {
+int64_t bytes_to_exchange(ReduceOp op) {
   const layout::ReductionPlan plan = op.plan();
-  return elements_to_exchange(plan.partials, plan.gathered,
-                              layout::ElementMap::row_major(plan.gathered.shape));
+  return bytes_to_exchange(plan.partials, plan.gathered,
+                           layout::ElementMap::row_major(plan.gathered.shape), op.getType());
+}
+
+// All the threads that hold a tile have to learn where in the log it goes.
+int64_t bytes_to_exchange(PrintOp op) {
+  return llvm::any_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ? sizeof(uint64_t)
+                                                                              : 0;
 }
 
 }  // namespace
@@ -28,9 +37,8 @@ LogicalResult reserve_exchange(KernelOp kernel) {
   int64_t bytes = 0;
   Location largest = kernel.getLoc();
   kernel.walk([&](Operation* op) {
-    TypeSwitch<Operation*>(op).Case<RearrangeOp, ReduceOp>([&](auto move) {
-      const int64_t need =
-          elements_to_exchange(move) * storage_bits(getElementTypeOrSelf(move.getType())) / 8;
+    TypeSwitch<Operation*>(op).Case<RearrangeOp, ReduceOp, PrintOp>([&](auto move) {
+      const int64_t need = bytes_to_exchange(move);
       if (need > 0) users.push_back(move.getExchangeMutable());
       if (need > bytes) largest = op->getLoc();
       bytes = std::max(bytes, need);

@@ -48,6 +48,10 @@ Handle Builder::size(Handle ref, int64_t dim) const {
   return r.wrap(mlir::cast<ir::OperandOp>(view.root).getSizes()[root_dim]);
 }
 
+std::string Builder::name(Handle ref) const {
+  return ir::View(at()[ref]).root->getAttrOfType<mlir::StringAttr>("label").str();
+}
+
 Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
                          std::span<const int64_t> shape, int64_t swizzle) const {
   constexpr std::array spaces{ir::Space::shared, ir::Space::accumulator, ir::Space::variable};
@@ -150,9 +154,10 @@ void Builder::copy_out_wait(int64_t pending, bool reads_only) const {
   at().create<ir::CopyOutWaitOp>(pending, reads_only);
 }
 
-void Builder::wgmma(Handle accumulator, Handle a, Handle b) const {
+void Builder::wgmma(Handle accumulator, Handle a, DType a_type, Handle b, DType b_type) const {
   Recording& r = at();
-  r.create<ir::WgmmaOp>(r[accumulator], r[a], r[b]);
+  r.create<ir::WgmmaOp>(r[accumulator], r[a], r[b], is_unsigned_integer(a_type),
+                        is_unsigned_integer(b_type));
 }
 
 void Builder::wgmma_wait(int64_t pending) const { at().create<ir::WgmmaWaitOp>(pending); }
@@ -193,6 +198,18 @@ void Builder::signal(Handle semaphore, Handle amount) const {
 void Builder::await(Handle semaphore, Handle value, bool decrement) const {
   Recording& r = at();
   r.create<ir::AwaitOp>(r[semaphore], r[value], decrement);
+}
+
+void Builder::draw(Handle semaphore, Handle slot, Handle barrier) const {
+  Recording& r = at();
+  r.create<ir::DrawOp>(r[semaphore], r[slot], r[barrier]);
+}
+
+void Builder::print(const std::vector<std::string>& texts, const Handles& values,
+                    const std::vector<DType>& types) const {
+  Recording& r = at();
+  r.create<ir::PrintOp>(r.builder().getStrArrayAttr(llvm::to_vector_of<mlir::StringRef>(texts)),
+                        r[values], llvm::map_to_vector(types, is_unsigned_integer), mlir::Value());
 }
 
 void Builder::check(Handle condition, std::string_view message) const {

@@ -55,7 +55,68 @@ Handle Builder::semaphores(std::string_view name, std::span<const int64_t> shape
 Handle Builder::axis(AxisLevel level, std::string_view name, Handle size) const {
   static_assert(static_cast<int>(AxisLevel::rank) == static_cast<int>(ir::Level::rank));
   Recording& r = at();
+  if (const std::string& user = r.user_of_axes(level); !user.empty()) {
+    fail(fmt::format("a {} axis cannot be declared after {}",
+                     stringifyLevel(static_cast<ir::Level>(level)).str(), user));
+  }
   return r.wrap(r.create<ir::AxisOp>(static_cast<ir::Level>(level), name, r[size]));
+}
+
+void Builder::close_axes(AxisLevel level, std::string_view user) const {
+  Recording& r = at();
+  if (!r.user_of_axes(level).empty()) return;
+  r.user_of_axes(level) = fmt::format("the {} at {}", user, ir::line_of(r.builder().getLoc()));
+}
+
+std::vector<DeclaredAxis> Builder::axes(AxisLevel level) const {
+  Recording& r = at();
+  std::vector<DeclaredAxis> found;
+  for (ir::AxisOp axis : r.kernel().getOps<ir::AxisOp>()) {
+    if (axis.getLevel() != static_cast<ir::Level>(level)) continue;
+    found.push_back({r.wrap(axis), r.wrap(axis.getSize())});
+  }
+  return found;
+}
+
+Handle Builder::counter(std::string_view name) const {
+  Recording& r = at();
+  const mlir::OpBuilder::InsertionGuard guard(r.builder());
+  r.builder().setInsertionPointToStart(r.kernel().getBody());
+  const size_t earlier = llvm::range_size(r.kernel().getOps<ir::SemaphoresOp>());
+  return semaphores(fmt::format("{} {}", name, earlier), {});
+}
+
+bool Builder::is_in_loop() const {
+  mlir::Operation* op = at().builder().getInsertionBlock()->getParentOp();
+  while (op != nullptr && !isa<mlir::scf::ForOp, ir::RepeatOp>(op)) op = op->getParentOp();
+  return op != nullptr;
+}
+
+std::vector<bool> Builder::dependence(
+    size_t inputs, const std::function<Handles(const Handles&)>& function) const {
+  Recording& r = at();
+  auto trial = ir::ScopeOp::create(r.builder());
+  mlir::Block& block = trial.getBodyRegion().emplaceBlock();
+  const std::vector<mlir::Location> places(inputs, trial.getLoc());
+  block.addArguments(std::vector<mlir::Type>(inputs, r.builder().getI64Type()), places);
+  llvm::SetVector<mlir::Value> sources;
+  r.fill(block, [&] { sources.insert_range(r[function(r.wrap_all(block.getArguments()))]); });
+
+  std::vector<bool> is_used(inputs);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    mlir::Operation* op = sources[next].getDefiningOp();
+    if (mlir::Value(sources[next]).getParentBlock() != &block) continue;
+    if (op == nullptr) {
+      is_used[mlir::cast<mlir::BlockArgument>(sources[next]).getArgNumber()] = true;
+    } else if (op->getNumRegions() > 0 || isa<ir::AllocOp>(op)) {
+      // What passes through a loop or a Var is not followed.
+      is_used.assign(inputs, true);
+    } else {
+      sources.insert_range(op->getOperands());
+    }
+  }
+  trial.erase();
+  return is_used;
 }
 
 Handles Builder::loop(Handle begin, Handle end, Handle step, const Handles& carries,

@@ -44,7 +44,7 @@ Value shift(Recording& r, BinaryOp op, DType dtype, Value a, Value amount) {
   return make<arith::SelectOp>(r, is_within, shifted, filled_like(r, a, 0));
 }
 
-Value float_binary(Recording& r, BinaryOp op, Value a, Value b) {
+Value float_binary(Recording& r, BinaryOp op, DType dtype, Value a, Value b) {
   switch (op) {
     case BinaryOp::add:
       return make<arith::AddFOp>(r, a, b);
@@ -59,7 +59,7 @@ Value float_binary(Recording& r, BinaryOp op, Value a, Value b) {
     case BinaryOp::max:
       return make<arith::MaximumFOp>(r, a, b);
     default:
-      r.fail(fmt::format("this operation needs integers, not {}", ir::describe(a.getType())));
+      r.fail(fmt::format("this operation needs integers, not {}", to_string(dtype)));
   }
 }
 
@@ -94,11 +94,17 @@ Value integer_binary(Recording& r, BinaryOp op, DType dtype, Value a, Value b) {
 }
 
 Value resize_float(Recording& r, Value value, Type element) {
-  const Type from = getElementTypeOrSelf(value);
-  if (from == element) return value;
-  if (element.isF32()) return make<arith::ExtFOp>(r, with_element(value, element), value);
-  return make<arith::TruncFOp>(r, with_element(value, element),
-                               resize_float(r, value, r.builder().getF32Type()));
+  if (getElementTypeOrSelf(value) == element) return value;
+  if (!element.isF32()) value = resize_float(r, value, r.builder().getF32Type());
+  return make<ir::ConvertOp>(r, with_element(value, element), value);
+}
+
+// f32 has over twice the precision of these types, so a result that is rounded twice is still
+// right.
+Value with_arithmetic(Recording& r, Value value) {
+  return ir::is_storage_float(getElementTypeOrSelf(value))
+             ? resize_float(r, value, r.builder().getF32Type())
+             : value;
 }
 
 Value resize_integer(Recording& r, Value value, bool is_signed, Type element) {
@@ -122,10 +128,8 @@ bool Builder::is_multiple_of(Handle value, int64_t factor) const {
 Handle Builder::constant(DType dtype, uint64_t bits) const {
   Recording& r = at();
   const Type type = ir::element_type(r.context(), dtype);
-  auto floating = dyn_cast<mlir::FloatType>(type);
-  if (!floating) return r.wrap(r.builder().constant(type, static_cast<int64_t>(bits)));
-  const llvm::APFloat number(floating.getFloatSemantics(), llvm::APInt(floating.getWidth(), bits));
-  return r.wrap(r.create<arith::ConstantOp>(mlir::FloatAttr::get(type, number)));
+  if (!is_float(dtype)) return r.wrap(r.builder().constant(type, static_cast<int64_t>(bits)));
+  return r.wrap(r.create<arith::ConstantOp>(ir::float_from_bits(type, bits)));
 }
 
 Handle Builder::splat(Handle scalar, std::span<const int64_t> shape) const {
@@ -141,8 +145,10 @@ Handle Builder::binary(BinaryOp op, DType dtype, Handle a, Handle b) const {
   if (dtype == boolean && !is_logical)
     fail("bool has & | ^ and ~, but no arithmetic; cast it first");
   const auto operands = r[Handles{a, b}];
-  return r.wrap(is_float(dtype) ? float_binary(r, op, operands[0], operands[1])
-                                : integer_binary(r, op, dtype, operands[0], operands[1]));
+  if (!is_float(dtype)) return r.wrap(integer_binary(r, op, dtype, operands[0], operands[1]));
+  const Value first = with_arithmetic(r, operands[0]);
+  const Value result = float_binary(r, op, dtype, first, with_arithmetic(r, operands[1]));
+  return r.wrap(resize_float(r, result, getElementTypeOrSelf(operands[0])));
 }
 
 Handle Builder::compare(Comparison comparison, DType dtype, Handle a, Handle b) const {
@@ -154,8 +160,10 @@ Handle Builder::compare(Comparison comparison, DType dtype, Handle a, Handle b) 
   Recording& r = at();
   const auto which = static_cast<size_t>(comparison);
   const auto operands = r[Handles{a, b}];
-  if (is_float(dtype))
-    return r.wrap(make<arith::CmpFOp>(r, of_floats[which], operands[0], operands[1]));
+  if (is_float(dtype)) {
+    const Value first = with_arithmetic(r, operands[0]);
+    return r.wrap(make<arith::CmpFOp>(r, of_floats[which], first, with_arithmetic(r, operands[1])));
+  }
   const I predicate = (is_signed_integer(dtype) ? of_signed : of_unsigned)[which];
   return r.wrap(make<arith::CmpIOp>(r, predicate, operands[0], operands[1]));
 }
@@ -168,7 +176,8 @@ Handle Builder::select(Handle condition, Handle if_true, Handle if_false) const 
 
 Handle Builder::negate_float(Handle value) const {
   Recording& r = at();
-  return r.wrap(make<arith::NegFOp>(r, r[value]));
+  const Value negated = make<arith::NegFOp>(r, with_arithmetic(r, r[value]));
+  return r.wrap(resize_float(r, negated, getElementTypeOrSelf(r[value])));
 }
 
 Handle Builder::cast(Handle value, DType from, DType to) const {
@@ -183,8 +192,11 @@ Handle Builder::cast(Handle value, DType from, DType to) const {
   }
   const bool is_signed = is_signed_integer(from);
   if (!is_float(to)) return r.wrap(resize_integer(r, source, is_signed, element));
-  return r.wrap(is_signed ? make<arith::SIToFPOp>(r, type, source)
-                          : make<arith::UIToFPOp>(r, type, source));
+  const Type first =
+      ir::is_storage_float(element) ? with_element(source, r.builder().getF32Type()) : type;
+  const Value number =
+      is_signed ? make<arith::SIToFPOp>(r, first, source) : make<arith::UIToFPOp>(r, first, source);
+  return r.wrap(resize_float(r, number, element));
 }
 
 Handle Builder::require_layout(Handle tile, bool of_accumulator) const {
@@ -231,6 +243,18 @@ Handle Builder::reduce(Reduction reduction, DType dtype, Handle tile,
   return r.wrap(r.create<ir::ReduceOp>(ir::data_type(kept, getElementTypeOrSelf(r[tile])),
                                        static_cast<ir::Combiner>(reduction), r[tile],
                                        as_array(dims), is_unsigned_integer(dtype), Value()));
+}
+
+Handle Builder::dot(Handle a, DType a_type, Handle b, DType b_type) const {
+  Recording& r = at();
+  const auto operands = r[Handles{a, b}];
+  const auto rows = ir::shape_of(operands[0].getType());
+  const auto columns = ir::shape_of(operands[1].getType());
+  if (rows.empty() || columns.empty()) fail("dot takes two matrices, and no scalar");
+  const Type sum = ir::element_type(r.context(), is_float(a_type) ? f32 : i32);
+  return r.wrap(r.create<ir::DotOp>(r.data_type({rows.front(), columns.back()}, sum), operands[0],
+                                    operands[1], is_unsigned_integer(a_type),
+                                    is_unsigned_integer(b_type)));
 }
 
 }  // namespace inlay::detail

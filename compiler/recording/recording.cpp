@@ -36,6 +36,7 @@ Recording::Recording(std::string_view name, std::source_location where)
       builder_(mlir::UnknownLoc::get(context_.get()), context_.get()),
       outer_(current_recording),
       open_regions_{new_region()} {
+  builder_.setListener(&operations_);
   locate(where);
   module_ = mlir::ModuleOp::create(builder_.getLoc());
   builder_.setInsertionPointToStart(module_->getBody());
@@ -53,6 +54,11 @@ Kernel Recording::finish() {
   if (failed(mlir::verify(*module_))) errors_->raise();
   errors_.reset();
   return Kernel(std::make_shared<KernelModule>(std::move(context_), std::move(module_)));
+}
+
+void Recording::locate(std::source_location where) {
+  builder_.setLoc(location(where));
+  if (operations_.count > ir::max_operations) fail(ir::too_many_operations());
 }
 
 void Recording::fail(const std::string& message) {

@@ -24,7 +24,11 @@ class Recording {
 
   ir::IntegerBuilder& builder() { return builder_; }
   mlir::MLIRContext* context() { return builder_.getContext(); }
-  void locate(std::source_location where) { builder_.setLoc(location(where)); }
+  ir::KernelOp kernel() { return *module_->getOps<ir::KernelOp>().begin(); }
+  /// What relies on there being no more axes of a level; empty if nothing does.
+  std::string& user_of_axes(AxisLevel level) { return users_of_axes_[static_cast<size_t>(level)]; }
+  /// Starts each call of the builder, and throws if the kernel has grown too large.
+  void locate(std::source_location where);
   [[noreturn]] void fail(const std::string& message);
 
   /// The value behind a handle, which has to be of this kernel and of a region that is still open.
@@ -71,6 +75,14 @@ class Recording {
     mlir::Location caller;
   };
 
+  struct Counter : mlir::OpBuilder::Listener {
+    void notifyOperationInserted(mlir::Operation*, mlir::OpBuilder::InsertPoint) override {
+      ++count;
+    }
+
+    int64_t count = 0;
+  };
+
   mlir::Location location(std::source_location where);
 
   std::unique_ptr<mlir::MLIRContext> context_;
@@ -81,6 +93,8 @@ class Recording {
   std::vector<RegionId> open_regions_;  // The first also names the recording.
   std::vector<Entry> entries_;
   std::vector<Helper> helpers_;
+  std::array<std::string, 4> users_of_axes_;
+  Counter operations_;
 };
 
 }  // namespace inlay::detail

@@ -24,15 +24,16 @@ constexpr int64_t max_row_groups = 4096;
 // The shards on their way round the ring. Slot s holds what arrives during step s.
 class Ring {
  public:
-  Ring(const MatmulTiling& t, const Value& m, const Axis& rank, const Axis& warpgroup, int ranks)
+  Ring(const MatmulTiling& t, const Ref& a, const Axis& rank, const Axis& warpgroup, int ranks)
       : t_(t),
         last_step_(ranks - 1),
         is_sender_(warpgroup == 0),
         neighbour_((rank + ranks - 1) % ranks),
-        row_tiles_(ceil_div(m, t.block_m() * t.cluster_m()) * t.cluster_m()),
+        row_tiles_(ceil_div(a.size(0), t.block_m() * t.cluster_m()) * t.cluster_m()),
         // An open number of row tiles cannot each have a semaphore, so they count on one.
         row_groups_(std::clamp<int64_t>(row_tiles_.as_constant().value_or(1), 1, max_row_groups)),
-        slots_(scratch("slots", t.dtype, {ranks - 1, m, t.k})),
+        // Whole rows of 16 bytes let TMA serve the slots whatever k is.
+        slots_(scratch("slots", t.dtype, {ranks - 1, a.size(0), ceil_div(a.size(1), 8) * 8})),
         arrived_(semaphores("arrived", {ranks - 1, row_groups_})) {}
 
   Ref received_for(const Value& step) const { return slots_[step - 1]; }
@@ -86,29 +87,27 @@ Kernel all_gather_matmul(const MatmulProblem& problem, int ranks, const TuningCo
     throw ConfigError(fmt::format("on {} ranks m must be at most {}, not {}", ranks, max_m, *t.m));
   }
   return record("all_gather_matmul", [&] {
-    const Value m = t.m ? constant(i64, *t.m) : extent("m", {.max = max_m});
-    const Ref a = input("a", t.dtype, {m, t.k}, {.sharded_dim = 0});
-    const Ref b = declare_b(t, /*is_sharded=*/true);
-    const Ref out = output("out", *t.out_dtype, {m * ranks, t.n}, {.sharded_dim = 1});
+    const detail::MatmulOperands x(t, ranks);
+    const Value m = x.a.size(0);
     const Axis rank = rank_axis("rank", ranks);
     const detail::MatmulAxes axes(t);
     if (ranks == 1) {
       return run_scoped(
-          [&](Scope& scope) { detail::TiledMatmul(scope, t, axes).multiply(a, b, out); });
+          [&](Scope& scope) { detail::TiledMatmul(scope, t, axes).multiply(x.a, x.b, x.out); });
     }
 
-    const Ring ring(t, m, rank, axes.warpgroup, ranks);
+    const Ring ring(t, x.a, rank, axes.warpgroup, ranks);
     const auto rows_at = [&](const Value& step) {
-      return out[slice((rank + step) % ranks * m, m)];
+      return x.out[slice((rank + step) % ranks * m, m)];
     };
     run_scoped([&](Scope& scope) {
       const detail::TiledMatmul matmul(scope, t, axes);
       const Value first = constant(i64, 0);
-      matmul.multiply(a, b, rows_at(first), ring.forwarding(first));
+      matmul.multiply(x.a, x.b, rows_at(first), ring.forwarding(first));
       loop({1, ranks}, [&](const Value& step) {
         detail::MatmulHooks hooks = ring.forwarding(step);
         hooks.before_loads = [&](const BlockTile& tile) { ring.await_rows(step, tile); };
-        matmul.multiply(ring.received_for(step), b, rows_at(step), hooks);
+        matmul.multiply(ring.received_for(step), x.b, rows_at(step), hooks);
       });
     });
   });

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <fmt/format.h>
 #include <numeric>
 
+#include "inlay/dsl/kernels/config_checks.h"
 #include "inlay/dsl/kernels/matmul_tiling.h"
 #include "inlay/dsl/value.h"
 #include "inlay/runtime/error.h"
@@ -12,21 +14,10 @@
 namespace inlay {
 namespace {
 
-void require_multiple(const char* name, int64_t value, int64_t factor, int64_t low, int64_t high) {
-  if (value >= low && value <= high && value % factor == 0) return;
-  throw ConfigError(fmt::format("{} must be {}from {} to {}, not {}", name,
-                                factor > 1 ? fmt::format("a multiple of {} ", factor) : "", low,
-                                high, value));
-}
+using detail::require_multiple;
 
-void require_aligned_rows(const char* name, int64_t length, const char* operand, DType dtype) {
-  const int64_t unit = 128 / bit_width(dtype);
-  if (length % unit == 0) return;
-  throw ConfigError(
-      fmt::format("the rows of {} must be a multiple of 16 bytes, so for {} {} must be a multiple "
-                  "of {}, not {}",
-                  operand, to_string(dtype), name, unit, length));
-}
+// What the default configuration takes an open size to be.
+constexpr int64_t typical_size = 4096;
 
 void require_divisor(const char* name, int64_t value, const char* whole_name, int64_t whole) {
   if (whole % value == 0) return;
@@ -39,26 +30,25 @@ void check(const MatmulProblem& problem) {
   if (problem.dtype != f16 && problem.dtype != bf16) {
     throw ConfigError(fmt::format("dtype must be f16 or bf16, not {}", to_string(problem.dtype)));
   }
-  if (!is_float(out)) {
-    throw ConfigError(fmt::format("out_dtype must be f16, bf16 or f32, not {}", to_string(out)));
+  detail::require_plain_float("out_dtype", out);
+  detail::require_matmul_sizes(problem.m, problem.n, problem.k);
+  const int64_t element_bytes = bit_width(out) / 8;
+  if (problem.alignment < element_bytes || problem.alignment > 256 ||
+      !std::has_single_bit<uint64_t>(problem.alignment)) {
+    throw ConfigError(fmt::format("alignment must be a power of two from {} to 256, not {}",
+                                  element_bytes, problem.alignment));
   }
-  require_multiple("m", problem.m.value_or(0), 1, 0, INT32_MAX);
-  require_multiple("n", problem.n, 1, 0, INT32_MAX);
-  require_multiple("k", problem.k, 1, 0, INT32_MAX);
-  require_aligned_rows("k", problem.k, "a", problem.dtype);
-  if (problem.b_layout == BLayout::kn) require_aligned_rows("n", problem.n, "b", problem.dtype);
-  require_aligned_rows("n", problem.n, "out", out);
 }
 
 int64_t row_tiles(const detail::MatmulTiling& tiling) {
-  constexpr int64_t typical_open_m = 4096;
-  return ceil_div(tiling.m.value_or(typical_open_m), tiling.block_m());
+  return ceil_div(tiling.m.value_or(typical_size), tiling.block_m());
 }
 
 // The tiles of an H100's busiest SM.
 int64_t waves(const detail::MatmulTiling& tiling) {
   constexpr int64_t sms = 132;
-  return ceil_div(row_tiles(tiling) * ceil_div(tiling.n, tiling.block_n()), sms);
+  return ceil_div(row_tiles(tiling) * ceil_div(tiling.n.value_or(typical_size), tiling.block_n()),
+                  sms);
 }
 
 // The cycles that this SM spends on one step along k of each.
@@ -92,6 +82,13 @@ detail::MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningCon
   require_divisor("epi_tile_n", epi_tile_n, "tile_n", tile_n);
 }
 
+bool detail::MatmulTiling::loads_by_tma() const {
+  const auto is_aligned = [&](std::optional<int64_t> row) {
+    return strided || row.value_or(0) * bit_width(dtype) % 128 == 0;
+  };
+  return alignment >= 16 && is_aligned(k) && (b_layout == BLayout::nk || is_aligned(n));
+}
+
 TuningConfig default_config(const MatmulProblem& problem, int ranks) {
   using enum MatmulDimension;
   // From the largest tile, which wins a tie. Each has as many stages as fit.
@@ -107,7 +104,9 @@ TuningConfig default_config(const MatmulProblem& problem, int ranks) {
   });
   // A cluster halves the loads of b, but takes over a microsecond longer to start and to end.
   const detail::MatmulTiling tiling(problem, best);
-  if (row_tiles(tiling) % 2 == 0 && waves(tiling) * ranks > 2) best.cluster_dimension = m;
+  if (tiling.loads_by_tma() && row_tiles(tiling) % 2 == 0 && waves(tiling) * ranks > 2) {
+    best.cluster_dimension = m;
+  }
   return best;
 }
 

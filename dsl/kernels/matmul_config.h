@@ -13,14 +13,20 @@ enum class MatmulDimension : uint8_t { m, n };
 /// How `b` is stored: as [k, n], or as [n, k] like a linear layer's weight.
 enum class BLayout : uint8_t { kn, nk };
 
-/// out[m, n] = a[m, k] @ b, accumulated in f32. Each operand's rows are a multiple of 16 bytes.
+/// out[m, n] = a[m, k] @ b, accumulated in f32. Any sizes work, but rows that are not a multiple of
+/// 16 bytes apart are slower.
 struct MatmulProblem {
-  std::optional<int64_t> m{};  ///< Without it, m is the launch-time extent "m".
-  int64_t n = 0;
-  int64_t k = 0;
+  // A size that is left out is a launch-time extent of its name.
+  std::optional<int64_t> m{};
+  std::optional<int64_t> n{};
+  std::optional<int64_t> k{};
   DType dtype = bf16;                ///< f16 or bf16.
   std::optional<DType> out_dtype{};  ///< f16, bf16 or f32; `dtype` by default.
   BLayout b_layout = BLayout::kn;
+  /// Each launch takes the distance between an operand's rows from its view.
+  bool strided = false;
+  /// In bytes: of each operand's start, and of the distance between rows where a launch decides it.
+  int64_t alignment = 16;
 };
 
 struct TuningConfig {

@@ -9,6 +9,9 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   /// Throws ConfigError. It fills in the output's type and the epilogue's tile.
   MatmulTiling(const MatmulProblem& problem, const TuningConfig& config);
 
+  /// Otherwise the loader's threads copy a or b themselves.
+  bool loads_by_tma() const;
+
   /// One block's part of the output.
   int64_t block_m() const { return tile_m * (wg_dimension == MatmulDimension::m ? 2 : 1); }
   int64_t block_n() const { return tile_n * (wg_dimension == MatmulDimension::n ? 2 : 1); }

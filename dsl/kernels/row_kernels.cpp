@@ -11,6 +11,7 @@
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/control.h"
 #include "inlay/dsl/declarations.h"
+#include "inlay/dsl/kernels/config_checks.h"
 #include "inlay/dsl/math.h"
 
 namespace inlay {
@@ -20,16 +21,9 @@ constexpr int64_t max_width = 262'144;
 constexpr Along each_row{.dim = 1, .keep_dim = true};
 
 void check(const RowProblem& problem) {
-  if (!is_float(problem.dtype)) {
-    throw ConfigError(
-        fmt::format("dtype must be f16, bf16 or f32, not {}", to_string(problem.dtype)));
-  }
-  if (problem.width < 1 || problem.width > max_width) {
-    throw ConfigError(fmt::format("width must be from 1 to {}, not {}", max_width, problem.width));
-  }
-  if (const int64_t rows = problem.rows.value_or(0); rows < 0 || rows > INT32_MAX) {
-    throw ConfigError(fmt::format("rows must be from 0 to {}, not {}", INT32_MAX, rows));
-  }
+  detail::require_plain_float("dtype", problem.dtype);
+  detail::require_multiple("width", problem.width, 1, 1, max_width);
+  detail::require_multiple("rows", problem.rows.value_or(0), 1, 0, INT32_MAX);
 }
 
 // This block's rows, and the pieces that it reads them in.

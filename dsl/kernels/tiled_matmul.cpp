@@ -27,6 +27,11 @@ std::vector<StagedBlock> staged_blocks(const MatmulTiling& t, const Axis& block)
            .multicast = shared_along(MatmulDimension::m)}};
 }
 
+// A loader that copies by itself gets what the accumulators leave, to keep more loads in flight.
+int64_t loader_registers(const MatmulTiling& t) {
+  return t.loads_by_tma() || t.tile_m * t.tile_n > 64 * 256 ? 40 : 120;
+}
+
 // The rows of a and columns of b that the tiles in flight need are fewest when those form a square.
 // A strip that is wider than it is long is slower, even when all its tiles run at once.
 Value strip_width(const MatmulTiling& t, const Value& length) {
@@ -49,18 +54,37 @@ MatmulAxes::MatmulAxes(const MatmulTiling& tiling)
       block(cluster_axis("block", tiling.cluster_m() * tiling.cluster_n())),
       warpgroup(warpgroup_axis("warpgroup", compute_warpgroups + 1)) {}
 
-Ref declare_b(const MatmulTiling& t, bool is_sharded) {
+MatmulOperands::MatmulOperands(const MatmulTiling& t, std::optional<int> ranks) {
   const bool is_kn = t.b_layout == BLayout::kn;
-  const Ref b = input("b", t.dtype, is_kn ? Sizes{t.k, t.n} : Sizes{t.n, t.k},
-                      {.sharded_dim = is_sharded ? std::optional(is_kn ? 1 : 0) : std::nullopt});
-  return is_kn ? b : b.transposed();
+  const auto pitch_unit = [&](DType dtype) { return t.alignment * 8 / bit_width(dtype); };
+  const auto size = [&](const char* name, std::optional<int64_t> known, ExtentOptions options) {
+    if (t.strided) options.multiple_of = 1;
+    return known ? constant(i64, *known) : extent(name, options);
+  };
+  const auto layout = [&](const char* pitch, DType dtype, int sharded_dim) {
+    OperandOptions options{.alignment = t.alignment};
+    if (t.strided) options.strides = {extent(pitch, {.multiple_of = pitch_unit(dtype)}), 1};
+    if (ranks) options.sharded_dim = sharded_dim;
+    return options;
+  };
+  const Value m = size("m", t.m, {.max = INT32_MAX / ranks.value_or(1)});
+  const Value n = size("n", t.n, {.multiple_of = pitch_unit(is_kn ? t.dtype : *t.out_dtype)});
+  const Value k = size("k", t.k, {.multiple_of = pitch_unit(t.dtype)});
+  a = input("a", t.dtype, {m, k}, layout("a_pitch", t.dtype, 0));
+  b = input("b", t.dtype, is_kn ? Sizes{k, n} : Sizes{n, k},
+            layout("b_pitch", t.dtype, is_kn ? 1 : 0));
+  if (!is_kn) b = b.transposed();
+  out =
+      output("out", *t.out_dtype, {m * ranks.value_or(1), n}, layout("out_pitch", *t.out_dtype, 1));
 }
 
 TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulAxes& axes)
     : t_(tiling),
       axes_(axes),
       pipeline_(scope, axes.warpgroup, staged_blocks(tiling, axes.block),
-                {.stages = tiling.max_concurrent_steps, .delay_release = 1}),
+                {.stages = tiling.max_concurrent_steps,
+                 .delay_release = 1,
+                 .loader_registers = loader_registers(tiling)}),
       staging_(
           scope.shared("out staging", *t_.out_dtype,
                        {compute_warpgroups, t_.epilogue_buffers(), t_.epi_tile_m, t_.epi_tile_n},
@@ -69,9 +93,9 @@ TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulA
 void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out,
                            const MatmulHooks& hooks) const {
   const Value rows = ceil_div(a.size(0), t_.block_m() * t_.cluster_m());
-  const int64_t columns = ceil_div(t_.n, t_.block_n() * t_.cluster_n());
+  const Value columns = ceil_div(b.size(1), t_.block_n() * t_.cluster_n());
   const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
-  const Value width = strip_width(t_, minor_dim == 0 ? constant(i64, columns) : rows);
+  const Value width = strip_width(t_, minor_dim == 0 ? columns : rows);
   nd_loop({rows * columns}, axes_.clusters, [&](const LoopInfo& info) {
     const auto [row, column] = planar_snake(info.index[0], {rows, columns}, minor_dim, width);
     multiply_tile({row * t_.cluster_m() + axes_.block % t_.cluster_m(),
@@ -92,7 +116,7 @@ void TiledMatmul::multiply_tile(const BlockTile& tile, const Ref& a, const Ref& 
   run_scoped([&](Scope& scope) {
     const Ref sums = scope.accumulator(f32, {t_.tile_m, t_.tile_n});
     pipeline_.run(
-        ceil_div(t_.k, t_.tile_k),
+        ceil_div(a.size(1), t_.tile_k),
         [&](const Value& step) {
           const Slice depth = slice(step * t_.tile_k, t_.tile_k);
           return std::vector{a[{slice(row, t_.block_m()), depth}],

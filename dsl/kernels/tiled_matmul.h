@@ -28,8 +28,14 @@ struct MatmulHooks {
   std::function<void(const BlockTile&)> after_steps{};             ///< Before the tile is stored.
 };
 
-/// Declares b as the problem stores it, and returns it as [k, n].
-Ref declare_b(const MatmulTiling& tiling, bool is_sharded);
+/// Declares the operands. With ranks, `out` has the rows of all of them.
+struct MatmulOperands {
+  explicit MatmulOperands(const MatmulTiling& tiling, std::optional<int> ranks = {});
+
+  Ref a;
+  Ref b;  ///< As [k, n], however it is stored.
+  Ref out;
+};
 
 class TiledMatmul {
  public:

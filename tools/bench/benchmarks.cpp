@@ -148,6 +148,14 @@ Benchmark benchmark_of(std::string_view kernel) {
             .baselines = {{"gathered matmul", gathered_matmul}, cublaslt},
             .flops = matmul_flops};
   }
+  if (kernel == "block_matmul") {
+    return {.suite = {{{"m", "4096"}, {"n", "4096"}, {"k", "4096"}}},
+            .suite_ranks = {1},
+            .size_parameters = {"m", "n", "k"},
+            .tuning_parameters = {"block_m", "block_n", "block_k"},
+            .baselines = {cublaslt},
+            .flops = matmul_flops};
+  }
   if (kernel == "rms_norm" || kernel == "softmax") {
     return {.suite = {{{"rows", "32768"}, {"width", "8192"}}},
             .suite_ranks = {1},

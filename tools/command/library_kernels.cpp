@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "inlay/dsl/kernels/all_gather_matmul.h"
+#include "inlay/dsl/kernels/block_matmul.h"
 #include "inlay/dsl/kernels/matmul.h"
 #include "inlay/tools/command/row_kernels.h"
 
@@ -44,6 +45,7 @@ MatmulDimension dimension_of(const Parameters& parameters, std::string_view name
 }
 
 BLayout b_layout_of(const Parameters& parameters) {
+  if (!parameters.has("b_layout")) return BLayout::kn;
   return parameters.choice("b_layout", {"kn", "nk"}) == 0 ? BLayout::kn : BLayout::nk;
 }
 
@@ -56,6 +58,10 @@ std::vector<ParameterSpec> matmul_parameters(ParameterSpec m, ParameterSpec n) {
       {"out_dtype", "", "f16, bf16 or f32; dtype by default"},
       {"b_layout", "kn", "kn or nk: how b is stored"},
       {"dynamic_m", "false", "Leave m open until launch"},
+      {"dynamic_n", "false", "Leave n open until launch"},
+      {"dynamic_k", "false", "Leave k open until launch"},
+      {"strided", "false", "Leave the distances between rows open until launch"},
+      {"alignment", "16", "In bytes, of each operand and of open distances between rows"},
   };
   for (const auto& field : integer_fields) specs.push_back({field.name, "", field.help});
   for (const auto& field : dimension_fields) specs.push_back({field.name, "", field.help});
@@ -88,12 +94,17 @@ Expected matmul_reference(const Inputs& inputs, const OutputElement& out) {
   const int64_t column = out[1];
   double sum = 0;
   double magnitudes = 0;
+  double products = 0;
   for (int64_t i = 0; i < a.shape()[1]; ++i) {
     const double product = a(row, i) * (b_is_kn ? b(i, column) : b(column, i));
     sum += product;
+    products += std::abs(product);
     magnitudes += std::abs(sum) + std::abs(product);
   }
-  return {sum, magnitudes * 0x1p-23};
+  const DType dtype = inputs.parameters().dtype("dtype");
+  if (!is_float(dtype)) return {sum, 0};
+  // Within one step, the tensor cores keep 14 bits of a sum of 8-bit floats.
+  return {sum, magnitudes * 0x1p-23 + (bit_width(dtype) == 8 ? products * 0x1p-11 : 0)};
 }
 
 Kernel build_matmul(const Parameters& parameters) {
@@ -103,6 +114,13 @@ Kernel build_matmul(const Parameters& parameters) {
 Kernel build_all_gather_matmul(const Parameters& parameters) {
   return all_gather_matmul(matmul_problem(parameters), parameters.ranks(),
                            tuning_config(parameters));
+}
+
+Kernel build_block_matmul(const Parameters& parameters) {
+  const MatmulProblem sizes = matmul_problem(parameters);
+  return block_matmul({sizes.m, *sizes.n, *sizes.k, sizes.dtype, sizes.out_dtype},
+                      {parameters.integer("block_m"), parameters.integer("block_n"),
+                       parameters.integer("block_k")});
 }
 
 }  // namespace
@@ -124,17 +142,40 @@ std::vector<KernelDescription> library_kernels() {
        .launches = 2,
        .infer = infer_matmul_sizes,
        .reference = matmul_reference},
+      {.name = "block_matmul",
+       .summary = "out = a @ b, as a plain block_call, in any type that dot takes",
+       .build = build_block_matmul,
+       .parameters = {{"m", "256", "Rows of a"},
+                      {"n", "256", "Columns of out"},
+                      {"k", "256", "Columns of a"},
+                      {"dtype", "bf16", "Of a and b: any float, or an integer of 4 or 8 bits"},
+                      {"out_dtype", "",
+                       "By default f16 or bf16 as dtype, and otherwise f32 or i32"},
+                      {"dynamic_m", "false", "Leave m open until launch"},
+                      {"block_m", "0", "Rows of one step's block; 0 picks them"},
+                      {"block_n", "0", "Its columns"},
+                      {"block_k", "0", "Its depth"}},
+       .infer = infer_matmul_sizes,
+       .reference = matmul_reference},
       describe_rms_norm(),
       describe_softmax(),
   };
 }
 
 MatmulProblem matmul_problem(const Parameters& parameters) {
-  MatmulProblem problem{.n = parameters.integer("n"),
-                        .k = parameters.integer("k"),
+  const auto is_set = [&](const std::string& name) {
+    return parameters.has(name) && parameters.flag(name);
+  };
+  const auto size = [&](const std::string& name) {
+    return is_set("dynamic_" + name) ? std::nullopt : std::optional(parameters.integer(name));
+  };
+  MatmulProblem problem{.m = size("m"),
+                        .n = size("n"),
+                        .k = size("k"),
                         .dtype = parameters.dtype("dtype"),
-                        .b_layout = b_layout_of(parameters)};
-  if (!parameters.flag("dynamic_m")) problem.m = parameters.integer("m");
+                        .b_layout = b_layout_of(parameters),
+                        .strided = is_set("strided")};
+  if (parameters.has("alignment")) problem.alignment = parameters.integer("alignment");
   if (parameters.has("out_dtype")) problem.out_dtype = parameters.dtype("out_dtype");
   return problem;
 }

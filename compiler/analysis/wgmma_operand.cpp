@@ -1,0 +1,43 @@
+#include "inlay/compiler/analysis/wgmma_operand.h"
+
+#include "inlay/compiler/ir/hardware.h"
+
+namespace inlay::ir {
+
+std::string WgmmaOperand::broken_form() const {
+  const Type element = type.getElementType();
+  const bool is_multiplied = element.isInteger(8) || (isa<FloatType>(element) && !element.isF32());
+  if (type.getSpace() != Space::shared || type.rank() != 2 || !is_multiplied) {
+    return fmt::format(
+        "must be a matrix of f16, bf16, tf32 or an 8-bit type in shared memory, not {} {}",
+        stringifySpace(type.getSpace()).str(), describe(type));
+  }
+  if (type.getSwizzle() == 0) return "must be allocated with a swizzle; find_swizzle picks one";
+  if (*llvm::min_element(view.root_dims) != columns() - 1) {
+    return "must span the last two dimensions of its buffer";
+  }
+  if (!is_k_major() && !hardware::wgmma_transposes(storage_bits(element))) {
+    return fmt::format("must have k along the rows of its buffer, since it is {}",
+                       describe(element));
+  }
+  return {};
+}
+
+std::string WgmmaOperand::broken_start(Facts& facts) const {
+  if (!view.start_fact(columns() - 1, facts).is_multiple_of(layout::swizzle_rows)) {
+    return "must start at a multiple of 8 rows of its buffer";
+  }
+  const int64_t panel = cast<AllocOp>(view.root).shared_layout().panel_columns();
+  if (fixed_step(facts) || view.start_fact(columns(), facts).is_multiple_of(panel)) return {};
+  return fmt::format("must start at a multiple of {} columns of its buffer, whose swizzle is {}",
+                     panel, type.getSwizzle());
+}
+
+std::optional<int64_t> WgmmaOperand::fixed_step(Facts& facts) const {
+  const Fact column = view.start_fact(columns(), facts);
+  const int64_t depth = hardware::wgmma_depth(storage_bits(type.getElementType()));
+  if (is_k_major() && column.min == column.max && column.is_multiple_of(depth)) return column.min;
+  return std::nullopt;
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,117 @@
+#include "inlay/compiler/passes/dot_operands.h"
+
+#include <numeric>
+
+#include "inlay/compiler/analysis/interference.h"
+#include "inlay/compiler/analysis/wgmma_operand.h"
+#include "inlay/compiler/ir/hardware.h"
+
+namespace inlay::ir {
+namespace {
+
+using Shape = SmallVector<int64_t, 2>;
+
+Shape turned(ArrayRef<int64_t> shape, bool turns) {
+  return turns ? Shape{shape[1], shape[0]} : Shape(shape);
+}
+
+Value turned(IntegerBuilder& b, Value ref, bool turns) {
+  if (!turns) return ref;
+  const RefType type = ref_type(ref);
+  return TransposeOp::create(b, type.with_shape(turned(type.getShape(), true)), ref, Shape{1, 0});
+}
+
+// A transposition costs nothing as a view, so the tile before it is the one to place.
+struct Source {
+  explicit Source(Value operand) : tile(operand) {
+    auto move = operand.getDefiningOp<RearrangeOp>();
+    is_transposed = move && move.getSource().getType().getRank() == 2 &&
+                    move.source_dims() == SmallVector<int64_t>{1, 0};
+    if (is_transposed) tile = move.getSource();
+  }
+
+  Value tile;
+  bool is_transposed;
+};
+
+// The view of shared memory that still holds the operand, or null.
+Value resident(IntegerBuilder& b, const Source& source) {
+  auto load = source.tile.getDefiningOp<LoadOp>();
+  if (!load || load.getRef().getType().getSpace() != Space::shared ||
+      !is_unchanged_between(load.getRef(), load, &*b.getInsertionPoint())) {
+    return {};
+  }
+  return turned(b, load.getRef(), source.is_transposed);
+}
+
+void fill(IntegerBuilder& b, Value buffer, const Source& source, int64_t k_dim) {
+  const Shape shape = turned(shape_of(source.tile.getType()), source.is_transposed);
+  const RefType type = ref_type(buffer);
+  if (const int64_t rest = type.getShape()[k_dim] - shape[k_dim]; rest > 0) {
+    const Value padding = b.slice(buffer, k_dim, b.int64(shape[k_dim]), rest);
+    StoreOp::create(b, b.zeros(ref_type(padding).getShape(), type.getElementType()), padding);
+  }
+  for (const int64_t dim : {0, 1}) buffer = b.slice(buffer, dim, b.int64(0), shape[dim]);
+  StoreOp::create(b, source.tile, turned(b, buffer, source.is_transposed));
+}
+
+}  // namespace
+
+DotOperands::DotOperands(KernelOp kernel)
+    : kernel_(kernel), warpgroup_(kernel.axis(Level::warpgroup)) {}
+
+Value DotOperands::for_threads(IntegerBuilder& b, Value tile, int64_t k_dim) {
+  const Source source(tile);
+  if (const Value view = resident(b, source)) return view;
+  const RefType type = RefType::get(b.getContext(), Space::shared, shape_of(source.tile.getType()),
+                                    getElementTypeOrSelf(tile), 0);
+  const Value view = turned(b, buffer(b.getLoc(), k_dim, type), source.is_transposed);
+  fill(b, view, source, k_dim);
+  return view;
+}
+
+Value DotOperands::for_wgmma(IntegerBuilder& b, Value tile, int64_t k_dim, int64_t outer_size,
+                             bool is_unsigned) {
+  Source source(tile);
+  // Hopper has no wgmma of 4 bits.
+  if (getElementTypeOrSelf(tile).isInteger(4)) {
+    const Type bytes = data_type(shape_of(source.tile.getType()), b.getI8Type());
+    source.tile = is_unsigned ? Value(arith::ExtUIOp::create(b, bytes, source.tile))
+                              : Value(arith::ExtSIOp::create(b, bytes, source.tile));
+  }
+  const Type element = getElementTypeOrSelf(source.tile);
+  const int bits = storage_bits(element);
+  const ArrayRef<int64_t> exact = shape_of(tile.getType());
+  Shape padded{outer_size, outer_size};
+  padded[k_dim] = static_cast<int64_t>(llvm::alignTo(exact[k_dim], hardware::wgmma_depth(bits)));
+  if (const Value view = padded == exact ? resident(b, source) : Value()) {
+    const WgmmaOperand operand(view, k_dim);
+    if (operand.broken_form().empty() && operand.broken_start(facts_).empty()) return view;
+  }
+
+  const bool turns = hardware::wgmma_transposes(bits) ? source.is_transposed : k_dim == 0;
+  const Shape stored = turned(padded, turns);
+  const RefType type = RefType::get(b.getContext(), Space::shared, stored, element,
+                                    std::gcd<int64_t>(stored[1] * bits / 8, 128));
+  const Value view = turned(b, buffer(b.getLoc(), k_dim, type), turns);
+  fill(b, view, source, k_dim);
+  return view;
+}
+
+Value DotOperands::buffer(Location loc, int64_t k_dim, RefType type) {
+  Value& own = buffers_[{k_dim, type}];
+  if (own) return own;
+  IntegerBuilder b(loc, loc.getContext());
+  b.setInsertionPointToStart(kernel_.getBody());
+  const int64_t count = warpgroup_ ? *constant_of(warpgroup_.getSize()) : 1;
+  const Value all = b.allocate(k_dim == 1 ? "dot's a" : "dot's b",
+                               type.with_shape({count, type.getShape()[0], type.getShape()[1]}));
+  if (warpgroup_) {
+    warpgroup_.getSizeMutable().assign(b.int64(count));
+    warpgroup_->moveAfter(warpgroup_.getSize().getDefiningOp());
+    b.setInsertionPointAfter(warpgroup_);
+  }
+  return own = IndexOp::create(b, type, all, 0, warpgroup_ ? warpgroup_.getIndex() : b.int64(0));
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,191 @@
+// A dot becomes wgmma, or for true f32 a loop of fused multiply-adds. A tile that the product is
+// added to starts the sum, and in `x.store(c + dot(a, b))` x itself becomes the accumulator if it
+// can. So a dot in a loop over staged blocks moves no data at all.
+#include "mlir/IR/Iterators.h"
+
+#include "inlay/compiler/analysis/interference.h"
+#include "inlay/compiler/ir/hardware.h"
+#include "inlay/compiler/passes/dot_operands.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+using Shape = SmallVector<int64_t, 2>;
+
+// Of a thread's 255, what may go to accumulators if buffers are to become some.
+constexpr int64_t accumulator_registers = 208;
+
+Operation* only_user(Operation* op) {
+  Operation* user = op->hasOneUse() ? *op->user_begin() : nullptr;
+  return user != nullptr && user->getBlock() == op->getBlock() ? user : nullptr;
+}
+
+// A dot, with the addition and the store that it can take over.
+struct Product {
+  explicit Product(DotOp op) : dot(op), end(op) {
+    const Type element = dot.getA().getType().getElementType();
+    const ArrayRef<int64_t> shape = dot.getType().getShape();
+    uses_wgmma = !element.isF32();
+    padded = Shape(shape);
+    if (uses_wgmma) {
+      padded = {static_cast<int64_t>(llvm::alignTo(shape[0], hardware::wgmma_rows)),
+                hardware::wgmma_columns(shape[1], element.isInteger())};
+    }
+    // The tensor cores keep too few bits of a long sum of 8-bit floats.
+    const bool is_coarse = isa<FloatType>(element) && storage_bits(element) == 8;
+    Operation* user = only_user(dot);
+    if (padded != shape || is_coarse || !isa_and_present<arith::AddFOp, arith::AddIOp>(user))
+      return;
+    end = user;
+    addend = user->getOperand(user->getOperand(0) == dot.getResult() ? 1 : 0);
+    auto store = dyn_cast_or_null<StoreOp>(only_user(end));
+    if (uses_wgmma && store && is_untouched_between(store.getRef(), end, store)) update = store;
+  }
+
+  DotOp dot;
+  bool uses_wgmma;
+  Shape padded;
+  Operation* end;  ///< The dot, or the addition.
+  Value addend;
+  StoreOp update;
+};
+
+bool is_alive_at(Value ref, Operation* op) {
+  Operation* maker = ref.getDefiningOp();
+  return maker->getBlock() != op->getBlock() || maker->isBeforeInBlock(op);
+}
+
+// What went through shared memory could have any layout, and still can.
+void free_layout(Operation* access, const DenseSet<Value>& sums) {
+  OpBuilder b(access);
+  const auto copy_of = [&](Value tile) {
+    const Shape strides{shape_of(tile.getType())[1], 1};
+    return RearrangeOp::create(b, access->getLoc(), tile.getType(), tile, 0, strides, Value());
+  };
+  if (auto store = dyn_cast<StoreOp>(access)) {
+    if (!sums.contains(store.getValue())) store.getValueMutable().assign(copy_of(store.getValue()));
+  } else if (Value tile = access->getResult(0); !sums.contains(tile)) {
+    b.setInsertionPointAfter(access);
+    RearrangeOp copy = copy_of(tile);
+    tile.replaceAllUsesExcept(copy, copy);
+  }
+}
+
+// Memory that only this warpgroup uses, and only whole, may as well be an accumulator.
+void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
+  llvm::MapVector<Value, int64_t> registers;
+  DenseSet<Value> sums;
+  for (const DotOp dot : dots) {
+    Product product(dot);
+    registers[product.update ? Value(product.update.getRef()) : product.dot.getResult()] =
+        ShapedType::getNumElements(product.padded) / layout::warpgroup_size;
+    if (product.update) sums.insert_range(ValueRange{product.addend, product.end->getResult(0)});
+  }
+  const bool has_room = kernel.axis_size(Level::warpgroup) == 1 &&
+                        llvm::sum_of(llvm::make_second_range(registers)) <= accumulator_registers;
+  for (Value ref : llvm::make_first_range(registers)) {
+    if (!ref.getDefiningOp<AllocOp>() ||
+        !llvm::all_of(ref.getUsers(), llvm::IsaPred<LoadOp, StoreOp>)) {
+      continue;
+    }
+    const RefType type = ref_type(ref);
+    if (type.getSpace() == Space::shared) {
+      if (!has_room) continue;
+      for (Operation* access : ref.getUsers()) free_layout(access, sums);
+    }
+    ref.setType(RefType::get(ref.getContext(), Space::accumulator, type.getShape(),
+                             type.getElementType(), 0));
+  }
+}
+
+class DotLowering : Product {
+ public:
+  DotLowering(DotOp op, DotOperands& operands)
+      : Product(op), b_(op.getLoc(), end), operands_(operands), type_(op.getType()) {}
+
+  void run() {
+    const Value result = uses_wgmma ? multiply_on_tensor_cores() : multiply_in_loop();
+    if (result) end->getResult(0).replaceAllUsesWith(result);
+    if (end != dot) end->erase();
+    dot.erase();
+  }
+
+ private:
+  Value first_term() { return addend ? addend : b_.zeros(padded, type_.getElementType()); }
+
+  Value multiply_in_loop() {
+    const Value a = operands_.for_threads(b_, dot.getA(), 1);
+    const Value b = operands_.for_threads(b_, dot.getB(), 0);
+    const Value initial = first_term();
+    const Value zero = b_.int64(0);
+    const Value depth = b_.int64(ref_type(a).getShape()[1]);
+    auto loop = scf::ForOp::create(b_, zero, depth, b_.int64(1), initial);
+    b_.setInsertionPointToStart(loop.getBody());
+    const auto spread_line = [&](Value matrix, int64_t k_dim) -> Value {
+      const RefType type = ref_type(matrix).with_shape({padded[1 - k_dim]});
+      const Value line = b_.load(IndexOp::create(b_, type, matrix, k_dim, loop.getInductionVar()));
+      return RearrangeOp::create(b_, type_, line, 0, Shape{k_dim, 1 - k_dim}, Value());
+    };
+    const SmallVector<Value> terms{spread_line(a, 1), spread_line(b, 0), loop.getRegionIterArg(0)};
+    const Value sum = InlinePtxOp::create(b_, type_, "fma.rn.f32 $0, $1, $2, $3;", terms);
+    scf::YieldOp::create(b_, sum);
+    return loop.getResult(0);
+  }
+
+  // Null if the sum is left in the accumulator that it was to be stored to.
+  Value multiply_on_tensor_cores() {
+    const Value a = operands_.for_wgmma(b_, dot.getA(), 1, padded[0], dot.getAIsUnsigned());
+    const Value b = operands_.for_wgmma(b_, dot.getB(), 0, padded[1], dot.getBIsUnsigned());
+    if (update && update.getRef().getType().getSpace() == Space::accumulator &&
+        is_alive_at(update.getRef(), end)) {
+      accumulate(update.getRef(), a, b);
+      update.erase();
+      return {};
+    }
+    const Value sums = b_.allocate("dot", RefType::get(b_.getContext(), Space::accumulator, padded,
+                                                       type_.getElementType(), 0));
+    accumulate(sums, a, b);
+    const Value result = b_.load(sums);
+    ReleaseOp::create(b_, sums);
+    if (result.getType() == type_) return result;
+    return RearrangeOp::create(b_, type_, result, 0, Shape{padded[1], 1}, Value());
+  }
+
+  // The wait keeps the promise that a dot is done with its operands once it has its value.
+  void accumulate(Value sums, Value a, Value b) {
+    auto earlier = addend ? addend.getDefiningOp<LoadOp>() : LoadOp();
+    if (!earlier || earlier.getRef() != sums || !is_untouched_between(sums, earlier, end)) {
+      StoreOp::create(b_, first_term(), sums);
+    }
+    for (int64_t first = 0; first < padded[1]; first += hardware::max_wgmma_columns) {
+      const int64_t count = std::min(padded[1] - first, hardware::max_wgmma_columns);
+      const Value part = b_.slice(sums, 1, b_.int64(first), count);
+      WgmmaOp::create(b_, part, a, b_.slice(b, 1, b_.int64(first), count), dot.getAIsUnsigned(),
+                      dot.getBIsUnsigned());
+    }
+    WgmmaWaitOp::create(b_, 0);
+  }
+
+  IntegerBuilder b_;
+  DotOperands& operands_;
+  RankedTensorType type_;
+};
+
+}  // namespace
+
+LogicalResult lower_dots(KernelOp kernel) {
+  SmallVector<DotOp> dots;
+  kernel.walk([&](DotOp dot) { dots.push_back(dot); });
+  if (dots.empty()) return success();
+  promote_sums(kernel, dots);
+  DotOperands operands(kernel);
+  for (const DotOp dot : dots) DotLowering(dot, operands).run();
+  // Tiles that are no longer read must not have a say in the layouts of others.
+  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
+    if (isa<LoadOp, RearrangeOp>(op) && op->use_empty()) op->erase();
+  });
+  return success();
+}
+
+}  // namespace inlay::ir

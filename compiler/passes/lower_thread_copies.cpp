@@ -1,0 +1,121 @@
+// A copy by threads becomes loops over pieces, each of which a warpgroup loads and then stores.
+// The pieces are disjoint, so they need none of the barriers that order-accesses would give them.
+#include <bit>
+
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+constexpr int64_t max_access_bits = 128;
+constexpr int64_t max_registers_in_flight = 32;
+// What a copy takes of a warpgroup whose budget does not say how much it can spare.
+constexpr int64_t usual_registers_in_flight = 16;
+
+class PiecewiseCopy {
+ public:
+  explicit PiecewiseCopy(ThreadCopyOp copy)
+      : b_(copy.getLoc(), copy),
+        is_load_(copy.getSource().getType().getSpace() == Space::global),
+        global_(is_load_ ? copy.getSource() : copy.getTarget()),
+        shared_(is_load_ ? copy.getTarget() : copy.getSource()) {}
+
+  void emit(int64_t registers, Facts& facts) {
+    const SmallVector<int64_t> order = coalescing_order();
+    const Value global = permuted(global_, order);
+    const int bits = storage_bits(ref_type(global).getElementType());
+    run_ = std::min(aligned_run(global, facts), max_access_bits / bits);
+    const int64_t accesses = registers / std::max<int64_t>(run_ * bits / 32, 1);
+    piece_elements_ = accesses * run_ * layout::warpgroup_size;
+    copy_in_pieces(global, permuted(shared_, order));
+  }
+
+ private:
+  // Neighbouring threads take neighbouring elements of global memory.
+  SmallVector<int64_t> coalescing_order() const {
+    const View view(global_);
+    SmallVector<int64_t> order = llvm::to_vector(llvm::seq(std::ssize(view.root_dims)));
+    std::ranges::stable_sort(order, {}, [&](int64_t dim) {
+      return constant_of(cast<OperandOp>(view.root).getStrides()[view.root_dims[dim]]) == 1;
+    });
+    return order;
+  }
+
+  Value permuted(Value ref, ArrayRef<int64_t> order) {
+    if (llvm::is_sorted(order)) return ref;
+    const RefType type = ref_type(ref);
+    const auto shape =
+        llvm::map_to_vector(order, [&](int64_t dim) { return type.getShape()[dim]; });
+    return TransposeOp::create(b_, type.with_shape(shape), ref, order);
+  }
+
+  void copy_in_pieces(Value global, Value shared) {
+    const ArrayRef<int64_t> shape = ref_type(shared).getShape();
+    const int64_t elements = ShapedType::getNumElements(shape);
+    if (elements <= piece_elements_) return copy_piece(global, shared);
+
+    const int64_t dim = llvm::find_if(shape, [](int64_t size) { return size > 1; }) - shape.begin();
+    const int64_t fitting = std::max<int64_t>(piece_elements_ / (elements / shape[dim]), 1);
+    const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(fitting));
+    const auto copy_part = [&](Value start, int64_t size) {
+      const Value part = b_.slice(global, dim, start, size);
+      copy_in_pieces(part, b_.slice(shared, dim, start, size));
+    };
+    const Value zero = b_.int64(0);
+    const Value trips = b_.int64(shape[dim] / step);
+    auto loop = scf::ForOp::create(b_, zero, trips, b_.int64(1));
+    b_.setInsertionPointToStart(loop.getBody());
+    copy_part(b_.mul(loop.getInductionVar(), step), step);
+    b_.setInsertionPointAfter(loop);
+    if (const int64_t rest = shape[dim] % step; rest > 0) {
+      copy_part(b_.int64(shape[dim] - rest), rest);
+    }
+  }
+
+  void copy_piece(Value global, Value shared) {
+    const RefType ref = ref_type(shared);
+    Type type = ref.getElementType();
+    if (ref.rank() > 0) {
+      const auto spread = layout::RegisterLayout::coalesced(
+          ref.getShape(), static_cast<int>(max_access_bits / run_));
+      type = RankedTensorType::get(ref.getShape(), type, LayoutAttr::get(b_.getContext(), spread));
+    }
+    const Value piece = LoadOp::create(b_, type, is_load_ ? global : shared);
+    StoreOp::create(b_, piece, is_load_ ? shared : global);
+  }
+
+  IntegerBuilder b_;
+  bool is_load_;
+  Value global_;
+  Value shared_;
+  int64_t run_ = 1;
+  int64_t piece_elements_ = 0;
+};
+
+void visit(Block& block, int64_t registers, Facts& facts) {
+  for (Operation& op : llvm::make_early_inc_range(block)) {
+    if (auto budget = dyn_cast<SetRegistersOp>(op)) {
+      const auto third = static_cast<int64_t>(std::bit_floor(budget.getCount() / 3));
+      registers = std::min(third, max_registers_in_flight);
+    }
+    for (Region& region : op.getRegions()) {
+      for (Block& nested : region) visit(nested, registers, facts);
+    }
+    if (auto copy = dyn_cast<ThreadCopyOp>(op)) {
+      PiecewiseCopy(copy).emit(registers, facts);
+      copy.erase();
+    }
+  }
+}
+
+}  // namespace
+
+LogicalResult lower_thread_copies(KernelOp kernel) {
+  Facts facts;
+  visit(*kernel.getBody(), usual_registers_in_flight, facts);
+  return success();
+}
+
+}  // namespace inlay::ir

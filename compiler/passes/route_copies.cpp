@@ -1,0 +1,79 @@
+// A copy that TMA cannot do goes to the warpgroup's own threads, which have finished it by the time
+// that it arrives on its barrier or closes its group. Where only run-time values decide, the kernel
+// gets both forms and a test, so that just the tiles at an awkward edge take the slow one.
+#include "inlay/compiler/analysis/tma_plan.h"
+#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/compiler/passes/passes.h"
+
+namespace inlay::ir {
+namespace {
+
+void copy_by_threads(IntegerBuilder& b, Operation* copy) {
+  ThreadCopyOp::create(b, copy->getOperand(0), copy->getOperand(1));
+  auto load = dyn_cast<CopyInOp>(copy);
+  if (!load) {
+    CopyOutCommitOp::create(b);
+  } else if (load.getRaw()) {
+    const RefType type = load.getTarget().getType();
+    const int64_t elements = ShapedType::getNumElements(type.getShape());
+    DeliverOp::create(b, load.getBarrier(),
+                      (elements * storage_bits(type.getElementType()) + 7) / 8);
+  } else {
+    ExpectOp::create(b, load.getBarrier(), b.int32(0));
+  }
+}
+
+Value holds(IntegerBuilder& b, const TmaPlan::Condition& condition) {
+  using Kind = TmaPlan::Condition::Kind;
+  Value start = b.int64(0);
+  for (const Value term : condition.starts) start = b.add(term, start);
+  const auto is_aligned = [&](Value value) {
+    return b.eq(b.bit_and(value, condition.unit - 1), 0);
+  };
+  if (condition.kind == Kind::is_aligned) return is_aligned(start);
+  if (condition.kind == Kind::is_not_negative) return b.ge(start, 0);
+  const Value fits = b.ge(b.sub(condition.limit, condition.length), start);
+  return b.bit_or(fits, is_aligned(condition.limit));
+}
+
+void explain(Operation* copy, const TmaPlan& plan) {
+  const Value global = CopyEnds(copy).global;
+  emitRemark(copy->getLoc()) << fmt::format(
+      "{} of \"{}\", {}", describe(global.getType()),
+      cast<OperandOp>(View(global).root).getLabel().str(),
+      plan.obstacle.empty() ? "only when it starts or is cut off where TMA cannot"
+                            : "because for TMA " + plan.obstacle);
+}
+
+void route(Operation* copy, const TmaPlan& plan) {
+  IntegerBuilder b(copy->getLoc(), copy);
+  if (!plan.obstacle.empty()) {
+    copy_by_threads(b, copy);
+    return copy->erase();
+  }
+  Value suits_tma = b.truth(true);
+  for (const TmaPlan::Condition& condition : plan.conditions) {
+    suits_tma = b.bit_and(holds(b, condition), suits_tma);
+  }
+  auto branch = scf::IfOp::create(b, suits_tma, /*withElseRegion=*/true);
+  copy->moveBefore(branch.thenYield());
+  b.setInsertionPointToStart(branch.elseBlock());
+  copy_by_threads(b, copy);
+}
+
+}  // namespace
+
+LogicalResult route_copies(KernelOp kernel) {
+  Facts facts;
+  const int64_t cluster_size = kernel.axis_size(Level::cluster);
+  kernel.walk([&](Operation* copy) {
+    if (!isa<CopyInOp, CopyOutOp>(copy)) return;
+    const TmaPlan plan = plan_tma(copy, cluster_size, facts);
+    if (plan.obstacle.empty() && plan.conditions.empty()) return;
+    explain(copy, plan);
+    route(copy, plan);
+  });
+  return success();
+}
+
+}  // namespace inlay::ir

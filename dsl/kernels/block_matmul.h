@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "inlay/compiler/kernel.h"
+
+namespace inlay {
+
+/// out[m, n] = a[m, k] @ b[k, n], for any type that `dot` takes.
+struct BlockMatmulProblem {
+  std::optional<int64_t> m{};  ///< Without it, m is the launch-time extent "m".
+  int64_t n = 0;
+  int64_t k = 0;
+  DType dtype = bf16;
+  /// By default `dtype`; but i32 for integers, and f32 for tf32 and the 8-bit floats.
+  std::optional<DType> out_dtype{};
+};
+
+/// One step's part of the product. 0 picks a size that suits the type.
+struct MatmulBlocks {
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+};
+
+/// The matmul as a plain `block_call`. Operands: a, b, out. Throws ConfigError.
+Kernel block_matmul(const BlockMatmulProblem& problem, const MatmulBlocks& blocks = {});
+
+}  // namespace inlay

@@ -1,0 +1,17 @@
+// The library kernels' checks of their problems. Each throws ConfigError. It is not installed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "inlay/runtime/dtype.h"
+
+namespace inlay::detail {
+
+void require_multiple(const char* name, int64_t value, int64_t factor, int64_t low, int64_t high);
+/// f16, bf16 or f32.
+void require_plain_float(const char* name, DType dtype);
+void require_matmul_sizes(std::optional<int64_t> m, std::optional<int64_t> n,
+                          std::optional<int64_t> k);
+
+}  // namespace inlay::detail

@@ -1,0 +1,93 @@
+#include "inlay/dsl/points.h"
+
+#include <fmt/format.h>
+
+namespace inlay::detail {
+namespace {
+
+// The digits of a step's number: for a tiled grid, the tile's index and then the index within it.
+Values radices_of(const LoopGrid& grid, Here here) {
+  const CalledFrom caller(here);
+  const Builder builder(here);
+  Values radices;
+  for (const Term& size : grid.sizes) radices.push_back(grid_size(size));
+  if (grid.tiling.empty()) return radices;
+  if (grid.tiling.size() != radices.size()) {
+    builder.fail(fmt::format("the grid has {} dimensions and its tiling {}", radices.size(),
+                             grid.tiling.size()));
+  }
+  for (size_t dim = 0; dim < grid.tiling.size(); ++dim) {
+    const int64_t tile = grid.tiling[dim];
+    if (tile < 1 || !builder.is_multiple_of(radices[dim].handle(), tile)) {
+      const std::optional<int64_t> size = radices[dim].as_constant();
+      builder.fail(
+          fmt::format("a tiling must be positive and divide the grid, and {} does not divide {}",
+                      tile, size ? std::to_string(*size) : "every value that the size can have"));
+    }
+    radices[dim] = radices[dim] / tile;
+    radices.push_back(constant(i64, tile));
+  }
+  return radices;
+}
+
+}  // namespace
+
+Value grid_size(const Term& size) {
+  const Value given = size.integer("a grid's size");
+  if (const int64_t known = given.as_constant().value_or(0); known < 0) {
+    Builder(size.here())
+        .fail(fmt::format("a grid's size cannot be negative, and this one is {}", known));
+  }
+  return max({given, size.here()}, 0);
+}
+
+Value point_count(const Values& sizes, Here here) {
+  const CalledFrom caller(here);
+  Value total = constant(i64, 1);
+  int64_t known = 1;
+  for (const Value& size : sizes) {
+    if (__builtin_mul_overflow(known, size.as_constant().value_or(1), &known)) {
+      Builder(here).fail("the number of points in this grid overflows 64 bits");
+    }
+    total = total * size;
+  }
+  return total;
+}
+
+Points::Points(const LoopGrid& grid, Here here)
+    : radices_(radices_of(grid, here)), tiling_(grid.tiling), count_(point_count(radices_, here)) {}
+
+Values Points::at(const Value& number, Here here) const {
+  const CalledFrom caller(here);
+  // The bounds also show the compiler that the divisions can be narrow.
+  Value rest = max(min(number, count_ - 1), 0);
+  Values digits(radices_.size());
+  for (size_t place = radices_.size(); place-- > 0;) {
+    digits[place] = place == 0 ? rest : rest % max(radices_[place], 1);
+    if (place > 0) rest = rest / max(radices_[place], 1);
+  }
+  for (size_t dim = 0; dim < tiling_.size(); ++dim) {
+    digits[dim] = digits[dim] * tiling_[dim] + digits[tiling_.size() + dim];
+  }
+  digits.resize(radices_.size() - tiling_.size());
+  return digits;
+}
+
+Member::Member(const std::vector<DeclaredAxis>& axes, Here here) {
+  const CalledFrom caller(here);
+  index = constant(i64, 0);
+  count = constant(i64, 1);
+  for (const DeclaredAxis& axis : axes) {
+    const Value size(axis.size, i64);
+    index = index * size + Value(axis.index, i64);
+    count = count * size;
+  }
+}
+
+Member Member::along(AxisLevel level, std::string_view user, Here here) {
+  const Builder builder(here);
+  builder.close_axes(level, user);
+  return {builder.axes(level), here};
+}
+
+}  // namespace inlay::detail

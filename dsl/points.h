@@ -1,0 +1,37 @@
+// Counting and numbering the points of a grid, for the DSL's own loops. It is not installed.
+#pragma once
+
+#include "inlay/dsl/grid.h"
+
+namespace inlay::detail {
+
+/// An i64 of 0 or more.
+Value grid_size(const Term& size);
+Value point_count(const Values& sizes, Here here);
+
+/// A grid's points, in the order of its walk.
+class Points {
+ public:
+  Points(const LoopGrid& grid, Here here);
+
+  const Value& count() const { return count_; }
+  /// A number past the end gives the last point.
+  Values at(const Value& number, Here here) const;
+
+ private:
+  Values radices_;
+  Shape tiling_;
+  Value count_;
+};
+
+/// One of those that share some work, and how many they are.
+struct Member {
+  Member(const std::vector<DeclaredAxis>& axes, Here here);
+  /// Along all the kernel's axes of a level. `user` relies on there being no more.
+  static Member along(AxisLevel level, std::string_view user, Here here);
+
+  Value index;
+  Value count;
+};
+
+}  // namespace inlay::detail
