@@ -1,4 +1,4 @@
-add_library(inlay_dsl_harness STATIC harness.cpp)
+add_library(inlay_dsl_harness STATIC guarded.cpp harness.cpp)
 inlay_configure_target(inlay_dsl_harness)
 target_link_libraries(inlay_dsl_harness PUBLIC inlay_test_main inlay::inlay)
 target_compile_options(inlay_dsl_harness PRIVATE -O1)
@@ -8,6 +8,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   control_test.cpp
   copy_test.cpp
   grid_test.cpp
+  guarded_test.cpp
   indexed_test.cpp
   math_test.cpp
   misuse_test.cpp

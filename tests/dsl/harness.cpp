@@ -2,63 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <deque>
 #include <numeric>
 
+#include "inlay/tests/dsl/guarded.h"
+
 namespace inlay::test {
 namespace {
-
-constexpr size_t guard_bytes = 1024;
-constexpr std::byte poison{0xFF};
-
-// One operand of one launch on one rank.
-class Guarded {
- public:
-  Guarded(const OperandSpec& spec, std::span<const int64_t> extents, const Device& device)
-      : element_bytes_(bit_width(spec.dtype) / 8), view_{.dtype = spec.dtype} {
-    for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-      view_.shape.push_back(spec.shape[dim].evaluate(extents, 0));
-      view_.strides.push_back(spec.strides[dim].evaluate(extents, 0));
-      count_ += (view_.shape[dim] - 1) * view_.strides[dim];
-    }
-    if (std::ranges::count(view_.shape, 0) > 0) count_ = 0;
-    bytes_.assign(2 * guard_bytes + count_ * element_bytes_, poison);
-    buffer_ = device.allocate(u8, {std::ssize(bytes_)});
-    view_.address = buffer_->view().address + guard_bytes;
-  }
-
-  const TensorView& view() const { return view_; }
-
-  void write(const Bits* of_all_ranks, int rank, int ranks) {
-    if (of_all_ranks != nullptr) {
-      REQUIRE(of_all_ranks->size() == count_ * ranks);
-      for (size_t at = 0; at < count_; ++at) {
-        std::memcpy(element(at), &(*of_all_ranks)[rank * count_ + at], element_bytes_);
-      }
-    }
-    buffer_->write_bytes(bytes_);
-  }
-
-  void read_into(Bits& elements) {
-    buffer_->read_bytes(bytes_);
-    const std::span all(bytes_);
-    REQUIRE(std::ranges::count(all.first(guard_bytes), poison) == guard_bytes);
-    REQUIRE(std::ranges::count(all.last(guard_bytes), poison) == guard_bytes);
-    for (size_t at = 0; at < count_; ++at) {
-      std::memcpy(&elements.emplace_back(), element(at), element_bytes_);
-    }
-  }
-
- private:
-  std::byte* element(size_t at) { return bytes_.data() + guard_bytes + at * element_bytes_; }
-
-  size_t element_bytes_;
-  size_t count_ = 1;
-  TensorView view_;
-  std::vector<std::byte> bytes_;
-  std::optional<Buffer> buffer_;
-};
 
 Argument scalar_argument(DType dtype, uint64_t bits) {
   if (is_float(dtype)) return decode_element(dtype, bits);
@@ -118,7 +68,9 @@ std::vector<BitArrays> Harness::launch_bits(const std::vector<BitArrays>& launch
   for (const auto& by_rank : arguments) instance_.launch(by_rank);
   mesh_.synchronize();
   for (auto& [tensor, result] : tensors) {
-    if (result != nullptr) tensor.read_into(*result);
+    if (result == nullptr) continue;
+    const bool guards_are_intact = tensor.read_into(*result);
+    REQUIRE(guards_are_intact);
   }
   return results;
 }

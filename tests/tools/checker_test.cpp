@@ -84,6 +84,49 @@ TEST_CASE("NaN and infinity pass only where the reference has them") {
   CHECK_FALSE(halves.accepts({NAN, -infinity, infinity, infinity}));
 }
 
+TEST_CASE("an 8-bit float or a tf32 may miss by its own last place") {
+  const auto [dtype, step] =
+      GENERATE(table<DType, double>({{e4m3, 0x1p-3}, {e5m2, 0x1p-2}, {tf32, 0x1p-10}}));
+  const Listed floats(dtype, {1 + step / 4});
+  CHECK(floats.accepts({1}));
+  CHECK(floats.accepts({1 + step}));
+  CHECK_FALSE(floats.accepts({1 + 2 * step}));
+}
+
+TEST_CASE("an 8-bit float has to saturate where the reference is past its range") {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Listed narrow(e4m3, {1000, -infinity});
+  CHECK(narrow.accepts({448, -448}));
+  CHECK_FALSE(narrow.accepts({416, -448}));
+  CHECK_FALSE(narrow.accepts({448, 448}));
+  CHECK_FALSE(narrow.accepts({NAN, -448}));
+  const Listed wide(e5m2, {1e6, infinity});
+  CHECK(wide.accepts({57344, infinity}));
+  CHECK_FALSE(wide.accepts({infinity, infinity}));
+}
+
+TEST_CASE("another library's integers have to be exact") {
+  const Listed integers(i32, {1000, 2000});
+  const std::vector<Output> wrong = integers.holding({1000, 2001});
+  CHECK(integers.checker.check_loosely(wrong, never_rerun).is_wrong);
+  CHECK(integers.checker.compare(wrong, integers.holding({1000, 2000}), "the other").is_wrong);
+}
+
+TEST_CASE("a second launch tells an unwritten nibble from a 15, in either half of a byte") {
+  const Listed nibbles(u4, {15, 15});
+  const std::vector<Output> outputs = nibbles.holding({15, 15});
+  CHECK_FALSE(nibbles.checker.check(outputs, [&](std::byte) { return nibbles.holding({15, 15}); })
+                  .is_wrong);
+  for (const int unwritten : {0, 1}) {
+    const Verdict verdict = nibbles.checker.check(outputs, [&](std::byte filler) {
+      std::vector<Output> again = outputs;
+      again[0].array.set_bits(unwritten, static_cast<uint64_t>(filler) >> (4 * unwritten));
+      return again;
+    });
+    CHECK_CONTAINS(verdict.text, "1 of 2 elements were never written");
+  }
+}
+
 TEST_CASE("a second launch tells an unwritten element from one with the poison's value") {
   const Listed bytes(u8, {1, 255});
   const std::vector<Output> outputs = bytes.holding({1, 255});

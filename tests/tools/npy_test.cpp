@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "inlay/runtime/error.h"
 #include "inlay/tests/support/catch.h"
@@ -84,12 +85,22 @@ TEST_CASE("a value that an integer type cannot hold is named, with its place") {
   CHECK_CONTAINS(complaint(file_of("<u8", "()", bytes_of({UINT64_MAX})), i64),
                  "i64 cannot hold the value 18446744073709551615");
   CHECK_CONTAINS(complaint(file_of("<i8", "()", bytes_of({int64_t{-1}})), u64), "the value -1");
+  CHECK_CONTAINS(complaint(file_of("|i1", "(2,)", "\7\10"), i4), "[1]: i4 cannot hold the value 8");
+  CHECK_CONTAINS(complaint(file_of("<i8", "()", bytes_of({int64_t{-1}})), u4), "u4 cannot hold");
+}
+
+TEST_CASE("narrow floats round once, and 8-bit ones saturate") {
+  const std::string file = file_of("<f8", "(3,)", bytes_of({17.000001, -1e6, 1 + 0x3p-12}));
+  CHECK(values_of(read_as(e4m3, file)) == Values{18, -448, 1});
+  CHECK(values_of(read_as(e5m2, file)) == Values{16, -57344, 1});
+  CHECK(values_of(read_as(tf32, file)) == Values{17, -999936, 1 + 0x1p-10});
 }
 
 TEST_CASE("a file that cannot be read gets its cause") {
   CHECK_CONTAINS(complaint("PK\3\4"), "cannot read x.npy: it is an .npz archive");
   CHECK_CONTAINS(complaint("1,2,3\n4,5,6\n"), "not a .npy file");
   CHECK_CONTAINS(complaint(file_of("|O", "(2,)", "pickle")), "object array");
+  CHECK_CONTAINS(complaint(file_of("<V2", "(0,)", "")), "such as bfloat16; convert it");
   CHECK_CONTAINS(complaint(file_of("<c8", "(0,)", "")), "element type is '<c8'");
   CHECK_CONTAINS(complaint(file_with_header("{'descr': [('a', '<f4')]}", "")), "structured array");
   CHECK_CONTAINS(complaint(file_of("<f4", "(0,)", "", "False", 4)), "format version is 4");
@@ -129,14 +140,61 @@ TEST_CASE("the writer spells a file as NumPy does") {
         file_with_header(header, bytes_of({1.5F, -3.F})));
 }
 
+TEST_CASE("the types that NumPy lacks are written as f32, i8 or u8") {
+  const auto file_as = [](DType dtype, const Values& values) {
+    return encode_npy(array_of(dtype, {2}, values));
+  };
+  for (const DType dtype : {e4m3, e5m2, tf32}) {
+    CHECK(file_as(dtype, {1.5, -0.0}) == file_as(f32, {1.5, -0.0}));
+  }
+  CHECK(file_as(i4, {-8, 7}) == file_as(i8, {-8, 7}));
+  CHECK(file_as(u4, {15, 0}) == file_as(u8, {15, 0}));
+
+  HostArray with_ignored_bits(tf32, {2});
+  with_ignored_bits.set_bits(1, 0x3f80'1fff);
+  CHECK(encode_npy(with_ignored_bits) == file_as(f32, {0, 1}));
+}
+
+TEST_CASE("the command gives one result however NumPy saved the input") {
+  const Sandbox box;
+  const auto softmax_of = [&](const std::string& contents) {
+    box.write("x.npy", contents);
+    return box.output_of({"run", "softmax", "--in", "x=x.npy", "--out", "out=/dev/stdout"});
+  };
+  const std::string clean = softmax_of(encode_npy(array_of(f32, {2, 2}, {1, 2, 4, 3})));
+  const std::string doubles = bytes_of({1., 2., 4., 3.});
+  std::string big_endian = bytes_of({3., 2., 4., 1.});
+  std::ranges::reverse(big_endian);
+  CHECK(softmax_of(file_of("<f8", "(2, 2)", doubles, "False", 2)) == clean);
+  CHECK(softmax_of(file_of(">f8", "(2, 2)", big_endian, "True", 3)) == clean);
+  CHECK(softmax_of(file_of("<i8", "(2, 2)", bytes_of<int64_t>({1, 4, 2, 3}), "True")) == clean);
+  CHECK(softmax_of(file_of(">i8", "(0, 2)", "", "True")) == encode_npy(HostArray(f32, {0, 2})));
+
+  const Words run{"run", "softmax", "--in", "x=x.npy"};
+  box.write("x.npy", file_of("|O", "(2, 2)", "pickle"));
+  box.check_refused(run, "cannot read x.npy: it holds an object array");
+  box.write("x.npy", "PK\3\4");
+  box.check_refused(run, "cannot read x.npy: it is an .npz archive");
+}
+
 TEST_CASE("every type and shape survives a round trip") {
-  for (const DType dtype : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32}) {
+  for (const DType dtype :
+       {boolean, i4, u4, i8, u8, i16, u16, i32, u32, i64, u64, e4m3, e5m2, f16, bf16, tf32, f32}) {
     for (const Shape& shape : {Shape{}, Shape{0}, Shape{5}, Shape{3, 0}, Shape{2, 3, 4}}) {
       const HostArray array = HostArray::random(dtype, shape, 1);
       const HostArray again = read_as(dtype, encode_npy(array));
       CHECK(again.shape() == shape);
       CHECK(std::ranges::equal(again.bytes(), array.bytes()));
     }
+  }
+}
+
+TEST_CASE("random 4-bit integers take all sixteen values") {
+  for (const DType dtype : {i4, u4}) {
+    const Values values = values_of(HostArray::random(dtype, {1000}, 1));
+    const std::set<double> distinct(values.begin(), values.end());
+    CHECK(distinct.size() == 16);
+    CHECK(*distinct.begin() == (dtype == i4 ? -8 : 0));
   }
 }
 

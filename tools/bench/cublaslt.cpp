@@ -50,7 +50,11 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 cudaDataType_t cuda_type(DType dtype) {
   if (dtype == f16) return CUDA_R_16F;
   if (dtype == bf16) return CUDA_R_16BF;
-  if (dtype == f32) return CUDA_R_32F;
+  if (dtype == f32 || dtype == tf32) return CUDA_R_32F;
+  if (dtype == e4m3) return CUDA_R_8F_E4M3;
+  if (dtype == e5m2) return CUDA_R_8F_E5M2;
+  if (dtype == i8) return CUDA_R_8I;
+  if (dtype == i32) return CUDA_R_32I;
   throw DeviceError(fmt::format("the cuBLASLt baseline does not take {}", to_string(dtype)));
 }
 
@@ -73,9 +77,18 @@ Owned<cublasLtMatrixLayout_t> transposed_layout(const TensorView& matrix) {
   return {layout, INLAY_CUBLASLT(cublasLtMatrixLayoutDestroy)};
 }
 
-Owned<cublasLtMatmulDesc_t> create_operation(BLayout b_layout) {
+cublasComputeType_t compute_type(DType input) {
+  if (is_integer(input)) return CUBLAS_COMPUTE_32I;
+  return input == tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+// Of alpha and beta.
+DType scale_type(DType input) { return is_integer(input) ? i32 : f32; }
+
+Owned<cublasLtMatmulDesc_t> create_operation(DType input, BLayout b_layout) {
   cublasLtMatmulDesc_t operation = nullptr;
-  INLAY_CUBLASLT_CALL(cublasLtMatmulDescCreate, &operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+  INLAY_CUBLASLT_CALL(cublasLtMatmulDescCreate, &operation, compute_type(input),
+                      cuda_type(scale_type(input)));
   Owned<cublasLtMatmulDesc_t> owned(operation, INLAY_CUBLASLT(cublasLtMatmulDescDestroy));
   const int32_t first_factor = b_layout == BLayout::nk ? CUBLAS_OP_T : CUBLAS_OP_N;
   INLAY_CUBLASLT_CALL(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA,
@@ -112,7 +125,7 @@ CublasLtMatmul::CublasLtMatmul(const Device& device, const TensorView& a, const 
   if (device.info().kind != DeviceKind::cuda) throw DeviceError("cuBLASLt needs a GPU");
   const CurrentContext context(device);
   state_ = std::make_shared<State>(State{device, device.allocate(u8, {workspace_bytes}),
-                                         create_handle(device), create_operation(b_layout),
+                                         create_handle(device), create_operation(a.dtype, b_layout),
                                          transposed_layout(a), transposed_layout(b),
                                          transposed_layout(out)});
   State& state = *state_;
@@ -133,8 +146,8 @@ void CublasLtMatmul::enqueue(size_t algorithm, const Stream& stream, const Tenso
                              const TensorView& b, const TensorView& out) const {
   const State& state = *state_;
   const CurrentContext context(state.device);
-  const float alpha = 1;
-  const float beta = 0;
+  const auto alpha = static_cast<uint32_t>(encode_element(scale_type(a.dtype), 1));
+  const uint32_t beta = 0;
   INLAY_CUBLASLT_CALL(cublasLtMatmul, state.handle.get(), state.operation.get(), &alpha,
                       pointer_to(b), state.b.get(), pointer_to(a), state.a.get(), &beta,
                       pointer_to(out), state.out.get(), pointer_to(out), state.out.get(),

@@ -10,7 +10,7 @@
 namespace inlay::command {
 
 /// The algorithms that cuBLASLt's first eight heuristics give for out = a @ b, with f32
-/// accumulation and a 64 MiB workspace.
+/// or i32 accumulation and a 64 MiB workspace.
 class CublasLtMatmul {
  public:
   /// The views are row-major examples of the operands. Throws DeviceError when the library is

@@ -52,8 +52,10 @@ class Arena {
   }
 
   void measure(const CompiledKernel& kernel, Measurement& result) const {
+    // Standard output may hold JSON.
+    const auto print = [](std::string_view line) { fmt::print(stderr, "{}\n", line); };
     const MeshInstance instance(kernel, workload_.mesh,
-                                {.largest_extents = workload_.binding.extents});
+                                {.largest_extents = workload_.binding.extents, .print = print});
     if (const std::string log = instance.load_log(); log.find("C75") != std::string::npos) {
       rig_.warn("the driver's assembler says: " + log);
     }

@@ -8,7 +8,7 @@
 namespace inlay::command {
 namespace {
 
-constexpr std::byte second_poison{0x5a};
+constexpr std::byte second_poison{0x55};  // Like the first, the same in both nibbles.
 constexpr int64_t fewest_samples = 1024;
 constexpr int64_t most_samples = int64_t{1} << 22;
 // Both are fractions of an output's root mean square.
@@ -70,15 +70,18 @@ class Closeness {
  public:
   explicit Closeness(DType dtype) : dtype_(dtype), is_float_(is_float(dtype)) {
     if (!is_float_) return;
-    epsilon_ = decode_element(dtype, encode_element(dtype, 1) + 1) - 1;
-    smallest_ = decode_element(dtype, 1);
+    uint64_t last_place = 1;
+    while (decode_element(dtype, last_place) == 0) last_place *= 2;  // tf32 ignores its low bits.
+    epsilon_ = decode_element(dtype, encode_element(dtype, 1) + last_place) - 1;
+    smallest_ = decode_element(dtype, last_place);
   }
 
   bool accepts(double got, double exact, double tolerance) const {
     const double allowed = tolerance + epsilon_ * std::abs(exact) + smallest_;
     if (std::isfinite(exact) && std::abs(got - exact) <= allowed) return true;
-    if (!is_float_ || std::isfinite(got)) return false;
+    if (!is_float_) return false;
     if (std::isnan(got) || std::isnan(exact)) return std::isnan(got) && std::isnan(exact);
+    // Past its range a type overflows or saturates.
     const double farthest = std::isinf(exact) ? exact : exact + std::copysign(tolerance, got);
     return decode_element(dtype_, encode_element(dtype_, farthest)) == got;
   }
@@ -171,7 +174,9 @@ Checker::Checker(const KernelDescription& description, const Binding& binding,
     for (const auto& [offset, expected] : expectation.samples) {
       if (std::isfinite(expected.value)) squares += expected.value * expected.value;
     }
-    if (size > 0) expectation.root_mean_square = std::sqrt(squares / expectation.samples.size());
+    if (size > 0 && is_float(operand.spec.dtype)) {
+      expectation.scale = std::sqrt(squares / expectation.samples.size());
+    }
   }
 }
 
@@ -194,11 +199,11 @@ Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun, d
   int64_t total = 0;
   for (const Output& output : outputs) {
     const auto& [samples, scale] = expectations_.at(output.spec.name);
-    const double usual = is_float(output.spec.dtype) ? default_tolerance * scale : 0;
     const Closeness closeness(output.spec.dtype);
     Failures wrong;
     for (const auto& [offset, expected] : samples) {
-      const double tolerance = expected.tolerance.value_or(usual) + slack * scale;
+      const double tolerance =
+          expected.tolerance.value_or(default_tolerance * scale) + slack * scale;
       if (!closeness.accepts(output.array.value(offset), expected.value, tolerance)) {
         wrong.add(offset, expected.value);
       }
@@ -218,8 +223,7 @@ Verdict Checker::compare(const std::vector<Output>& outputs, const std::vector<O
   for (size_t i = 0; i < outputs.size(); ++i) {
     const HostArray& ours = outputs[i].array;
     const HostArray& theirs = others.at(i).array;
-    const double tolerance =
-        library_slack * expectations_.at(outputs[i].spec.name).root_mean_square;
+    const double tolerance = library_slack * expectations_.at(outputs[i].spec.name).scale;
     const Closeness closeness(ours.dtype());
     Failures wrong;
     for (int64_t offset = 0; offset < ours.size(); ++offset) {

@@ -9,7 +9,7 @@
 
 namespace inlay::command {
 
-/// What outputs are filled with before a launch. As any float, it is a NaN that no GPU produces.
+/// What outputs are filled with before a launch. As any float, it is a NaN that no GPU rounds to.
 inline constexpr std::byte poison{0xff};
 
 struct Verdict {
@@ -47,7 +47,8 @@ class Checker {
   };
   struct Expectation {
     std::vector<Sample> samples;
-    double root_mean_square = 0;
+    double scale =
+        0;  ///< The root mean square; 0 for integers, which have no rounding to allow for.
   };
 
   Verdict check(const std::vector<Output>& outputs, const Rerun& rerun, double slack) const;

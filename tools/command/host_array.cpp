@@ -4,10 +4,12 @@
 #include <bit>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <mutex>
 #include <random>
 #include <utility>
 
 #include "inlay/runtime/error.h"
+#include "inlay/runtime/packing.h"
 
 namespace inlay::command {
 namespace {
@@ -16,25 +18,22 @@ static_assert(std::endian::native == std::endian::little, "elements are stored a
 
 constexpr size_t patterns_of_16_bits = size_t{1} << 16;
 
-template <DType dtype>
-const float* decoding_table() {
-  static const std::vector<float> table = [] {
-    std::vector<float> values(patterns_of_16_bits);
-    for (size_t bits = 0; bits < values.size(); ++bits) {
-      values[bits] = static_cast<float>(decode_element(dtype, bits));
-    }
-    return values;
-  }();
-  return table.data();
-}
-
 const float* decoding_table_of(DType dtype) {
-  if (dtype == f16) return decoding_table<f16>();
-  return dtype == bf16 ? decoding_table<bf16>() : nullptr;
+  if (bit_width(dtype) > 16) return nullptr;
+  static std::map<DType, std::vector<float>> tables;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::vector<float>& values = tables[dtype];
+  while (values.size() < size_t{1} << (8 * element_bytes(dtype))) {
+    values.push_back(static_cast<float>(decode_element(dtype, values.size())));
+  }
+  return values.data();
 }
 
 double random_value(DType dtype, std::mt19937_64& generator) {
   if (is_float(dtype)) return std::normal_distribution<double>()(generator);
+  if (dtype == i4) return std::uniform_int_distribution<int>(-8, 7)(generator);
+  if (dtype == u4) return std::uniform_int_distribution<int>(0, 15)(generator);
   const int largest = dtype == boolean ? 1 : 100;
   const int smallest = is_signed_integer(dtype) ? -largest : 0;
   return std::uniform_int_distribution<int>(smallest, largest)(generator);
@@ -123,12 +122,28 @@ HostArray HostArray::random(DType dtype, Shape shape, uint64_t seed) {
   return array;
 }
 
+void HostArray::write_to(const Buffer& buffer) const {
+  if (bit_width(dtype_) != 4) return buffer.write_bytes(bytes_);
+  std::vector<std::byte> packed((size_ + 1) / 2);
+  for (int64_t at = 0; at < size_; ++at) detail::store_element(packed.data(), 4, at, bits(at));
+  buffer.write_bytes(packed);
+}
+
+void HostArray::read_from(const Buffer& buffer) {
+  if (bit_width(dtype_) != 4) return buffer.read_bytes(bytes_);
+  std::vector<std::byte> packed((size_ + 1) / 2);
+  buffer.read_bytes(packed);
+  for (int64_t at = 0; at < size_; ++at) set_bits(at, detail::load_element(packed.data(), 4, at));
+}
+
 void HostArray::set_bits(int64_t offset, uint64_t bits) {
+  if (dtype_ == i4 || dtype_ == u4) bits &= 0xf;
   std::memcpy(bytes_.data() + offset * element_size_, &bits, element_size_);
 }
 
 double HostArray::decode_wide(uint64_t bits) const {
   if (dtype_ == f32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  if (dtype_ == tf32) return std::bit_cast<float>(static_cast<uint32_t>(bits) >> 13 << 13);
   return decode_element(dtype_, bits);
 }
 

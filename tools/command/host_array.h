@@ -1,4 +1,4 @@
-// Arrays in host memory, encoded as they are on a device.
+// Arrays in host memory, encoded as on a device, except that a 4-bit element has a byte to itself.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@
 
 namespace inlay::command {
 
-inline size_t element_bytes(DType dtype) { return bit_width(dtype) / 8; }
+inline size_t element_bytes(DType dtype) { return (bit_width(dtype) + 7) / 8; }
 /// Throws ArgumentError when the array's bytes could not be counted in 64 bits.
 int64_t element_count(const Shape& shape);
 Shape row_major_strides(const Shape& shape);
@@ -30,7 +30,7 @@ class HostArray {
  public:
   /// All zeros.
   HostArray(DType dtype, Shape shape);
-  /// Floats are standard normal; integers are uniform, and at most 100 in magnitude.
+  /// Floats are standard normal; integers are uniform, within their type and 100 in magnitude.
   static HostArray random(DType dtype, Shape shape, uint64_t seed);
 
   DType dtype() const { return dtype_; }
@@ -38,6 +38,10 @@ class HostArray {
   int64_t size() const { return size_; }
   std::span<std::byte> bytes() { return bytes_; }
   std::span<const std::byte> bytes() const { return bytes_; }
+
+  /// To and from a buffer of the same type and size. These pack and unpack 4-bit elements.
+  void write_to(const Buffer& buffer) const;
+  void read_from(const Buffer& buffer);
 
   uint64_t bits(int64_t offset) const {
     switch (element_size_) {
@@ -51,6 +55,7 @@ class HostArray {
         return word<uint64_t>(offset);
     }
   }
+  /// Takes the low end of `bits`.
   void set_bits(int64_t offset, uint64_t bits);
   double value(int64_t offset) const {
     return values_by_bits_ ? values_by_bits_[bits(offset)] : decode_wide(bits(offset));
@@ -69,7 +74,7 @@ class HostArray {
   Shape shape_;
   int64_t size_;
   size_t element_size_;
-  const float* values_by_bits_;  ///< For the 16-bit floats, whose decoding is slow.
+  const float* values_by_bits_;  ///< For the types of up to 16 bits, as decoding is slow.
   std::vector<std::byte> bytes_;
 };
 

@@ -162,6 +162,12 @@ std::optional<DType> dtype_of(std::string_view type) {
   if (code.starts_with('O')) {
     throw FileError("it holds an object array of pickled Python values; convert it with astype");
   }
+  if (code.starts_with('V') || code == "f1") {
+    throw FileError(
+        fmt::format("its element type is '{}', as NumPy saves types that it lacks, such as "
+                    "bfloat16; convert it with astype(numpy.float32)",
+                    type));
+  }
   const auto* found = std::ranges::find(numpy_types, code, &NumpyType::code);
   if (found == numpy_types.end()) {
     throw FileError(fmt::format(
@@ -191,6 +197,18 @@ uint64_t convert_element(std::optional<DType> from, uint64_t bits, DType to) {
   if (from == to) return bits;
   if (from == i64 || from == u64) return convert_wide_integer(*from, bits, to);
   return encode_element(to, decode_element(*from, bits));
+}
+
+// The same values in a type that NumPy has.
+HostArray widened(const HostArray& array) {
+  const DType integer = is_signed_integer(array.dtype()) ? i8 : u8;
+  HostArray wide(is_float(array.dtype()) ? f32 : integer, array.shape());
+  for (int64_t i = 0; i < array.size(); ++i) {
+    const auto value = static_cast<float>(array.value(i));
+    wide.set_bits(
+        i, wide.dtype() == f32 ? std::bit_cast<uint32_t>(value) : encode_element(integer, value));
+  }
+  return wide;
 }
 
 }  // namespace
@@ -239,12 +257,8 @@ HostArray NpyArray::convert_to(DType dtype) const {
 }
 
 std::string encode_npy(const HostArray& array) {
-  if (array.dtype() == bf16) {
-    HostArray widened(f32, array.shape());
-    for (int64_t i = 0; i < array.size(); ++i) widened.set_bits(i, array.bits(i) << 16);
-    return encode_npy(widened);
-  }
   const auto* type = std::ranges::find(numpy_types, array.dtype(), &NumpyType::dtype);
+  if (type == numpy_types.end()) return encode_npy(widened(array));
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   element_bytes(array.dtype()) == 1 ? '|' : '<', type->code,

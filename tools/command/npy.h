@@ -16,7 +16,7 @@ class NpyArray {
   NpyArray(std::string_view contents, std::string file_name);
 
   const Shape& shape() const { return shape_; }
-  /// Rounds to the nearest float. A value that an integer type cannot hold throws FileError.
+  /// Converts as `encode_element` does. A value that an integer type cannot hold throws FileError.
   HostArray convert_to(DType dtype) const;
 
  private:
@@ -26,7 +26,7 @@ class NpyArray {
   std::vector<std::byte> elements_;  ///< Row-major and little-endian.
 };
 
-/// The contents of a .npy file. NumPy has no bf16, which is written as f32.
+/// The contents of a .npy file. The types that NumPy lacks are written as f32, i8 or u8.
 std::string encode_npy(const HostArray& array);
 
 }  // namespace inlay::command

@@ -17,24 +17,24 @@ size_t OperandSet::Operand::byte_offset_in_whole(size_t rank) const {
 
 void OperandSet::Operand::write(const HostArray& whole) const {
   if (is_whole_and_dense()) {
-    for (const Shard& shard : shards) shard.storage.write_bytes(whole.bytes());
+    for (const Shard& shard : shards) whole.write_to(shard.storage);
     return;
   }
-  std::vector<std::byte> staged(shards.front().storage.byte_count());
+  HostArray staged(spec.dtype, {footprint()});
   for (size_t rank = 0; rank < shards.size(); ++rank) {
-    copy_strided(staged.data(), strides, whole.bytes().data() + byte_offset_in_whole(rank),
+    copy_strided(staged.bytes().data(), strides, whole.bytes().data() + byte_offset_in_whole(rank),
                  row_major_strides(whole_shape), shape, element_bytes(spec.dtype));
-    shards[rank].storage.write_bytes(staged);
+    staged.write_to(shards[rank].storage);
   }
 }
 
 void OperandSet::Operand::read(size_t rank, HostArray& whole) const {
   const Buffer& storage = shards[rank].storage;
-  if (is_whole_and_dense()) return storage.read_bytes(whole.bytes());
-  std::vector<std::byte> staged(storage.byte_count());
-  storage.read_bytes(staged);
+  if (is_whole_and_dense()) return whole.read_from(storage);
+  HostArray staged(spec.dtype, {footprint()});
+  staged.read_from(storage);
   copy_strided(whole.bytes().data() + byte_offset_in_whole(rank), row_major_strides(whole_shape),
-               staged.data(), strides, shape, element_bytes(spec.dtype));
+               staged.bytes().data(), strides, shape, element_bytes(spec.dtype));
 }
 
 OperandSet::OperandSet(const Binding& binding, const Mesh& mesh) : mesh_(mesh) {

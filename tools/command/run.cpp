@@ -95,10 +95,22 @@ struct Outcome {
   std::vector<Output> outputs{};
 };
 
+// Where `debug_print` goes.
+struct KernelLines {
+  std::FILE* file = stdout;
+  bool is_muted = false;
+
+  void print(std::string_view line) const {
+    if (is_muted) return;
+    fmt::print(file, "{}\n", line);
+    std::fflush(file);
+  }
+};
+
 // Launches go in pairs with nothing between the two, so that a rank can run ahead into the next.
 Outcome launch_and_check(const Job& job, const Binding& binding, const Mesh& mesh,
                          const MeshInstance& instance, const HostArrays& from_files, int launches,
-                         uint64_t seed) {
+                         uint64_t seed, KernelLines& lines) {
   std::vector<OperandSet> sets;
   while (std::ssize(sets) < std::min(launches, 2)) sets.emplace_back(binding, mesh);
 
@@ -116,8 +128,12 @@ Outcome launch_and_check(const Job& job, const Binding& binding, const Mesh& mes
       const Checker checker(job.description, binding, inputs[i], seed + done);
       outcome.verdict = checker.check(outcome.outputs, [&](std::byte filler) {
         sets[i].reset_outputs(inputs[i], filler);
+        // The user did not ask for this launch, so its lines would only puzzle.
+        lines.is_muted = true;
         instance.launch(sets[i].arguments_by_rank());
-        return sets[i].read_outputs();
+        std::vector<Output> outputs = sets[i].read_outputs();
+        lines.is_muted = false;
+        return outputs;
       });
       if (!outcome.verdict.is_wrong) continue;
       if (launches > 1)
@@ -154,12 +170,16 @@ ExitStatus run(const KernelChoice& choice, const RunOptions& options) {
       place(options, ranks, options.sms.value_or(job.description.sms));
   const Binding binding = bind_operands(job, sm_count, shapes);
   if (mesh.device(0).info().kind == DeviceKind::emulator) check_size_for_emulator(binding);
-  const MeshInstance instance(compile(job.kernel), mesh,
-                              {.sm_count = sm_count, .largest_extents = binding.extents});
 
   const bool stdout_is_taken = std::ranges::any_of(
       output_files, [](const auto& entry) { return entry.second.is_standard_output(); });
   std::FILE* report = stdout_is_taken ? stderr : stdout;
+  KernelLines lines{report};
+  const MeshInstance instance(compile(job.kernel), mesh,
+                              {.sm_count = sm_count,
+                               .largest_extents = binding.extents,
+                               .print = [&](std::string_view line) { lines.print(line); }});
+
   const Settings& settings = binding.parameters.settings();
   fmt::print(report, "kernel  {}{}{}\n", job.description.name, settings.empty() ? "" : " ",
              spell(settings));
@@ -169,7 +189,7 @@ ExitStatus run(const KernelChoice& choice, const RunOptions& options) {
 
   const auto [verdict, outputs] =
       launch_and_check(job, binding, mesh, instance, from_files,
-                       options.launches.value_or(job.description.launches), options.seed);
+                       options.launches.value_or(job.description.launches), options.seed, lines);
   for (const Output& output : outputs) {
     const auto file = output_files.find(output.spec.name);
     if (file == output_files.end() || output.rank.value_or(0) != 0) continue;
