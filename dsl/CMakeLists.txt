@@ -16,6 +16,7 @@ add_library(inlay SHARED
   points.cpp
   ref.cpp
   scope.cpp
+  sparse_metadata.cpp
   sync.cpp
   value.cpp
   kernels/all_gather_matmul.cpp

@@ -20,6 +20,7 @@
 #include "inlay/dsl/pipeline.h"
 #include "inlay/dsl/ref.h"
 #include "inlay/dsl/scope.h"
+#include "inlay/dsl/sparse_metadata.h"
 #include "inlay/dsl/sync.h"
 #include "inlay/dsl/value.h"
 #include "inlay/runtime/instance.h"

@@ -13,6 +13,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   math_test.cpp
   misuse_test.cpp
   ref_test.cpp
+  sparse_metadata_test.cpp
   sync_test.cpp
   value_test.cpp
   wgmma_test.cpp)
