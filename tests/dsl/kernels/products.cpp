@@ -8,17 +8,18 @@ void check_products(const Harness& harness, const MatmulProblem& problem, int64_
                     int launches) {
   static std::mt19937_64 random(8);
   const DType out_dtype = problem.out_dtype.value_or(problem.dtype);
+  const int64_t n = *problem.n;
+  const int64_t k = *problem.k;
   std::vector<Arrays> inputs(launches);
   std::vector<Numbers> expected(launches);
   for (int launch = 0; launch < launches; ++launch) {
-    const Numbers& a = inputs[launch]["a"] = small_integers(ranks * m * problem.k, random, 2);
+    const Numbers& a = inputs[launch]["a"] = small_integers(ranks * m * k, random, 2);
     Numbers& all_of_b = inputs[launch]["b"];
     for (int rank = 0; rank < ranks; ++rank) {
-      const Numbers b = small_integers(problem.k * problem.n, random, 2);
-      const Numbers stored =
-          problem.b_layout == BLayout::kn ? b : transpose(b, problem.k, problem.n);
+      const Numbers b = small_integers(k * n, random, 2);
+      const Numbers stored = problem.b_layout == BLayout::kn ? b : transpose(b, k, n);
       all_of_b.insert(all_of_b.end(), stored.begin(), stored.end());
-      for (const double sum : product(a, b, ranks * m, problem.n, problem.k)) {
+      for (const double sum : product(a, b, ranks * m, n, k)) {
         expected[launch].push_back(decode_element(out_dtype, encode_element(out_dtype, sum)));
       }
     }
@@ -56,8 +57,8 @@ std::string to_string(const MatmulProblem& problem, const TuningConfig& config) 
       "m={} n={} k={} dtype={} out_dtype={} b_layout={} tile_m={} tile_n={} tile_k={} "
       "max_concurrent_steps={} epi_tile_m={} epi_tile_n={} grid_minor_dim={} grid_tile_width={} "
       "wg_dimension={} cluster_dimension={}",
-      problem.m.value_or(-1), problem.n, problem.k, to_string(problem.dtype),
-      to_string(problem.out_dtype.value_or(problem.dtype)),
+      problem.m.value_or(-1), problem.n.value_or(-1), problem.k.value_or(-1),
+      to_string(problem.dtype), to_string(problem.out_dtype.value_or(problem.dtype)),
       problem.b_layout == BLayout::kn ? "kn" : "nk", config.tile_m, config.tile_n, config.tile_k,
       config.max_concurrent_steps, config.epi_tile_m, config.epi_tile_n,
       name(config.grid_minor_dim), config.grid_tile_width, name(config.wg_dimension),
