@@ -52,6 +52,7 @@ add_library(inlay_compiler OBJECT
   parse.cpp
   passes/budget_registers.cpp
   passes/dot_operands.cpp
+  passes/flatten_control_flow.cpp
   passes/guard_scopes.cpp
   passes/infer_layouts.cpp
   passes/limit_size.cpp

@@ -119,9 +119,13 @@ class Builder {
   Handle size(Handle ref, int64_t dim) const;
   /// Of the operand or buffer that a ref shows.
   std::string name(Handle ref) const;
+  /// Whether the memory behind a ref is an operand of this kind.
+  bool is_operand(Handle ref, OperandKind kind) const;
+  /// A line that stores, or copies out, to the memory behind a ref.
+  std::optional<SourceLine> find_store(Handle ref) const;
   /// For each of `inputs` i64 scalars, whether any result of `function` may depend on it.
-  /// It records nothing.
-  std::vector<bool> dependence(size_t inputs,
+  /// It records nothing, and `function`, which `what` names, must have no effect on memory.
+  std::vector<bool> dependence(std::string_view what, size_t inputs,
                                const std::function<Handles(const Handles&)>& function) const;
   bool is_in_loop() const;
 

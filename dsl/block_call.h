@@ -1,9 +1,8 @@
 // Kernels that are written for one block of each array, as with Pallas's `pallas_call`.
 //
-//   const auto by_row = [](Value i) { return BlockIndex{i, 0}; };
 //   block_call({.grid = {parallel(ceil_div(rows, 8))},
-//               .inputs = {{x, {8, width}, by_row}},
-//               .outputs = {{y, {8, width}, by_row}}},
+//               .inputs = {{x, {8, width}}},
+//               .outputs = {{y, {8, width}}}},
 //              [](Ref x, Ref y) { y.store(x.load() * 2); });
 //
 // The body gets its blocks in shared memory. Later ones are fetched, and earlier ones written back,
@@ -32,16 +31,18 @@ inline GridDimension sequential(const Term& size) { return {size, true}; }
 /// Which block of an array, counted in blocks along each of its dimensions.
 using BlockIndex = std::vector<Term>;
 /// Takes a Value for each dimension of the grid. It may load scalars from inputs, such as a table
-/// of pages, and runs ahead of the body as the fetches do: this is Pallas's scalar prefetch.
+/// of pages, and runs ahead of the body as the fetches do: this is Pallas's scalar prefetch. It
+/// runs several times for a step, so it has no effects, and reads nothing that the steps write.
 using IndexMap = detail::SpreadFunction<BlockIndex, Value>;
 
 /// In a block's shape, a size of 1 that the body does not see.
 inline constexpr int64_t squeezed = INT64_MIN;
 
 struct BlockSpec {
-  Ref array{};           ///< A view of global memory.
-  Shape block{};         ///< By default the whole array, of which there is one block.
-  IndexMap index_map{};  ///< By default, the point of the grid itself.
+  Ref array{};    ///< A view of global memory.
+  Shape block{};  ///< By default the whole array, of which there is one block.
+  /// By default the grid's point, and then 0 for each further dimension that one block covers.
+  IndexMap index_map{};
   /// By default, one that `dot` can read in place, if the block's shape has one.
   std::optional<int64_t> swizzle{};
   Here here = Here::current();

@@ -162,9 +162,18 @@ class BlockPipeline::Run {
     refs.insert(refs.end(), scratch_.begin(), scratch_.end());
     await(Flow::prefetched, step);
     body(point_of_(step), refs);
+    const Builder builder(p_.here_);
+    for (const Ring& ring : rings_) {
+      const std::optional<SourceLine> store = builder.find_store(ring.buffers.handle());
+      if (!store || ring.array.use() != Use::input) continue;
+      throw KernelError(
+          fmt::format("this block of \"{}\" is an input, so what is stored to it would "
+                      "be lost; list it in `in_outs`",
+                      ring.array.name()),
+          *store);
+    }
 
     // What the body left running may still read its blocks.
-    const Builder builder(p_.here_);
     if (builder.started_wgmmas().any()) wgmma_wait();
     if (builder.started_copies_out().any()) wait_smem_to_gmem_reads();
     write_back(step);

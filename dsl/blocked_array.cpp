@@ -20,11 +20,17 @@ BlockedArray::BlockedArray(const BlockSpec& spec, Use use, const std::vector<Gri
     builder.fail(fmt::format("the grid has {} dimensions, and the index map of \"{}\" takes {}",
                              grid.size(), name_, arity));
   }
-  dependence_ = builder.dependence(grid.size(), [this](const Handles& handles) {
+  dependence_ = builder.dependence("an index map", grid.size(), [this](const Handles& handles) {
     Values point;
     for (const Handle handle : handles) point.emplace_back(handle, i64);
     return handles_of(index_at(point));
   });
+  const Handle array = spec.array.handle();
+  if (use == Use::in_out && builder.is_operand(array, OperandKind::output) &&
+      !builder.find_store(array)) {
+    builder.fail(fmt::format(
+        "\"{}\" is read before anything is written to it; declare it with in_out", name_));
+  }
   if (use != Use::input) check_steps_are_independent(grid);
 }
 
@@ -74,6 +80,12 @@ Values BlockedArray::index_at(const Values& point) const {
     index = spec_.index_map(point);
   } else if (spec_.block.empty()) {
     index = BlockIndex(sizes_.size(), 0);
+  } else {
+    const Shape whole_shape = spec_.array.shape();
+    const auto is_covered = [&](size_t dim) {
+      return whole_shape[dim] != open_size && whole_shape[dim] <= std::max<int64_t>(sizes_[dim], 1);
+    };
+    while (index.size() < sizes_.size() && is_covered(index.size())) index.emplace_back(0, here());
   }
   if (index.size() != sizes_.size()) {
     Builder(here()).fail(

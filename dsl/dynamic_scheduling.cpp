@@ -101,7 +101,7 @@ Values dynamic_scheduling_loop(const LoopGrid& grid, const Values& initial,
   const Var number(select(is_countable, cluster.index, points.count()));
   const Var steps(constant(u32, 0));
   std::vector<Var> carries;
-  for (const Value& value : initial) carries.emplace_back(value);
+  for (const Value& value : initial) carries.emplace_back(Term(value, here));
   run_scoped([&](Scope& scope) {
     const Tickets tickets(scope, here);
     while_loop([&] { return number.load() < points.count(); },

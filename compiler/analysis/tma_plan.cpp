@@ -86,9 +86,13 @@ class Planner {
         return refuse("the stride of dimension {} must be a multiple of 16 bytes, and is {}",
                       dim.root_dim, in_bytes(facts_.of(stride)));
       }
-      if (size.max < 1 || size.max > INT32_MAX) {
-        return refuse("dimension {} must have 1 to {} elements, not {}", dim.root_dim, INT32_MAX,
-                      size.max);
+      if (size.max < 1 || size.min > hardware::max_map_size) {
+        return refuse("dimension {} must have 1 to {} elements, not {}", dim.root_dim,
+                      hardware::max_map_size, size.max);
+      }
+      if (size.max > hardware::max_map_size) {
+        plan_.conditions.push_back(
+            {.kind = Kind::fits_map, .limit = operand_.getSizes()[dim.root_dim]});
       }
     }
     return success();

@@ -25,10 +25,11 @@ struct TmaPlan {
       is_aligned,  ///< To `unit`.
       is_not_negative,
       ends_cleanly,  ///< `length` from there fit in `limit`, or that is a multiple of `unit`.
+      fits_map,      ///< `limit` is a size that a tensor map can have.
     };
 
     Kind kind;
-    SmallVector<Value> starts;
+    SmallVector<Value> starts{};
     int64_t unit = 1;
     int64_t length = 0;
     Value limit{};

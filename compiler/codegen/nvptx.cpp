@@ -27,7 +27,7 @@
 namespace inlay::ir {
 namespace {
 
-std::unique_ptr<llvm::TargetMachine> create_target_machine() {
+std::unique_ptr<llvm::TargetMachine> create_target_machine(int version) {
   static std::once_flag registered;
   std::call_once(registered, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -41,10 +41,9 @@ std::unique_ptr<llvm::TargetMachine> create_target_machine() {
   if (target == nullptr) throw InternalError(error);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  // 8.0 is the oldest PTX with sm_90a, so every driver that knows Hopper's wgmma loads it.
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, "sm_90a", "+ptx80", options, std::nullopt, std::nullopt,
-                                  llvm::CodeGenOptLevel::Default));
+      target->createTargetMachine(triple, "sm_90a", "+ptx" + std::to_string(version), options,
+                                  std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Default));
 }
 
 // What the LLVM dialect cannot say without the NVVM dialect.
@@ -112,6 +111,11 @@ void hide_negations(llvm::Function& entry) {
 
 }  // namespace
 
+int ptx_version(mlir::Operation* module) {
+  const auto required = module->getAttrOfType<mlir::IntegerAttr>(ptx_version_attribute);
+  return required ? static_cast<int>(required.getInt()) : 80;
+}
+
 std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
                           Assembly assembly) {
   mlir::registerBuiltinDialectTranslation(*module->getContext());
@@ -121,7 +125,7 @@ std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRe
       mlir::translateModuleToLLVMIR(module, context, "inlay");
   if (!code) throw InternalError("the lowered kernel does not translate to LLVM IR");
 
-  const std::unique_ptr<llvm::TargetMachine> machine = create_target_machine();
+  const std::unique_ptr<llvm::TargetMachine> machine = create_target_machine(ptx_version(module));
   code->setTargetTriple(machine->getTargetTriple());
   code->setDataLayout(machine->createDataLayout());
   llvm::Function& entry = *code->getFunction(launch.entry);

@@ -13,6 +13,11 @@ namespace inlay::ir {
 
 enum class Assembly : uint8_t { llvm, ptx };
 
+inline constexpr const char* ptx_version_attribute = "inlay.ptx_version";
+/// The oldest PTX that has all that the module uses, so that old drivers load it. 80 stands
+/// for 8.0, the first with sm_90a.
+int ptx_version(mlir::Operation* module);
+
 /// `module` has been through the whole pipeline, which filled in `launch`.
 std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
                           Assembly assembly);

@@ -18,6 +18,8 @@ inline constexpr int64_t max_barrier_count = (1 << 20) - 1;
 inline constexpr int64_t max_pending_groups = 63;
 
 inline constexpr int64_t max_tma_rank = 5;
+/// Along one dimension, as far as a coordinate reaches.
+inline constexpr int64_t max_map_size = INT32_MAX;
 inline constexpr int64_t max_box_size = 256;
 /// TMA counts global addresses, strides and rows in units of this many bytes.
 inline constexpr int64_t tma_unit = 16;

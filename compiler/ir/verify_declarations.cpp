@@ -82,6 +82,11 @@ LogicalResult verify_stored_op(Operation* op) {
   return success();
 }
 
+// Asking MLIR about each op that is recorded would have it renumber the whole block each time.
+bool precedes(Operation* first, Operation* second) {
+  return second->getNextNode() == nullptr ? first != second : first->isBeforeInBlock(second);
+}
+
 int64_t max_axis_size(Level level) {
   if (level == Level::warpgroup) return hardware::max_warpgroups;
   return level == Level::cluster ? hardware::max_cluster_size : inlay::detail::max_ranks;
@@ -105,8 +110,7 @@ LogicalResult verify_traceable(Operation* op) {
     if (!isa<RefType>(operand.getType())) continue;
     Operation* source = operand.getDefiningOp();
     Operation* user = source != nullptr ? source->getBlock()->findAncestorOpInBlock(*op) : nullptr;
-    if (user == nullptr || !isa<InlayDialect>(source->getDialect()) ||
-        !source->isBeforeInBlock(user)) {
+    if (user == nullptr || !isa<InlayDialect>(source->getDialect()) || !precedes(source, user)) {
       return reject(op, "a ref comes from a declaration, an allocation or a view, before its use");
     }
   }

@@ -61,10 +61,11 @@ LogicalResult verify_reads_follow_writes(KernelOp kernel) {
         !is_certainly_first(load, view.root)) {
       return WalkResult::advance();
     }
-    result = reject(op,
-                    "\"{}\" is read before anything is written to it; to start from what an array "
-                    "holds, make it in_out",
-                    view.root->getAttrOfType<StringAttr>("label").str());
+    result =
+        reject(op,
+               "\"{}\" is read before anything is written to it; store to it first, or use in_out "
+               "to start from what an array holds",
+               view.root->getAttrOfType<StringAttr>("label").str());
     return WalkResult::interrupt();
   });
   return result;

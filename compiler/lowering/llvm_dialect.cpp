@@ -3,6 +3,7 @@
 #include "llvm/BinaryFormat/Dwarf.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
+#include "inlay/compiler/codegen/nvptx.h"
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
@@ -185,6 +186,11 @@ SmallVector<Value> FunctionBuilder::ptx_if(Value condition, const std::string& t
   SmallVector<Value> operands(inputs);
   operands.push_back(condition);
   return ptx(guarded, operands, results);
+}
+
+void FunctionBuilder::require_ptx(int version) {
+  Operation* module = function_->getParentOp();
+  module->setAttr(ptx_version_attribute, getI32IntegerAttr(std::max(ptx_version(module), version)));
 }
 
 void FunctionBuilder::declare(const std::string& text) {

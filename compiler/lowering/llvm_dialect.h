@@ -40,6 +40,8 @@ class FunctionBuilder : public IntegerBuilder {
   /// One instruction, in the threads where `condition` holds. In the others its results are 0.
   SmallVector<Value> ptx_if(Value condition, const std::string& text, ValueRange inputs = {},
                             TypeRange results = {});
+  /// For an instruction that PTX 8.0 lacks: 84 stands for 8.4.
+  void require_ptx(int version);
   /// A `.reg` declaration for the whole function.
   void declare(const std::string& text);
 

@@ -131,6 +131,7 @@ LogicalResult TensorCores::multiply(WgmmaOp wgmma) {
                   ptx_type(wgmma.getAccumulator()), ptx_type(wgmma.getA(), wgmma.getAIsUnsigned()),
                   ptx_type(wgmma.getB(), wgmma.getBIsUnsigned()));
   const SmallVector<std::string> names = registers_of(wgmma.getAccumulator());
+  if (wgmma.getAIsUnsigned() != wgmma.getBIsUnsigned()) b_.require_ptx(84);
 
   b_.ptx("wgmma.fence.sync.aligned;");
   for (int64_t k = 0; k < a_shape[1]; k += depth) {

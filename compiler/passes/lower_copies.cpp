@@ -79,6 +79,13 @@ class CopyLowering {
     return map;
   }
 
+  // Threads copy from an operand that is larger, and its map only has to be legal.
+  Value mapped_size(IntegerBuilder& b, const TmaPlan::Dim& dim) {
+    const Value size = operand_.getSizes()[dim.root_dim];
+    return facts_.of(size).max > hardware::max_map_size ? b.min(size, hardware::max_map_size)
+                                                        : size;
+  }
+
   Value declare_map(int64_t swizzle) {
     IntegerBuilder b(b_.getLoc(), b_.getContext());
     b.setInsertionPointAfter(operand_);
@@ -87,7 +94,7 @@ class CopyLowering {
     SmallVector<Value> strides;
     SmallVector<int64_t> box;
     for (const TmaPlan::Dim& dim : plan_.dims) {
-      const Value size = dim.clips.empty() ? operand_.getSizes()[dim.root_dim] : b.int64(dim.box);
+      const Value size = dim.clips.empty() ? mapped_size(b, dim) : b.int64(dim.box);
       sizes.push_back(quotient(b, size, packing(dim)));
       strides.push_back(in_bytes(b, operand_.getStrides()[dim.root_dim]));
       box.push_back(dim.box / packing(dim));
@@ -96,7 +103,7 @@ class CopyLowering {
       if (dim.clips.empty()) continue;
       const Value stride = operand_.getStrides()[dim.root_dim];
       offset = b.sub(offset, in_bytes(b, b.mul(stride, dim.box)));
-      sizes.push_back(b.add(quotient(b, operand_.getSizes()[dim.root_dim], position_step(dim)), 1));
+      sizes.push_back(b.add(quotient(b, mapped_size(b, dim), position_step(dim)), 1));
       strides.push_back(in_bytes(b, b.mul(stride, position_step(dim))));
       box.push_back(1);
     }

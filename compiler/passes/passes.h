@@ -46,4 +46,7 @@ LogicalResult lower_thread_copies(KernelOp kernel);
 /// Replaces the kernel by an LLVM function for one thread, and describes how to launch that.
 LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
 
+/// Turns that function's loops and branches into blocks.
+LogicalResult flatten_control_flow(ModuleOp module);
+
 }  // namespace inlay::ir

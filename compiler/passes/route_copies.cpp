@@ -2,6 +2,7 @@
 // that it arrives on its barrier or closes its group. Where only run-time values decide, the kernel
 // gets both forms and a test, so that just the tiles at an awkward edge take the slow one.
 #include "inlay/compiler/analysis/tma_plan.h"
+#include "inlay/compiler/ir/hardware.h"
 #include "inlay/compiler/ir/integer_builder.h"
 #include "inlay/compiler/passes/passes.h"
 
@@ -32,6 +33,8 @@ Value holds(IntegerBuilder& b, const TmaPlan::Condition& condition) {
   };
   if (condition.kind == Kind::is_aligned) return is_aligned(start);
   if (condition.kind == Kind::is_not_negative) return b.ge(start, 0);
+  if (condition.kind == Kind::fits_map)
+    return b.within(condition.limit, hardware::max_map_size + 1);
   const Value fits = b.ge(b.sub(condition.limit, condition.length), start);
   return b.bit_or(fits, is_aligned(condition.limit));
 }
@@ -41,8 +44,9 @@ void explain(Operation* copy, const TmaPlan& plan) {
   emitRemark(copy->getLoc()) << fmt::format(
       "{} of \"{}\", {}", describe(global.getType()),
       cast<OperandOp>(View(global).root).getLabel().str(),
-      plan.obstacle.empty() ? "only when it starts or is cut off where TMA cannot"
-                            : "because for TMA " + plan.obstacle);
+      plan.obstacle.empty()
+          ? "only when its start, an edge or the array's size turns out not to suit TMA"
+          : "because for TMA " + plan.obstacle);
 }
 
 void route(Operation* copy, const TmaPlan& plan) {

@@ -52,6 +52,17 @@ std::string Builder::name(Handle ref) const {
   return ir::View(at()[ref]).root->getAttrOfType<mlir::StringAttr>("label").str();
 }
 
+std::optional<SourceLine> Builder::find_store(Handle ref) const {
+  Recording& r = at();
+  for (mlir::OpOperand* access : ir::accesses_of(ir::View(r[ref]).root->getResult(0))) {
+    mlir::Operation* op = access->getOwner();
+    const bool is_sent_to = isa<ir::CopyOutOp>(op) && access->getOperandNumber() == 1;
+    if (is_sent_to || isa<ir::StoreOp, ir::ScatterOp, ir::AtomicOp>(op))
+      return ir::author_line(op->getLoc());
+  }
+  return std::nullopt;
+}
+
 Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
                          std::span<const int64_t> shape, int64_t swizzle) const {
   constexpr std::array spaces{ir::Space::shared, ir::Space::accumulator, ir::Space::variable};

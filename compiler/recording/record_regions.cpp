@@ -1,4 +1,5 @@
 // Builder's declarations and control flow.
+#include "inlay/compiler/analysis/view.h"
 #include "inlay/compiler/recording/recording.h"
 
 namespace inlay::detail {
@@ -12,6 +13,20 @@ ir::Access access_of(OperandKind kind) {
 
 mlir::IntegerAttr optional_attr(Recording& r, std::optional<int64_t> value) {
   return value ? r.builder().getI64IntegerAttr(*value) : mlir::IntegerAttr();
+}
+
+mlir::Operation* find_effect(mlir::Block& block) {
+  mlir::Operation* found = nullptr;
+  block.walk([&](mlir::Operation* op) {
+    auto store = dyn_cast<ir::StoreOp>(op);
+    const bool is_harmless =
+        store ? store.getRef().getType().getSpace() == ir::Space::variable
+              : op->getNumRegions() > 0 ||
+                    isa<ir::LoadOp, ir::GatherOp, ir::AllocOp, ir::AssertOp>(op) ||
+                    isMemoryEffectFree(op);
+    if (!is_harmless) found = op;
+  });
+  return found;
 }
 
 }  // namespace
@@ -37,6 +52,11 @@ Handle Builder::operand(const OperandDeclaration& declaration) const {
                                         r[declaration.strides], declaration.alignment,
                                         optional_attr(r, declaration.sharded_dim),
                                         is_unsigned_integer(declaration.dtype)));
+}
+
+bool Builder::is_operand(Handle ref, OperandKind kind) const {
+  auto operand = dyn_cast<ir::OperandOp>(ir::View(at()[ref]).root);
+  return operand && operand.getAccess() == access_of(kind);
 }
 
 Handle Builder::scalar(std::string_view name, DType dtype) const {
@@ -93,14 +113,21 @@ bool Builder::is_in_loop() const {
 }
 
 std::vector<bool> Builder::dependence(
-    size_t inputs, const std::function<Handles(const Handles&)>& function) const {
+    std::string_view what, size_t inputs,
+    const std::function<Handles(const Handles&)>& function) const {
   Recording& r = at();
   auto trial = ir::ScopeOp::create(r.builder());
   mlir::Block& block = trial.getBodyRegion().emplaceBlock();
   const std::vector<mlir::Location> places(inputs, trial.getLoc());
   block.addArguments(std::vector<mlir::Type>(inputs, r.builder().getI64Type()), places);
   llvm::SetVector<mlir::Value> sources;
-  r.fill(block, [&] { sources.insert_range(r[function(r.wrap_all(block.getArguments()))]); });
+  r.fill(block, [&] {
+    sources.insert_range(r[function(r.wrap_all(block.getArguments()))]);
+    if (mlir::Operation* effect = find_effect(block)) {
+      throw KernelError(fmt::format("{} only computes and loads; it cannot have effects", what),
+                        ir::author_line(effect->getLoc()));
+    }
+  });
 
   std::vector<bool> is_used(inputs);
   for (size_t next = 0; next < sources.size(); ++next) {

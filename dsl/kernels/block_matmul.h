@@ -16,11 +16,11 @@ struct BlockMatmulProblem {
   std::optional<DType> out_dtype{};
 };
 
-/// One step's part of the product. 0 picks a size that suits the type.
+/// One step's part of the product. A size that is left out suits the type.
 struct MatmulBlocks {
-  int64_t m = 0;
-  int64_t n = 0;
-  int64_t k = 0;
+  std::optional<int64_t> m{};
+  std::optional<int64_t> n{};
+  std::optional<int64_t> k{};
 };
 
 /// The matmul as a plain `block_call`. Operands: a, b, out. Throws ConfigError.

@@ -84,19 +84,19 @@ TEST_CASE("a shared layout gives each element bytes of its own") {
   const SharedLayout layout(shape, 16, swizzle);
   std::set<int64_t> addresses;
   for (const Coordinates& element : all_coordinates(shape)) {
-    const int64_t offset = layout.offset(element);
+    const int64_t offset = layout.bytes_of(layout.offset(element));
     addresses.insert(offset ^ ((offset >> 3) & layout.permuted_bits()));
   }
   CHECK(addresses.size() == 2816);
   CHECK(*addresses.rbegin() + 2 <= layout.bytes());
-  CHECK(layout.stride(0) % layout.alignment() == 0);
+  CHECK(layout.bytes_of(layout.stride(0)) % layout.alignment() == 0);
 }
 
 TEST_CASE("a swizzled matrix is stored panel by panel") {
   const std::vector<int64_t> shape{16, 128};
   const SharedLayout layout(shape, 16, 128);
-  CHECK(layout.offset(Coordinates{3, 5}) == 3 * 128 + 10);
-  CHECK(layout.offset(Coordinates{3, 64}) == 2048 + 3 * 128);
+  CHECK(layout.offset(Coordinates{3, 5}) == 3 * 64 + 5);
+  CHECK(layout.offset(Coordinates{3, 64}) == 1024 + 3 * 64);
   CHECK(layout.alignment() == 1024);
   CHECK(layout.bytes() == 4096);
 }
@@ -104,7 +104,13 @@ TEST_CASE("a swizzled matrix is stored panel by panel") {
 TEST_CASE("small stages are padded for TMA") {
   const std::vector<int64_t> shape{3, 4};
   CHECK(SharedLayout(shape, 32, 0).bytes() == 48);
-  CHECK(SharedLayout(shape, 32, 0, 0).stride(0) == 128);
+  CHECK(SharedLayout(shape, 32, 0, 0).stride(0) == 32);
+}
+
+TEST_CASE("4-bit elements take half a byte") {
+  CHECK(SharedLayout(std::vector<int64_t>{256}, 4, 0).bytes() == 128);
+  CHECK(SharedLayout(std::vector<int64_t>{3, 3}, 4, 0).bytes() == 5);
+  CHECK(SharedLayout(std::vector<int64_t>{8, 512}, 4, 128).panel_columns() == 256);
 }
 
 }  // namespace inlay::layout

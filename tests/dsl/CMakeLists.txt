@@ -18,14 +18,23 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   value_test.cpp
   wgmma_test.cpp)
 
+inlay_add_test(blocks ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  block_call_misuse_test.cpp
+  block_call_test.cpp
+  debug_print_test.cpp
+  dot_test.cpp
+  dynamic_scheduling_test.cpp)
+
 inlay_add_test(kernels ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/all_gather_matmul_test.cpp
   kernels/assembly_test.cpp
+  kernels/block_matmul_test.cpp
   kernels/matmul_test.cpp
   kernels/products.cpp
   kernels/row_kernels_test.cpp)
 set_source_files_properties(kernels/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
-set_property(TEST dsl dsl.cuda kernels kernels.cuda APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
+set_property(TEST dsl dsl.cuda blocks blocks.cuda kernels kernels.cuda
+  APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
 
 find_program(INLAY_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR})
 if(INLAY_PTXAS)

@@ -1,46 +1,9 @@
 // Each mistake gets a typed error that gives the rule and the author's line.
 #include <thread>
 
-#include "inlay/tests/dsl/harness.h"
+#include "inlay/tests/dsl/refusal.h"
 
 namespace inlay::test {
-namespace {
-
-// The error must blame a line of this file, no more than a few from the call.
-template <typename E = KernelError>
-E refused(const std::string& expected, const Body& body, Here here = Here::current()) {
-  INFO("the case at line " << here.line());
-  try {
-    compile(record("misuse", body));
-  } catch (const E& error) {
-    CHECK_CONTAINS(error.what(), expected);
-    CHECK(error.where().file == here.file_name());
-    CHECK(std::abs(error.where().line - static_cast<int>(here.line())) < 12);
-    return error;
-  }
-  FAIL("nothing was thrown");
-  throw InternalError("unreachable");
-}
-
-template <typename E = KernelError>
-E refused_in_scope(const std::string& expected, const std::function<void(Scope&)>& body,
-                   Here here = Here::current()) {
-  return refused<E>(expected, [&] { run_scoped(body, here); }, here);
-}
-
-// A copy of `view_of(x)` into or out of a buffer of the same shape.
-void refused_copy(const std::string& expected, const Sizes& shape, const OperandOptions& options,
-                  const std::function<Ref(const Ref&)>& view_of, Here here = Here::current()) {
-  const auto body = [&] {
-    const Ref view = view_of(in_out("x", f16, shape, options));
-    run_scoped([&](Scope& scope) {
-      copy_smem_to_gmem(scope.shared("buffer", f16, view.shape()), view, here);
-    });
-  };
-  refused(expected, body, here);
-}
-
-}  // namespace
 
 TEST_CASE("an operator's error names the operator's own line") {
   int line = 0;
@@ -186,19 +149,7 @@ TEST_CASE("views are checked") {
                    [](Scope& s) { s.barriers("b", 2).wait(); });
 }
 
-TEST_CASE("a copy that TMA cannot do says why") {
-  const auto as_it_is = [](const Ref& x) { return x; };
-  refused_copy("the start of a row must be a multiple of 16 bytes, and is 260", {8, 256}, {},
-               [](const Ref& x) { return x[{whole, slice(130, 64)}]; });
-  refused_copy("known only to be a multiple of 2", {8, 256}, {},
-               [](const Ref& x) { return x[{whole, slice(scalar("at", i64), 64)}]; });
-  refused_copy("the width that it may overhang", {8, 466}, {.strides = {512, 1}},
-               [](const Ref& x) { return x[{whole, slice(448, 64)}]; });
-  refused_copy("the length of a row", {8, 4}, {.strides = {8, 1}}, as_it_is);
-  refused_copy("the stride of dimension 0", {8, 8}, {.strides = {9, 1}}, as_it_is);
-  refused_copy("aligned to 16 bytes, not 2", {8, 8}, {.alignment = 2}, as_it_is);
-  refused_copy("its stride must be 1", {8, 8}, {}, [](const Ref& x) { return x.transposed(); });
-  refused_copy("it needs 6 dimensions", {2, 2, 2, 2, 2, 8}, {}, as_it_is);
+TEST_CASE("the two ends of a copy are checked") {
   refused("one type and shape, not f32[8] and f32[4]", [] {
     const Ref x = output("x", f32, {4});
     run_scoped([&](Scope& scope) { copy_smem_to_gmem(scope.shared("b", f32, {8}), x); });
@@ -225,6 +176,19 @@ TEST_CASE("wgmma's operands are checked") {
     const Ref a = s.shared("a", f16, {64, 64}, {128});
     wgmma(s.accumulator(f32, {64, 32}), a, a[{whole, slice(32, 32)}]);
   });
+  const auto squared = [](DType dtype, DType sum, int64_t n, bool transposes) {
+    return [=](Scope& s) {
+      const Ref a = s.shared("a", dtype, {64, 64}, {32});
+      wgmma(s.accumulator(sum, {64, n}), a,
+            (transposes ? a.transposed() : a)[{whole, slice(0, n)}]);
+    };
+  };
+  refused_in_scope("of f16, bf16, tf32 or an 8-bit type", squared(f32, f32, 64, true));
+  refused_in_scope("or an 8-bit type in shared memory", squared(i4, i32, 64, true));
+  refused_in_scope("b must have k along the rows of its buffer", squared(e4m3, f32, 64, false));
+  refused_in_scope("for integers in i32, not f32[64, 64]", squared(i8, f32, 64, true));
+  refused_in_scope("n is 8, 24 or a multiple of 16, not 40", squared(u8, i32, 40, true));
+  refused_in_scope("i32, not u32", [](Scope& s) { s.accumulator(u32, {64, 8}); });
   refused_in_scope("has the accumulator layout from " __FILE__, [](Scope& s) {
     s.accumulator(f32, {64, 8}).load().with_layout(TileLayout::coalesced);
   });
@@ -296,6 +260,39 @@ TEST_CASE("a variable that holds nothing from an outer region may be assigned") 
     kept = kept + 1;
     when(true, {}, [] {});
   }));
+}
+
+TEST_CASE("a read that is sure to come before any write is refused") {
+  refused(R"("out" is read before anything is written to it)", [] {
+    const Ref out = output("out", f32, {4});
+    out.store(out.load() + 1);
+  });
+  refused_in_scope(R"("total" is read before)", [](Scope& s) {
+    const Ref total = s.shared("total", f32, {4});
+    loop(3, [&](const Value&) { total.store(total.load() + 1); });
+  });
+  CHECK_NOTHROW(record("guarded", [] {
+    const Ref out = output("out", f32, {4});
+    const Ref sums = output("sums", f32, {8});
+    loop(8, [&](const Value& i) {
+      out.store(select(i == 0, 0, out.load()) + 1);
+      sums[slice(i, 1)].store(sums[slice(i - 1, 1)].load() + 1);
+    });
+  }));
+}
+
+TEST_CASE("a kernel past a limit on its size is refused") {
+  const auto squarings = [](const Shape& shape, int64_t count) {
+    return [=] {
+      const Ref x = in_out("x", f32, Sizes(shape.begin(), shape.end()));
+      Value v = x.load();
+      for (int64_t step = 0; step < count; ++step) v = v * v;
+      x.store(v);
+    };
+  };
+  refused("at most 100000 operations", squarings({}, INT64_MAX));
+  refused("and the limit is 250000", squarings({128, 128}, 2000));
+  refused<RegisterError>("a tile of f32[512, 512]", squarings({512, 512}, 1));
 }
 
 TEST_CASE("running out of shared memory is itemised") {

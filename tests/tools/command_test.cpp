@@ -160,7 +160,7 @@ TEST_CASE("bad words are refused with the rule and the value") {
   box.check_refused({"run", "matmul", "m=1e3"}, "m must be a 64-bit integer, not '1e3'");
   box.check_refused({"run", "matmul", "n=99999999999999999999"}, "n must be a 64-bit integer");
   box.check_refused({"run", "matmul", "m=-5"}, "-5");
-  box.check_refused({"run", "matmul", "k=13"}, "13");
+  box.check_refused({"run", "matmul", "k=-13"}, "13");
   box.check_refused({"run", "matmul", "dtype={}"},
                     "dtype must be an element type such as bf16, f32 or i32, not '{}'");
   box.check_refused({"run", "matmul", "b_layout=mn"}, "b_layout must be kn or nk, not 'mn'");
@@ -205,12 +205,12 @@ TEST_CASE("bad files are refused by name") {
 TEST_CASE("an output file is written whole or left alone") {
   const Sandbox box;
   box.write("kept", "precious");
-  box.check_refused({"dump", "matmul", "k=13", "-o", "kept"}, "13");
-  box.check_refused({"run", "matmul", "k=13", "--out", "out=kept"}, "13");
+  box.check_refused({"dump", "matmul", "k=-13", "-o", "kept"}, "13");
+  box.check_refused({"run", "matmul", "k=-13", "--out", "out=kept"}, "13");
   box.check_refused({"dump", "matmul", "-o", "."}, "cannot write .: Is a directory");
   box.check_refused({"run", "matmul", "--out", "a=x", "--out", "b=./x"}, "cannot both go to");
   // The path is tried before anything else, so that no long run is wasted.
-  box.check_refused({"run", "matmul", "k=13", "--out", "out=none/x"},
+  box.check_refused({"run", "matmul", "k=-13", "--out", "out=none/x"},
                     "cannot write none/x: No such");
   for (const char* line : {R"(ulimit -f 2; "$0" dump matmul -o kept)",
                            R"(ulimit -f 2; "$0" run matmul m=64 --out out=kept)"}) {

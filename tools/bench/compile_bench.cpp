@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <fmt/format.h>
 
+#include "inlay/dsl/kernels/tiled_matmul.h"
 #include "inlay/tools/bench/report.h"
 #include "inlay/tools/bench/workload.h"
 #include "inlay/tools/command/files.h"
@@ -60,6 +61,46 @@ void time_compiler(const KernelDescription& matmul, bool json) {
   }
 }
 
+// The default 4096^3 matmul, recorded again and again in one kernel.
+Kernel repeated_matmul(int copies) {
+  const MatmulProblem problem{.m = 4096, .n = 4096, .k = 4096};
+  const detail::MatmulTiling tiling(problem, default_config(problem));
+  return record("repeated_matmul", [&] {
+    const detail::MatmulOperands x(tiling);
+    const detail::MatmulAxes axes(tiling);
+    run_scoped([&](Scope& scope) {
+      const detail::TiledMatmul matmul(scope, tiling, axes);
+      for (int copy = 0; copy < copies; ++copy) matmul.multiply(x.a, x.b, x.out);
+    });
+  });
+}
+
+// Stored IR has an op on each line that gives a place, and the places' definitions after them.
+int64_t count_operations(const Kernel& kernel) {
+  const std::string text = dump(kernel, Emit::ir);
+  int64_t count = 0;
+  for (size_t at = 0; (at = text.find(" loc(#loc", at + 1)) != std::string::npos;) ++count;
+  return count;
+}
+
+// The sizes go up, so each one's peak is its own.
+void time_scaling(bool json) {
+  for (const int copies : {1, 4, 13}) {
+    const double time = median(times_us(compilations, [&] { compile(repeated_matmul(copies)); }));
+    const double megabytes = peak_resident_megabytes();
+    const int64_t operations = count_operations(repeated_matmul(copies));
+    if (json) {
+      JsonObject object = json_of("scale", {{"copies", std::to_string(copies)}}, "host", time);
+      fmt::print("{}\n", object.number("operations", static_cast<double>(operations))
+                             .number("peak_mb", megabytes)
+                             .str());
+    } else {
+      fmt::print("{} of it in one kernel, {} operations: median {:.1f} ms, peak memory {:.0f} MB\n",
+                 copies, operations, time / 1e3, megabytes);
+    }
+  }
+}
+
 void time_emulator(const KernelDescription& matmul, bool json) {
   const Settings sizes = cube("512");
   const Job job = make_job(matmul, sizes, {});
@@ -86,6 +127,7 @@ void time_emulator(const KernelDescription& matmul, bool json) {
 void bench_compile(bool json) {
   const KernelDescription matmul = find_kernel("matmul");
   time_compiler(matmul, json);
+  time_scaling(json);
   time_emulator(matmul, json);
 }
 

@@ -118,9 +118,11 @@ Kernel build_all_gather_matmul(const Parameters& parameters) {
 
 Kernel build_block_matmul(const Parameters& parameters) {
   const MatmulProblem sizes = matmul_problem(parameters);
+  const auto size = [&](const char* name) {
+    return parameters.has(name) ? std::optional(parameters.integer(name)) : std::nullopt;
+  };
   return block_matmul({sizes.m, *sizes.n, *sizes.k, sizes.dtype, sizes.out_dtype},
-                      {parameters.integer("block_m"), parameters.integer("block_n"),
-                       parameters.integer("block_k")});
+                      {size("block_m"), size("block_n"), size("block_k")});
 }
 
 }  // namespace
@@ -152,9 +154,9 @@ std::vector<KernelDescription> library_kernels() {
                       {"out_dtype", "",
                        "By default f16 or bf16 as dtype, and otherwise f32 or i32"},
                       {"dynamic_m", "false", "Leave m open until launch"},
-                      {"block_m", "0", "Rows of one step's block; 0 picks them"},
-                      {"block_n", "0", "Its columns"},
-                      {"block_k", "0", "Its depth"}},
+                      {"block_m", "", "Rows of one step's block"},
+                      {"block_n", "", "Its columns"},
+                      {"block_k", "", "Its depth"}},
        .infer = infer_matmul_sizes,
        .reference = matmul_reference},
       describe_rms_norm(),

@@ -112,3 +112,31 @@ inlay.kernel "arrays" attributes {format = 1 : i64} {
     inlay.continue_if %again
   }
 }
+
+// -----
+!counter = !inlay.ref<global, !inlay.semaphore>
+!slot = !inlay.ref<shared, i32>
+!barrier = !inlay.ref<shared, !inlay.barrier>
+
+// CHECK-LABEL: inlay.kernel "narrow"
+inlay.kernel "narrow" attributes {format = 1 : i64} {
+  // CHECK: inlay.scalar "nibble" {is_unsigned} : i4
+  %nibble = inlay.scalar "nibble" {is_unsigned} : i4
+  %a = inlay.splat %nibble : tensor<3x5xi4>
+  %b = inlay.splat %nibble : tensor<5x2xi4>
+  // CHECK: inlay.dot {{.*}} {a_is_unsigned} : (tensor<3x5xi4>, tensor<5x2xi4>) -> tensor<3x2xi32>
+  %product = inlay.dot %a, %b {a_is_unsigned} : (tensor<3x5xi4>, tensor<5x2xi4>) -> tensor<3x2xi32>
+  %half = arith.constant 0.5 : tf32
+  // CHECK: inlay.convert %{{.*}} : tf32 to f32
+  %wide = inlay.convert %half : tf32 to f32
+  %byte = inlay.convert %wide : f32 to f8E4M3FN
+  // CHECK: inlay.print ["", " and ", "%"]({{.*}} : f8E4M3FN, tensor<3x2xi32>) unsigned [false, true]
+  inlay.print ["", " and ", "%"] (%byte, %product : f8E4M3FN, tensor<3x2xi32>) unsigned [false, true]
+  %counter = inlay.semaphores "counter" : !counter
+  inlay.scope {
+    %slot = inlay.alloc "slot" : !slot
+    %drawn = inlay.alloc "drawn" {arrivals = 1} : !barrier
+    // CHECK: inlay.draw
+    inlay.draw %counter, %slot, %drawn : !counter, !slot, !barrier
+  }
+}

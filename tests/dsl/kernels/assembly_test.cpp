@@ -32,14 +32,20 @@ void check_library(const Assembler& assemble) {
            {.n = 4008, .k = 4104, .dtype = f16, .out_dtype = f32, .b_layout = BLayout::nk},
            {.m = 512, .n = 6144, .k = 4096, .b_layout = BLayout::nk},
            {.m = 1024, .n = 1024, .k = 64},
-           {.m = 16, .n = 8192, .k = 8192}}) {
+           {.m = 16, .n = 8192, .k = 8192},
+           {.m = 4096, .n = 4097, .k = 4097}}) {
     cases.emplace_back(problem, default_config(problem));
   }
-  REQUIRE(cases.size() == 8);
+  REQUIRE(cases.size() == 9);
   for (const auto& [problem, config] : cases) {
     INFO(to_string(problem, config));
     check_log(assemble(matmul(problem, config)));
     check_log(assemble(all_gather_matmul(problem, 4, config)));
+  }
+  for (const DType dtype : {bf16, f32, tf32, e4m3, i8, u4}) {
+    CAPTURE(to_string(dtype));
+    check_log(assemble(block_matmul({4096, 4096, 4096, dtype})));
+    check_log(assemble(block_matmul({130, 257, 300, dtype})));
   }
   for (const RowProblem& problem : std::vector<RowProblem>{{64, 4095, f32},
                                                            {64, 8192, bf16},

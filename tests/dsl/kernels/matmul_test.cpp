@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "inlay/tests/dsl/kernels/products.h"
 
 namespace inlay::test {
@@ -30,7 +32,10 @@ TEST_CASE("the default configuration serves ragged, tiny and empty problems", "[
                                                                     {300, 520, 136},
                                                                     {0, 64, 64},
                                                                     {64, 0, 64},
-                                                                    {70, 72, 0}}));
+                                                                    {70, 72, 0},
+                                                                    {130, 257, 300},
+                                                                    {1, 1, 1},
+                                                                    {65, 63, 129}}));
   const MatmulProblem problem{
       .m = m, .n = n, .k = k, .b_layout = GENERATE(BLayout::kn, BLayout::nk)};
   check_matmul(problem, default_config(problem), {.sms = 3});
@@ -45,14 +50,94 @@ TEST_CASE("one kernel serves every m", "[device]") {
   }
 }
 
+TEST_CASE("one kernel serves every shape that meets its alignment", "[device]") {
+  const int64_t alignment = GENERATE(2, 16);
+  const MatmulProblem open{.b_layout = GENERATE(BLayout::kn, BLayout::nk), .alignment = alignment};
+  Harness harness(matmul(open), {.extents = {{"m", 0}, {"n", 0}, {"k", 0}}});
+  const int64_t unit = alignment / 2;
+  for (const auto [m, n, k] :
+       {std::array{130, 33, 9}, {0, 1, 1}, {3, 0, 1}, {3, 1, 0}, {1, 1, 1}}) {
+    MatmulProblem problem = open;
+    harness.set_extent("m", m);
+    harness.set_extent("n", problem.n.emplace(n * unit));
+    harness.set_extent("k", problem.k.emplace(k * unit));
+    check_products(harness, problem, m, 1, 1);
+  }
+  harness.set_extent("k", 4);
+  const auto launch = [&] { harness.launch({{{"a", Numbers(4)}, {"b", Numbers(4 * unit)}}}); };
+  if (alignment == 16) CHECK_CONTAINS(message_of<ArgumentError>(launch), "a multiple of 8");
+}
+
+TEST_CASE("strided views are multiplied, and the gaps between their rows left alone", "[device]") {
+  const auto [alignment, pitch] = GENERATE(table<int64_t, int64_t>({{16, 304}, {2, 301}}));
+  constexpr int64_t m = 70;
+  constexpr int64_t n = 259;
+  constexpr int64_t k = 67;
+  const double gap = std::numeric_limits<double>::quiet_NaN();
+  const auto spread = [&](const Numbers& dense, int64_t width) {
+    Numbers rows;
+    for (int64_t at = 0; at < std::ssize(dense); ++at) {
+      rows.resize(at / width * pitch + at % width, gap);
+      rows.push_back(dense[at]);
+    }
+    return rows;
+  };
+  std::mt19937_64 random(28);
+  const Numbers a = small_integers(m * k, random, 1);
+  const Numbers b = small_integers(k * n, random, 1);
+  const Kernel kernel = matmul({.m = m, .n = n, .k = k, .strided = true, .alignment = alignment});
+  const Setup setup{.extents = {{"a_pitch", pitch}, {"b_pitch", pitch}, {"out_pitch", pitch}}};
+  CHECK_SAME(run(kernel, {{"a", spread(a, k)}, {"b", spread(b, n)}}, setup).at("out"),
+             spread(product(a, b, m, n, k), n));
+}
+
+TEST_CASE("operands past 2^31 elements are multiplied to their last row", "[.gpu]") {
+  const int64_t width = GENERATE(64, 65);
+  const int64_t m = (int64_t{1} << 31) / 64 + 3;
+  const Device device = test_device();
+  const Stream stream = device.create_stream();
+  const Buffer a = device.allocate(f16, {m, width});
+  const Buffer b = device.allocate(f16, {width, width});
+  const Buffer out = device.allocate(f16, {m, width});
+  const Buffer wrong = device.allocate(i32, {});
+  const auto for_each_tile = [&](const Kernel& kernel) {
+    jit(kernel, device)(stream, out, a, wrong);
+  };
+  // Row i of a holds i % 31, so with b all ones that row of out holds width times as much.
+  const auto over_rows = [&](bool checks) {
+    return record("rows", [&] {
+      const Ref sums = in_out("out", f16, {m, width});
+      const Ref rows = in_out("a", f16, {m, width});
+      const Ref count = in_out("wrong", i32, {});
+      const Value first = grid_axis("block", ceil_div(m, 32)) * 32;
+      const Value row = first + iota({32, width}, 0).as(i64);
+      const Value number = select(row < m, row % 31, 0).as(f16);
+      if (!checks) return rows[slice(first, 32)].store(number);
+      const Value misses = sum((sums[slice(first, 32)].load() != number * width).as(i32));
+      when(misses > 0, [&] { Elements(count).atomic_add(1); });
+    });
+  };
+  b.write(Numbers(width * width, 1));
+  for_each_tile(over_rows(false));
+  for (const Kernel& kernel : {matmul({.n = width, .k = width, .dtype = f16}),
+                               block_matmul({.n = width, .k = width, .dtype = f16})}) {
+    out.fill_bytes(std::byte{0xFF});
+    wrong.write(Numbers{0});
+    jit(kernel, device)(stream, a, b, out);
+    for_each_tile(over_rows(true));
+    stream.synchronize();
+    CHECK(wrong.read() == Numbers{0});
+  }
+}
+
 TEST_CASE("every configuration is right, or exceeds a resource", "[device]") {
   std::mt19937_64 random(9);
   int ran = 0;
   int refused = 0;
   for (uint64_t trial = 0; trial < 100; ++trial) {
     const MatmulProblem problem{.m = pick(random, {1, 100, 256, 390}),
-                                .n = pick(random, {8, 72, 192, 328}),
-                                .k = pick(random, {8, 64, 136, 264}),
+                                .n = pick(random, {8, 73, 192, 328}),
+                                .k = pick(random, {8, 64, 134, 264}),
                                 .dtype = pick(random, {f16, bf16}),
                                 .out_dtype = pick(random, {f16, bf16, f32}),
                                 .b_layout = pick(random, {BLayout::kn, BLayout::nk})};
@@ -78,10 +163,9 @@ TEST_CASE("a whole GPU multiplies exactly", "[.gpu]") {
 
 TEST_CASE("a bad problem or configuration names the rule and the value") {
   const MatmulProblem fine{.m = 64, .n = 64, .k = 64};
-  CHECK_CONTAINS(config_error({.m = 64, .n = 64, .k = 60}), "k must be a multiple of 8, not 60");
-  CHECK_CONTAINS(config_error({.m = 64, .n = 68, .k = 64, .out_dtype = f32}), "the rows of b");
-  CHECK_CONTAINS(config_error({.m = 64, .n = 68, .k = 64, .b_layout = BLayout::nk}),
-                 "the rows of out");
+  CHECK_CONTAINS(config_error({.out_dtype = f32, .alignment = 2}), "from 4 to 256, not 2");
+  CHECK_CONTAINS(config_error({.alignment = 24}), "a power of two");
+  CHECK_CONTAINS(config_error({.out_dtype = e4m3}), "f16, bf16 or f32, not e4m3");
   CHECK_CONTAINS(config_error({.m = -1, .n = 64, .k = 64}),
                  "m must be from 0 to 2147483647, not -1");
   CHECK_CONTAINS(config_error({.m = 64, .n = 64, .k = 64, .dtype = f32}), "f16 or bf16, not f32");
