@@ -1,0 +1,16 @@
+set(tutorial "${PROJECT_SOURCE_DIR}/docs/tutorial")
+file(GLOB kernel_files CONFIGURE_DEPENDS "${tutorial}/*.cpp")
+list(REMOVE_ITEM kernel_files "${tutorial}/1_main.cpp")
+
+inlay_add_test(tutorial ON_DEVICES SOURCES tutorial_test.cpp ${kernel_files} LIBRARIES inlay_command)
+
+add_executable(tutorial_main "${tutorial}/1_main.cpp" "${tutorial}/1_saxpy.cpp")
+inlay_configure_target(tutorial_main)
+target_compile_options(tutorial_main PRIVATE -O0)
+target_link_libraries(tutorial_main PRIVATE inlay::inlay)
+add_test(NAME tutorial_main COMMAND tutorial_main)
+# It takes a GPU if there is one.
+set_tests_properties(tutorial_main PROPERTIES RESOURCE_LOCK gpu)
+
+inlay_add_test(pages SOURCES pages_test.cpp LIBRARIES inlay_command)
+target_compile_definitions(pages_test PRIVATE "INLAY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
