@@ -10,7 +10,7 @@ std::string WgmmaOperand::broken_form() const {
   if (type.getSpace() != Space::shared || type.rank() != 2 || !is_multiplied) {
     return fmt::format(
         "must be a matrix of f16, bf16, tf32 or an 8-bit type in shared memory, not {} {}",
-        stringifySpace(type.getSpace()).str(), describe(type));
+        stringifySpace(type.getSpace()).str(), describe_ref(ref));
   }
   if (type.getSwizzle() == 0) return "must be allocated with a swizzle; find_swizzle picks one";
   if (*llvm::min_element(view.root_dims) != columns() - 1) {
@@ -18,7 +18,7 @@ std::string WgmmaOperand::broken_form() const {
   }
   if (!is_k_major() && !hardware::wgmma_transposes(storage_bits(element))) {
     return fmt::format("must have k along the rows of its buffer, since it is {}",
-                       describe(element));
+                       describe_ref(ref));
   }
   return {};
 }

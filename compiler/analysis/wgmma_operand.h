@@ -7,7 +7,7 @@ namespace inlay::ir {
 
 struct WgmmaOperand {
   /// `k_dim` is the view's dimension that is summed over.
-  WgmmaOperand(Value ref, int64_t k_dim) : type(ref_type(ref)), view(ref), k_dim(k_dim) {}
+  WgmmaOperand(Value ref, int64_t k_dim) : ref(ref), type(ref_type(ref)), view(ref), k_dim(k_dim) {}
 
   // Each gives a rule that the operand breaks, as in "must be ...", or nothing.
 
@@ -22,6 +22,7 @@ struct WgmmaOperand {
   /// Its first column, if that is a known step along k; such a step may start inside a panel.
   std::optional<int64_t> fixed_step(Facts& facts) const;
 
+  Value ref;
   RefType type;
   View view;
   int64_t k_dim;

@@ -1,7 +1,10 @@
 #include "inlay/compiler/codegen/nvptx.h"
 
+#include <fmt/format.h>
 #include <mutex>
 
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
@@ -10,6 +13,7 @@
 #include "llvm/IR/PatternMatch.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/BuryPointer.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/InstCombine/InstCombine.h"
@@ -27,9 +31,24 @@
 namespace inlay::ir {
 namespace {
 
+// Left to itself LLVM would end the host's process. This copy of LLVM is Inlay's alone.
+[[noreturn]] void give_up(void* /*unused*/, const char* reason, bool /*is_crash*/) {
+  throw InternalError(fmt::format("LLVM cannot compile this kernel: {}", reason));
+}
+
+void give_up_on_error(const llvm::DiagnosticInfo* diagnostic, void* /*unused*/) {
+  if (diagnostic->getSeverity() != llvm::DS_Error) return;
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  llvm::DiagnosticPrinterRawOStream printer(out);
+  diagnostic->print(printer);
+  give_up(nullptr, text.c_str(), false);
+}
+
 std::unique_ptr<llvm::TargetMachine> create_target_machine(int version) {
   static std::once_flag registered;
   std::call_once(registered, [] {
+    llvm::install_fatal_error_handler(give_up);
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -109,6 +128,42 @@ void hide_negations(llvm::Function& entry) {
   }
 }
 
+struct Generator {
+  std::string run(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
+                  Assembly assembly) {
+    machine = create_target_machine(ptx_version(module));
+    context.setDiagnosticHandlerCallBack(give_up_on_error);
+    mlir::registerBuiltinDialectTranslation(*module->getContext());
+    mlir::registerLLVMDialectTranslation(*module->getContext());
+    code = mlir::translateModuleToLLVMIR(module, context, "inlay");
+    if (!code) throw InternalError("the lowered kernel does not translate to LLVM IR");
+
+    code->setTargetTriple(machine->getTargetTriple());
+    code->setDataLayout(machine->createDataLayout());
+    llvm::Function& entry = *code->getFunction(launch.entry);
+    annotate(entry, launch);
+    optimize(entry, *machine);
+    hide_negations(entry);
+
+    if (assembly == Assembly::llvm) {
+      out << *code;
+    } else if (machine->addPassesToEmitFile(passes, out, nullptr,
+                                            llvm::CodeGenFileType::AssemblyFile)) {
+      throw InternalError("LLVM's NVPTX back end cannot write PTX");
+    } else {
+      passes.run(*code);
+    }
+    return std::string(text);
+  }
+
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> code;
+  std::unique_ptr<llvm::TargetMachine> machine;
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream out{text};
+  llvm::legacy::PassManager passes;
+};
+
 }  // namespace
 
 int ptx_version(mlir::Operation* module) {
@@ -118,33 +173,14 @@ int ptx_version(mlir::Operation* module) {
 
 std::string generate_code(mlir::Operation* module, const inlay::detail::LaunchRecipe& launch,
                           Assembly assembly) {
-  mlir::registerBuiltinDialectTranslation(*module->getContext());
-  mlir::registerLLVMDialectTranslation(*module->getContext());
-  llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> code =
-      mlir::translateModuleToLLVMIR(module, context, "inlay");
-  if (!code) throw InternalError("the lowered kernel does not translate to LLVM IR");
-
-  const std::unique_ptr<llvm::TargetMachine> machine = create_target_machine(ptx_version(module));
-  code->setTargetTriple(machine->getTargetTriple());
-  code->setDataLayout(machine->createDataLayout());
-  llvm::Function& entry = *code->getFunction(launch.entry);
-  annotate(entry, launch);
-  optimize(entry, *machine);
-  hide_negations(entry);
-
-  llvm::SmallString<0> text;
-  llvm::raw_svector_ostream out(text);
-  if (assembly == Assembly::llvm) {
-    out << *code;
-  } else {
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, out, nullptr, llvm::CodeGenFileType::AssemblyFile)) {
-      throw InternalError("LLVM's NVPTX back end cannot write PTX");
-    }
-    passes.run(*code);
+  auto generator = std::make_unique<Generator>();
+  try {
+    return generator->run(module, launch, assembly);
+  } catch (const InternalError&) {
+    // LLVM has no clean-up for exceptions, so what it was working on is not safe to destroy.
+    llvm::BuryPointer(std::move(generator));
+    throw;
   }
-  return std::string(text);
 }
 
 }  // namespace inlay::ir

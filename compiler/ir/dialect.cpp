@@ -273,11 +273,11 @@ std::optional<int64_t> constant_of(Value value) {
   return constant.getValue().getSExtValue();
 }
 
-std::string describe(Type type) {
+std::string describe(Type type, bool is_unsigned) {
   auto ref = dyn_cast<RefType>(type);
   const Type element = ref ? ref.getElementType() : getElementTypeOrSelf(type);
   std::string text = isa<BarrierType>(element) ? "barrier" : "semaphore";
-  if (is_element_type(element)) text = to_string(dtype_of(element));
+  if (is_element_type(element)) text = to_string(dtype_of(element, is_unsigned));
   if (shape_of(type).empty()) return text;
   const auto sizes = llvm::map_to_vector(shape_of(type), [](int64_t size) {
     return ShapedType::isDynamic(size) ? "?" : std::to_string(size);

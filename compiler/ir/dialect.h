@@ -102,6 +102,8 @@ LogicalResult verify_writable(Operation* op, Value ref);
 LogicalResult verify_reads_follow_writes(KernelOp kernel);
 
 /// A type as authors write it: "bf16[128, 64]".
-std::string describe(Type type);
+std::string describe(Type type, bool is_unsigned = false);
+/// The same for a ref, with the sign that its memory was declared with.
+std::string describe_ref(Value ref);
 
 }  // namespace inlay::ir

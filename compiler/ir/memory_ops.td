@@ -15,7 +15,8 @@ def Inlay_AllocOp : Inlay_Op<"alloc"> {
     `offset`, and `padded_dim` if that dimension's stride is rounded up for TMA.
   }];
   let arguments = (ins StrAttr:$label, OptionalAttr<I64Attr>:$arrivals,
-                       OptionalAttr<I64Attr>:$offset, OptionalAttr<I64Attr>:$padded_dim);
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<I64Attr>:$padded_dim,
+                       UnitAttr:$is_unsigned);
   let results = (outs Res<Inlay_RefType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;

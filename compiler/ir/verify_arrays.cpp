@@ -65,13 +65,14 @@ LogicalResult DotOp::verify() {
   const RankedTensorType a = getA().getType();
   const RankedTensorType b = getB().getType();
   if (a.getRank() != 2 || b.getRank() != 2 || a.getDimSize(1) != b.getDimSize(0)) {
-    return reject(*this, "dot takes [m, k] and [k, n], not {} and {}", describe(a), describe(b));
+    return reject(*this, "dot takes [m, k] and [k, n], not {} and {}",
+                  describe(a, getAIsUnsigned()), describe(b, getBIsUnsigned()));
   }
   const Type sum = product_type(a.getElementType(), b.getElementType());
   if (!sum) {
     return reject(*this,
                   "dot takes floats of one type, or integers of 4 or of 8 bits, not {} and {}",
-                  describe(a), describe(b));
+                  describe(a, getAIsUnsigned()), describe(b, getBIsUnsigned()));
   }
   if (getType() == data_type({a.getDimSize(0), b.getDimSize(1)}, sum)) return success();
   return reject(*this, "this product is not {}", describe(getType()));

@@ -24,7 +24,7 @@ LogicalResult verify_copy(Operation* op, RefType source, Space from, RefType tar
     return success();
   }
   return reject(op, "a copy's source and target must be data of one type and shape, not {} and {}",
-                describe(source), describe(target));
+                describe_ref(op->getOperand(0)), describe_ref(op->getOperand(1)));
 }
 
 LogicalResult verify_pending(Operation* op, int64_t pending) {
@@ -82,7 +82,7 @@ LogicalResult WgmmaOp::verify() {
     return reject(*this,
                   "wgmma takes [m, n] += [m, k] @ [k, n] with a and b of one type, summed in f32 "
                   "or for integers in i32, not {} += {} @ {}",
-                  describe(sum), describe(a), describe(b));
+                  describe(sum), describe_ref(getA()), describe_ref(getB()));
   }
   const int64_t depth = hardware::wgmma_depth(storage_bits(a.getElementType()));
   const int64_t columns = b.getShape()[1];

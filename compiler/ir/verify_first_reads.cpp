@@ -20,13 +20,14 @@ bool starts_undefined(Operation* root) {
   return ref_type(root->getResult(0)).getSpace() == Space::shared;
 }
 
-bool may_be_discarded(Value loaded) {
-  SetVector<Operation*> users(loaded.user_begin(), loaded.user_end());
+// The ops that a loaded value certainly reaches: none if a select might discard it.
+SetVector<Operation*> consumers_of(LoadOp load) {
+  SetVector<Operation*> users(load->user_begin(), load->user_end());
   for (size_t at = 0; at < users.size(); ++at) {
-    if (isa<arith::SelectOp>(users[at])) return true;
+    if (isa<arith::SelectOp>(users[at])) return {};
     users.insert_range(users[at]->getUsers());
   }
-  return users.empty();
+  return users;
 }
 
 // A loop's later trips see its earlier ones' writes, so only an unconditional update is certain.
@@ -38,13 +39,41 @@ bool is_certainly_first(LoadOp load, Operation* root) {
     if (isa<scf::ForOp, RepeatOp>(parent)) ++loops;
     is_conditional |= isa<scf::IfOp, RoleOp>(parent);
   }
-  const bool is_updated = llvm::any_of(load.getRef().getUsers(), llvm::IsaPred<StoreOp>);
-  return (loops == 0 || (loops == 1 && !is_conditional && is_updated)) && !may_be_discarded(load);
+  if (loops > 1 || (loops == 1 && is_conditional)) return false;
+  return llvm::any_of(consumers_of(load), [&](Operation* user) {
+    auto store = dyn_cast<StoreOp>(user);
+    if (!store || store->getBlock() != load->getBlock()) return false;
+    const bool is_result = loops == 0 && store.getRef().getType().getSpace() == Space::global;
+    return is_result || store.getRef() == load.getRef();
+  });
+}
+
+LogicalResult refuse(Operation* read, Operation* root) {
+  return reject(read,
+                "\"{}\" is read before anything is written to it; store to it first, or use in_out "
+                "to start from what an array holds",
+                root->getAttrOfType<StringAttr>("label").str());
+}
+
+// The usual one is a histogram that only atomics add to.
+LogicalResult verify_is_ever_written(OperandOp output) {
+  Operation* read = nullptr;
+  for (OpOperand* access : accesses_of(output)) {
+    Operation* op = access->getOwner();
+    auto atomic = dyn_cast<AtomicOp>(op);
+    const bool updates = atomic && atomic.getKind() != Update::exchange;
+    if (written_ref(op) == access->get() && !updates) return success();
+    if (updates || isa<CopyInOp>(op) || !op->use_empty()) read = op;
+  }
+  return read != nullptr ? refuse(read, output) : success();
 }
 
 }  // namespace
 
 LogicalResult verify_reads_follow_writes(KernelOp kernel) {
+  for (OperandOp operand : kernel.getOps<OperandOp>()) {
+    if (starts_undefined(operand) && failed(verify_is_ever_written(operand))) return failure();
+  }
   const bool has_partners =
       kernel.axis_size(Level::warpgroup) * kernel.axis_size(Level::cluster) > 1;
   DenseSet<Operation*> settled;
@@ -61,11 +90,7 @@ LogicalResult verify_reads_follow_writes(KernelOp kernel) {
         !is_certainly_first(load, view.root)) {
       return WalkResult::advance();
     }
-    result =
-        reject(op,
-               "\"{}\" is read before anything is written to it; store to it first, or use in_out "
-               "to start from what an array holds",
-               view.root->getAttrOfType<StringAttr>("label").str());
+    result = refuse(op, view.root);
     return WalkResult::interrupt();
   });
   return result;

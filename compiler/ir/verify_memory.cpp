@@ -17,7 +17,7 @@ LogicalResult verify_view_type(Operation* op, ArrayRef<int64_t> shape) {
 
 LogicalResult verify_dim(Operation* op, RefType source, int64_t dim) {
   if (dim >= 0 && dim < source.rank()) return success();
-  return reject(op, "{} has no dimension {}", describe(source), dim);
+  return reject(op, "{} has no dimension {}", describe_ref(op->getOperand(0)), dim);
 }
 
 // Global views are clipped instead.
@@ -28,8 +28,8 @@ LogicalResult verify_range(Operation* op, RefType source, int64_t dim, Value sta
   const int64_t limit = source.getShape()[dim];
   if (ShapedType::isDynamic(limit) || first <= limit - size) return success();
   if (!constant_of(start) && source.getSpace() == Space::global) return success();
-  return reject(op, "dimension {} of {} has no room for {} from index {}", dim, describe(source),
-                size, first);
+  return reject(op, "dimension {} of {} has no room for {} from index {}", dim,
+                describe_ref(op->getOperand(0)), size, first);
 }
 
 LogicalResult verify_access(Operation* op, Value ref, Type value) {
@@ -58,7 +58,7 @@ LogicalResult verify_picked(Operation* op, Value ref, ValueRange indices, Value 
       (!mask || has_tile_shape(mask, 1))) {
     return success();
   }
-  return reject(op, "{} indices into {} do not pick {}", indices.size(), describe(type),
+  return reject(op, "{} indices into {} do not pick {}", indices.size(), describe_ref(ref),
                 describe(tile));
 }
 
@@ -90,7 +90,7 @@ LogicalResult AllocOp::verify() {
            0)) {
     return reject(
         *this, "a swizzle of {0} needs rows that are a multiple of {0} bytes, and \"{1}\" is {2}",
-        type.getSwizzle(), name, describe(type));
+        type.getSwizzle(), name, describe_ref(*this));
   }
   return success();
 }
@@ -141,7 +141,7 @@ LogicalResult TransposeOp::verify() {
   const auto dims = llvm::to_vector(llvm::seq(source.rank()));
   if (!std::ranges::is_permutation(order, dims)) {
     return reject(*this, "[{}] is not a permutation of the dimensions of {}",
-                  fmt::join(order, ", "), describe(source));
+                  fmt::join(order, ", "), describe_ref(getSource()));
   }
   return verify_view_type(
       *this, llvm::map_to_vector(order, [&](int64_t dim) { return source.getShape()[dim]; }));
@@ -194,6 +194,10 @@ LogicalResult AtomicOp::verify() {
 LogicalResult RepeatOp::verifyRegions() {
   if (!getBody()->empty() && isa<ContinueIfOp>(getBody()->back())) return success();
   return reject(*this, "the body of a repeat ends in inlay.continue_if");
+}
+
+std::string describe_ref(Value ref) {
+  return describe(ref.getType(), View(ref).root->hasAttr("is_unsigned"));
 }
 
 LogicalResult verify_writable(Operation* op, Value ref) {

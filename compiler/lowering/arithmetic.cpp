@@ -50,6 +50,11 @@ Value lower_element(Emitter& b, Operation* op, ValueRange operands) {
     return b.saturate(operands[0], type, cast.getIsUnsigned());
   if (auto code = dyn_cast<InlinePtxOp>(op)) return b.pure_ptx(code.getText(), operands, type);
   if (isa<arith::BitcastOp>(op) && operands[0].getType() == type) return operands[0];
+  // LLVM 22 would join two bitcasts into one between f16 and bf16, and then make invalid code of
+  // it.
+  if (isa<arith::BitcastOp>(op) && (type.isF16() || type.isBF16())) {
+    return b.pure_ptx("mov.b16 $0, $1;", operands[0], type);
+  }
   Operation* scalar = b.insert(op->clone());
   scalar->setOperands(operands);
   scalar->setLoc(b.getLoc());

@@ -35,7 +35,7 @@ void describe_launch(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
   }
   kernel.walk([&](AllocOp alloc) {
     if (!alloc.getOffset()) return;
-    launch.shared_buffers.push_back({alloc.getLabel().str(), describe(alloc.getType()),
+    launch.shared_buffers.push_back({alloc.getLabel().str(), describe_ref(alloc),
                                      alloc.getOffsetAttr().getInt(), alloc.shared_layout().bytes(),
                                      author_line(alloc.getLoc())});
   });

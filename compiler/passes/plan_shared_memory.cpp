@@ -78,7 +78,7 @@ class Planner {
                                       with_commas(peak_), with_commas(hardware::shared_bytes));
     for (Buffer& buffer : live_at_peak_) {
       message += fmt::format("\n  {}  {:<16} {:<24} {:>9}", line_of(buffer.alloc.getLoc()),
-                             buffer.alloc.getLabel().str(), describe(buffer.alloc.getType()),
+                             buffer.alloc.getLabel().str(), describe_ref(buffer.alloc),
                              with_commas(buffer.bytes));
     }
     const Buffer& largest = *std::ranges::max_element(live_at_peak_, {}, &Buffer::bytes);

@@ -1,5 +1,6 @@
 // Elements that change threads pass through shared memory. Each such op is done with its bytes when
 // it ends, so one buffer for each warpgroup, as large as the largest need, serves the whole kernel.
+#include "inlay/compiler/ir/integer_builder.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -46,13 +47,13 @@ LogicalResult reserve_exchange(KernelOp kernel) {
   });
   if (users.empty()) return success();
 
-  auto builder = ImplicitLocOpBuilder::atBlockBegin(largest, kernel.getBody());
+  IntegerBuilder builder(largest, kernel.getContext());
+  builder.setInsertionPointToStart(kernel.getBody());
   const std::array shape{kernel.axis_size(Level::warpgroup),
                          static_cast<int64_t>(llvm::alignTo(bytes, 16))};
   const RefType type =
       RefType::get(kernel.getContext(), Space::shared, shape, builder.getI8Type(), 0);
-  const Value buffer =
-      AllocOp::create(builder, type, "exchange", IntegerAttr(), IntegerAttr(), IntegerAttr());
+  const Value buffer = builder.allocate("exchange", type);
   for (MutableOperandRange& operand : users) operand.assign(buffer);
   return success();
 }

@@ -42,8 +42,7 @@ Value holds(IntegerBuilder& b, const TmaPlan::Condition& condition) {
 void explain(Operation* copy, const TmaPlan& plan) {
   const Value global = CopyEnds(copy).global;
   emitRemark(copy->getLoc()) << fmt::format(
-      "{} of \"{}\", {}", describe(global.getType()),
-      cast<OperandOp>(View(global).root).getLabel().str(),
+      "{} of \"{}\", {}", describe_ref(global), cast<OperandOp>(View(global).root).getLabel().str(),
       plan.obstacle.empty()
           ? "only when its start, an edge or the array's size turns out not to suit TMA"
           : "because for TMA " + plan.obstacle);

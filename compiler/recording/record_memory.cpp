@@ -7,15 +7,15 @@ namespace {
 
 static_assert(open_size == mlir::ShapedType::kDynamic);
 
-void check_dim(Recording& r, ir::RefType type, int64_t dim) {
-  if (dim < 0 || dim >= type.rank())
-    r.fail(fmt::format("{} has no dimension {}", describe(type), dim));
+void check_dim(Recording& r, mlir::Value ref, int64_t dim) {
+  if (dim < 0 || dim >= ir::ref_type(ref).rank())
+    r.fail(fmt::format("{} has no dimension {}", ir::describe_ref(ref), dim));
 }
 
-Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name,
+Handle allocate_ref(Recording& r, ir::RefType type, std::string_view name, bool is_unsigned,
                     mlir::IntegerAttr arrivals = {}) {
-  return r.wrap(
-      r.create<ir::AllocOp>(type, name, arrivals, mlir::IntegerAttr(), mlir::IntegerAttr()));
+  return r.wrap(r.create<ir::AllocOp>(type, name, arrivals, mlir::IntegerAttr(),
+                                      mlir::IntegerAttr(), is_unsigned));
 }
 
 template <typename Op>
@@ -40,7 +40,7 @@ std::vector<int64_t> Builder::shape(Handle handle) const {
 Handle Builder::size(Handle ref, int64_t dim) const {
   Recording& r = at();
   const ir::RefType type = ir::ref_type(r[ref]);
-  check_dim(r, type, dim);
+  check_dim(r, r[ref], dim);
   if (type.getShape()[dim] != open_size) return r.wrap(r.builder().int64(type.getShape()[dim]));
   const ir::View view(r[ref]);
   const int64_t root_dim = view.root_dims[dim];
@@ -69,7 +69,7 @@ Handle Builder::allocate(Storage storage, std::string_view name, DType dtype,
   Recording& r = at();
   const ir::RefType type = r.ref_type(spaces[static_cast<size_t>(storage)], as_array(shape),
                                       ir::element_type(r.context(), dtype), swizzle);
-  return allocate_ref(r, type, name);
+  return allocate_ref(r, type, name, is_unsigned_integer(dtype));
 }
 
 Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t> shape,
@@ -77,14 +77,15 @@ Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t
   Recording& r = at();
   const ir::RefType type =
       r.ref_type(ir::Space::shared, as_array(shape), ir::BarrierType::get(r.context()));
-  return allocate_ref(r, type, name, r.builder().getI64IntegerAttr(arrivals));
+  return allocate_ref(r, type, name, /*is_unsigned=*/false,
+                      r.builder().getI64IntegerAttr(arrivals));
 }
 
 Handle Builder::slice(Handle ref, int64_t dim, Handle start, Handle size) const {
   Recording& r = at();
   const auto operands = r[Handles{ref, start, size}];
   const ir::RefType source = ir::ref_type(operands[0]);
-  check_dim(r, source, dim);
+  check_dim(r, r[ref], dim);
   std::vector<int64_t> shape = source.getShape();
   shape[dim] = ir::constant_of(operands[2]).value_or(open_size);
   const ir::RefType type =
@@ -95,7 +96,7 @@ Handle Builder::slice(Handle ref, int64_t dim, Handle start, Handle size) const 
 Handle Builder::index(Handle ref, int64_t dim, Handle position) const {
   Recording& r = at();
   const ir::RefType source = ir::ref_type(r[ref]);
-  check_dim(r, source, dim);
+  check_dim(r, r[ref], dim);
   std::vector<int64_t> shape = source.getShape();
   shape.erase(shape.begin() + dim);
   return r.wrap(r.create<ir::IndexOp>(source.with_shape(shape), r[ref], dim, r[position]));
@@ -106,7 +107,7 @@ Handle Builder::transpose(Handle ref, std::span<const int64_t> permutation) cons
   const ir::RefType source = ir::ref_type(r[ref]);
   std::vector<int64_t> shape;
   for (const int64_t dim : permutation) {
-    check_dim(r, source, dim);
+    check_dim(r, r[ref], dim);
     shape.push_back(source.getShape()[dim]);
   }
   return r.wrap(r.create<ir::TransposeOp>(source.with_shape(shape), r[ref], as_array(permutation)));

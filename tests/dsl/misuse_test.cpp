@@ -262,11 +262,20 @@ TEST_CASE("a variable that holds nothing from an outer region may be assigned") 
   }));
 }
 
+TEST_CASE("messages keep the sign of a ref's type") {
+  refused_in_scope<SharedMemoryError>("u64[48, 1024]",
+                                      [](Scope& s) { s.shared("b", u64, {48, 1024}); });
+  refused("u8[4] has no room", [] { input("x", u8, {4})[4]; });
+  refused("u4 has no dimension 0", [] { input("x", u4, {4})[{0, 0}]; });
+}
+
 TEST_CASE("a read that is sure to come before any write is refused") {
   refused(R"("out" is read before anything is written to it)", [] {
     const Ref out = output("out", f32, {4});
     out.store(out.load() + 1);
   });
+  refused(R"("counts" is read before)",
+          [] { Elements(output("counts", i32, {4}), {iota({64}) % 4}).atomic_add(1); });
   refused_in_scope(R"("total" is read before)", [](Scope& s) {
     const Ref total = s.shared("total", f32, {4});
     loop(3, [&](const Value&) { total.store(total.load() + 1); });

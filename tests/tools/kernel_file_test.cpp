@@ -101,6 +101,14 @@ TEST_CASE_METHOD(WithKernels, "a wrong result or a fault exits with status 1") {
   CHECK_CONTAINS(deadlock.err, place_of("semaphore_wait"));
 }
 
+TEST_CASE_METHOD(WithKernels,
+                 "a kernel's lines are shown once, though the check launches it again") {
+  const std::string out = emulate("fill", "fault=talk").out;
+  const std::string line = "rank 1 is 100% \"here\"\n";
+  CHECK_CONTAINS(out, line);
+  CHECK(out.find(line) == out.rfind(line));
+}
+
 TEST_CASE_METHOD(WithKernels, "mistakes in a file are refused") {
   check_refused({"dump", "k.cpp:fill", "fault=misuse"}, "inlay: " + place_of("{0, 0, 0}"));
   check_refused({"run", "k.cpp:stray_reference", "alpha=1", "rows=1"},

@@ -53,6 +53,7 @@ Kernel fill(const Parameters& parameters) {
     const Axis rank = rank_axis("rank", parameters.ranks());
     if (fault == "misuse") y[{0, 0, 0}].store(0);
     if (fault == "deadlock") semaphore_wait(semaphores("never"));
+    if (fault == "talk") debug_print("rank {} is 100% \"here\"", {rank});
     y[0].store(fault == "value" ? (rank - 1).as(i32) : constant(i32, -1));
     if (fault != "gap") y[1].store(-1);
   });
@@ -61,7 +62,7 @@ Kernel fill(const Parameters& parameters) {
 const Export fill_export({
     .name = "fill",
     .build = fill,
-    .parameters = {{"fault", "", "none, value, gap, deadlock or misuse"}},
+    .parameters = {{"fault", "", "none, talk, value, gap, deadlock or misuse"}},
     .ranks = 2,
     .reference = [](const Inputs&, const OutputElement&) { return -1; },
 });
