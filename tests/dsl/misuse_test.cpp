@@ -264,7 +264,7 @@ TEST_CASE("a variable that holds nothing from an outer region may be assigned") 
 
 TEST_CASE("messages keep the sign of a ref's type") {
   refused_in_scope<SharedMemoryError>("u64[48, 1024]",
-                                      [](Scope& s) { s.shared("b", u64, {48, 1024}); });
+                                      [](Scope& s) { s.shared("b", u64, {48, 1024})[0].store(1); });
   refused("u8[4] has no room", [] { input("x", u8, {4})[4]; });
   refused("u4 has no dimension 0", [] { input("x", u4, {4})[{0, 0}]; });
 }
