@@ -1,4 +1,4 @@
-add_library(inlay_dsl_harness STATIC guarded.cpp harness.cpp)
+add_library(inlay_dsl_harness STATIC guarded.cpp harness.cpp semantics.cpp)
 inlay_configure_target(inlay_dsl_harness)
 target_link_libraries(inlay_dsl_harness PUBLIC inlay_test_main inlay::inlay)
 target_compile_options(inlay_dsl_harness PRIVATE -O1)

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "inlay/tests/dsl/harness.h"
+#include "inlay/tests/dsl/semantics.h"
 
 namespace inlay::test {
 namespace {
@@ -38,10 +38,23 @@ struct Twin {
   Array array;
 };
 
-// Sums are taken modulo a prime, so that they stay exact in every type.
+// The integers from `low` to `high` are exact in a type.
+struct ExactRange {
+  explicit ExactRange(DType dtype)
+      : high(dtype == boolean               ? 1
+             : dtype == e5m2 || dtype == i4 ? 7
+             : dtype == e4m3 || dtype == u4 ? 15
+                                            : 100),
+        low(is_float(dtype) || is_signed_integer(dtype) ? -high : 0) {}
+
+  int high;
+  int low;
+};
+
+// Sums are taken modulo the end of the range, so that they stay in it.
 class Program {
  public:
-  explicit Program(std::mt19937_64& random) : random_(random) {}
+  Program(std::mt19937_64& random, ExactRange range) : random_(random), range_(range) {}
 
   Twin step(const Twin& x) {
     const size_t rank = x.array.shape.size();
@@ -117,29 +130,34 @@ class Program {
     Array array = Array::of(shape, [&](Shape at) {
       Numbers line;
       for (; at[dim] < x.array.shape[dim]; ++at[dim]) line.push_back(x.array(at));
-      if (kind == 0) return std::fmod(std::reduce(line.begin(), line.end()), 101);
+      if (kind == 0) return std::fmod(std::reduce(line.begin(), line.end()), range_.high + 1);
       return kind == 1 ? std::ranges::max(line) : std::ranges::min(line);
     });
     if (!keep_dim) array.shape.erase(array.shape.begin() + static_cast<int64_t>(dim));
     const Along along{static_cast<int64_t>(dim), keep_dim};
-    if (kind == 0) return {(sum(x.value.as(f32), along).as(i32) % 101).as(x.value.dtype()), array};
+    if (kind == 0)
+      return {(sum(x.value.as(f32), along).as(i32) % (range_.high + 1)).as(x.value.dtype()), array};
     return {kind == 1 ? reduce_max(x.value, along) : reduce_min(x.value, along), array};
   }
 
-  static Twin counted(const Twin& x, size_t dim) {
-    return {(iota(x.array.shape, static_cast<int64_t>(dim)) % 50).as(x.value.dtype()),
-            Array::of(x.array.shape, [&](const Shape& at) { return at[dim] % 50; })};
+  Twin counted(const Twin& x, size_t dim) const {
+    const int period = range_.high + 1;
+    return {(iota(x.array.shape, static_cast<int64_t>(dim)) % period).as(x.value.dtype()),
+            Array::of(x.array.shape, [&](const Shape& at) { return at[dim] % period; })};
   }
 
   // Keeps something of both, so that neither can be wrong unseen.
-  static Twin larger(const Twin& x, const Twin& y) {
-    return {select(x.value > y.value, x.value, -y.value),
+  Twin larger(const Twin& x, const Twin& y) const {
+    const int ends = range_.low + range_.high;
+    const Value mirrored = y.value.dtype() == boolean ? ~y.value : ends - y.value;
+    return {select(x.value > y.value, x.value, mirrored),
             Array::of(x.array.shape, [&](const Shape& at) {
-              return x.array(at) > y.array(at) ? x.array(at) : -y.array(at);
+              return x.array(at) > y.array(at) ? x.array(at) : ends - y.array(at);
             })};
   }
 
   std::mt19937_64& random_;
+  ExactRange range_;
   Array last_;
 };
 
@@ -147,17 +165,20 @@ void check_random_programs(int count, uint64_t seed) {
   std::mt19937_64 random(seed);
   int exchanging = 0;
   for (int trial = 0; trial < count; ++trial) {
-    const DType dtype = pick(random, {i8, i16, i32, i64, f16, bf16, f32});
+    const DType dtype = all_types[trial % all_types.size()];
+    const ExactRange range(dtype);
     const auto shape =
         pick<Shape>(random, {{3}, {129}, {1024}, {5, 7}, {64, 24}, {64, 64}, {2, 192}, {3, 4, 40}});
     CAPTURE(trial, to_string(dtype), shape);
-    const Array x{shape, small_integers(size_of(shape), random, 100)};
+    const Array x = Array::of(shape, [&](const Shape&) {
+      return range.low + static_cast<int>(random() % (range.high - range.low + 1));
+    });
     Array expected;
     const Kernel kernel = record("random", [&] {
       Twin twin{input("x", dtype, {shape.begin(), shape.end()}).load(), x};
       if (shape[0] == 64 && trial % 2 == 0)
         twin.value = twin.value.with_layout(TileLayout::accumulator);
-      Program program(random);
+      Program program(random, range);
       for (int step = 0; step < 4; ++step) twin = program.step(twin);
       expected = twin.array;
       output("out", dtype, {expected.shape.begin(), expected.shape.end()}).store(twin.value);
@@ -177,6 +198,84 @@ TEST_CASE("random programs of shape changes and reductions agree with C++", "[de
 }
 
 TEST_CASE("many more random programs agree on a GPU", "[.gpu]") { check_random_programs(400, 14); }
+
+TEST_CASE("every type reduces in its own arithmetic", "[device]") {
+  const DType dtype = GENERATE(from_range(all_types));
+  const int64_t dim = GENERATE(0, 1);
+  CAPTURE(to_string(dtype), dim);
+  constexpr int64_t rows = 5;
+  constexpr int64_t columns = 67;
+  std::mt19937_64 random(19);
+  Bits x = random_elements(dtype, rows * columns, random);
+  // Sums of integers are exact in f32, in any order. A NaN is in one row and one column.
+  if (is_float(dtype)) {
+    for (uint64_t& bits : x)
+      bits = encode_element(dtype, static_cast<double>(random() % 500) - 200);
+    x[100] = encode_element(dtype, NAN);
+  }
+  if (dtype == boolean) std::fill_n(x.begin() + columns, 2 * columns, 1);
+  const int64_t kept = dim == 0 ? columns : rows;
+  std::map<std::string, Value (*)(const Term&, const Along&)> reductions{
+      {"+", sum}, {"max", reduce_max}, {"min", reduce_min}};
+  if (dtype == boolean) reductions = {{"|", reduce_max}, {"&", reduce_min}};
+  const Kernel kernel = record("reductions", [&] {
+    const Value tile = input("x", dtype, {rows, columns}).load();
+    for (const auto& [name, reduce] : reductions)
+      output(name, dtype, {kept}).store(reduce(tile, {dim}));
+  });
+  const BitArrays results = Harness(kernel).launch_bits({{{"x", x}}}).front();
+  const DType working = is_float(dtype) ? f32 : dtype;
+  for (const Rule& rule : rules_of(working)) {
+    if (!reductions.contains(rule.name)) continue;
+    Bits expected;
+    for (int64_t line = 0; line < kept; ++line) {
+      const auto element = [&](int64_t at) {
+        return expected_cast(dtype, working,
+                             x[dim == 0 ? at * columns + line : line * columns + at]);
+      };
+      uint64_t total = element(0);
+      for (int64_t at = 1; at < rows * columns / kept; ++at)
+        total = rule.expect(total, element(at));
+      expected.push_back(expected_cast(working, dtype, total));
+    }
+    INFO(rule.name);
+    CHECK_ELEMENTS(dtype, results.at(rule.name), expected);
+  }
+}
+
+TEST_CASE("a reduction's own shared memory disturbs neither a tile nor the next one", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 4));
+  const Kernel kernel = record("then_tile", [] {
+    const Ref x = input("x", f32, {2, 128});
+    const Ref out = output("out", f32, {2, 4, 32});
+    const Value first = sum(x[0].load());
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {2, 4, 32}, {128});
+      buffer[0].store(first);
+      buffer[1].store(sum(x[1].load()));
+      copy_smem_to_gmem(buffer, out);
+    });
+  });
+  Numbers x(128, 1);
+  x.resize(256, 2);
+  Numbers expected(128, 128);
+  expected.resize(256, 256);
+  CHECK_SAME(run(kernel, {{"x", x}}, {.seed = seed}).at("out"), expected);
+}
+
+TEST_CASE("two branches on one mask leave the warps whole for a reduction", "[device]") {
+  const Kernel kernel = record("converge", [] {
+    const Ref x = in_out("x", i32, {2, 128});
+    const Value is_odd = x[0].load() % 2 == 1;
+    Elements(x[0]).where(is_odd).store(1);
+    Elements(x[1]).where(is_odd).store(0);
+    output("total", i32, {128}).store(sum(x.load()));
+  });
+  const Numbers before = counting(256);
+  double total = 0;
+  for (int at = 0; at < 128; ++at) total += at % 2 == 1 ? 1 : before[at] + before[128 + at];
+  CHECK_SAME(run(kernel, {{"x", before}}).at("total"), Numbers(128, total));
+}
 
 TEST_CASE("a sum along one dimension keeps the others, in f32", "[device]") {
   const Kernel kernel = record("sums", [] {

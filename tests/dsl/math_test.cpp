@@ -1,10 +1,11 @@
 // The elementwise functions, against the C library in double precision.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
-#include "inlay/tests/dsl/harness.h"
+#include "inlay/tests/dsl/semantics.h"
 
 namespace inlay::test {
 namespace {
@@ -81,6 +82,40 @@ TEST_CASE("the accurate functions keep to their bounds", "[device]") {
   }
 }
 
+TEST_CASE("narrow floats get the rounded result of f32", "[device]") {
+  const DType dtype = GENERATE(e4m3, e5m2, f16, bf16, tf32);
+  std::mt19937_64 random(18);
+  Numbers x;
+  for (const uint64_t bits : random_elements(dtype, 256, random))
+    x.push_back(decode_element(dtype, bit_width(dtype) == 8 ? x.size() : bits));
+  const Kernel kernel = record("narrow", [&] {
+    const Ref in = input("x", dtype, {x.size()});
+    const Slice part = slice(grid_axis("part", x.size() / tile) * tile, tile);
+    for (const Bound& bound : bounds) {
+      const Value result = bound.function(in[part].load(), Precision::accurate);
+      output(bound.name, dtype, {x.size()})[part].store(result);
+    }
+  });
+  const auto narrowed = [&](double number) {
+    return decode_element(dtype, expected_cast(f32, dtype, encode_element(f32, number)));
+  };
+  const Arrays results = run(kernel, {{"x", x}});
+  for (const Bound& bound : bounds) {
+    const Numbers& out = results.at(bound.name);
+    Numbers nearest_allowed;
+    for (size_t at = 0; at < x.size(); ++at) {
+      const double exact = bound.exact(x[at]);
+      const double slack = bound.ulps * std::max(std::fabs(exact) * 0x1p-23, 0x1p-149);
+      nearest_allowed.push_back(
+          std::isfinite(exact) && !std::isnan(out[at])
+              ? std::clamp(out[at], narrowed(exact - slack), narrowed(exact + slack))
+              : narrowed(exact));
+    }
+    INFO(to_string(dtype) << " " << bound.name);
+    CHECK_SAME(out, nearest_allowed);
+  }
+}
+
 TEST_CASE("the fast functions are close on everyday numbers", "[device]") {
   Numbers x = counting(300, 1);
   for (double& number : x) number /= 64;
@@ -100,6 +135,7 @@ TEST_CASE("powers, remainders, absolute values and bit patterns", "[device]") {
     const Value x = input("x", f16, {2}).load();
     output("cube", i32, {5}).store(integer_pow(n, 3));
     output("zeroth", i32, {5}).store(integer_pow(n, 0));
+    output("first", i32, {5}).store(integer_pow(n, 1));
     output("inverse", f16, {2}).store(integer_pow(x, -2));
     output("mod", i32, {5}).store(floor_mod(n, 3));
     output("negative_mod", i32, {5}).store(floor_mod(n, -3));
@@ -115,6 +151,7 @@ TEST_CASE("powers, remainders, absolute values and bit patterns", "[device]") {
   CHECK(run(kernel, {{"n", {-5, -2, 0, 3, 4}}, {"x", {2, -0.5}}}) ==
         Arrays{{"cube", {-125, -8, 0, 27, 64}},
                {"zeroth", Numbers(5, 1)},
+               {"first", {-5, -2, 0, 3, 4}},
                {"inverse", {0.25, 4}},
                {"mod", {1, 1, 0, 0, 1}},
                {"negative_mod", {-2, -2, 0, 0, -2}},

@@ -1,221 +1,222 @@
 // Arithmetic and casts against plain C++, on each type's edge values.
-#include <bit>
+#include <algorithm>
 #include <cmath>
-#include <limits>
 
-#include "inlay/tests/dsl/harness.h"
+#include "inlay/tests/dsl/semantics.h"
 
 namespace inlay::test {
 namespace {
 
-__extension__ using Wide = __int128;
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-constexpr std::array all_types{boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32};
-
-Wide lowest(DType dtype) {
-  return is_signed_integer(dtype) ? -(Wide{1} << (bit_width(dtype) - 1)) : 0;
-}
-Wide highest(DType dtype) { return lowest(dtype) + (Wide{1} << bit_width(dtype)) - 1; }
-
-uint64_t wrap(DType dtype, Wide number) {
-  return static_cast<uint64_t>(number) & (~uint64_t{0} >> (64 - bit_width(dtype)));
-}
-
-Wide unwrap(DType dtype, uint64_t bits) {
-  return bits > highest(dtype) ? bits - (Wide{1} << bit_width(dtype)) : Wide{bits};
-}
-
-Bits edge_values(DType dtype) {
-  if (dtype == boolean) return {0, 1};
-  Bits edges;
-  if (is_float(dtype)) {
-    for (const double number : {0.0, -0.0, 1.0, -1.5, 2.5, 0.3, 510.0, -200.0, 65504.0, 3e9, -1e19,
-                                1e-7, infinity, -infinity, not_a_number}) {
-      edges.push_back(encode_element(dtype, number));
-    }
-    return edges;
+// A row for each first operand, and a column for each second.
+Bits table_of(const Rule& rule, const Bits& operands) {
+  Bits table;
+  for (const uint64_t a : operands) {
+    for (const uint64_t b : operands) table.push_back(rule.expect(a, b));
   }
-  for (const Wide number : {Wide{0}, Wide{1}, Wide{-1}, Wide{2}, Wide{3}, Wide{-5}, Wide{-36},
-                            Wide{200}, Wide{bit_width(dtype)}, lowest(dtype), highest(dtype)}) {
-    edges.push_back(wrap(dtype, number));
-  }
-  return edges;
+  return table;
 }
 
-using Operation = Value (*)(const Term&, const Term&);
+Value constant_of(DType dtype, uint64_t bits) { return constant(dtype, literal(dtype, bits)); }
 
-template <typename Number>
-struct Rule {
-  const char* name;
-  Operation record;
-  Number (*expect)(Number, Number);
-};
+DType unsigned_type(int width) {
+  return *std::ranges::find_if(all_types, [&](DType dtype) {
+    return is_unsigned_integer(dtype) && bit_width(dtype) == width;
+  });
+}
 
-Wide quotient(Wide a, Wide b) { return b == 0 ? 0 : a / b; }
+std::optional<uint64_t> folded_bits(const Value& value) {
+  const DType dtype = value.dtype();
+  const Value word = dtype == boolean ? value : bitcast(value, unsigned_type(bit_width(dtype)));
+  return word.as_constant();
+}
 
-const std::vector<Rule<Wide>> integer_rules{
-    {"+", operator+, [](Wide a, Wide b) { return a + b; }},
-    {"-", operator-, [](Wide a, Wide b) { return a - b; }},
-    {"*", operator*,
-     [](Wide a, Wide b) { return static_cast<int64_t>(a) * Wide{static_cast<int64_t>(b)}; }},
-    {"/", operator/, quotient},
-    {"%", operator%, [](Wide a, Wide b) { return a - quotient(a, b) * b; }},
-    {"ceil_div", ceil_div,
-     [](Wide a, Wide b) {
-       return quotient(a, b) + (b != 0 && a % b != 0 && (a < 0) == (b < 0) ? 1 : 0);
-     }},
-    {"min", min, [](Wide a, Wide b) { return std::min(a, b); }},
-    {"max", max, [](Wide a, Wide b) { return std::max(a, b); }},
-    {"&", operator&, [](Wide a, Wide b) { return a & b; }},
-    {"|", operator|, [](Wide a, Wide b) { return a | b; }},
-    {"^", operator^, [](Wide a, Wide b) { return a ^ b; }},
-    {"<<", operator<<,
-     [](Wide a, Wide b) { return b < 0 || b > 63 ? 0 : Wide{static_cast<uint64_t>(a) << b}; }},
-    {">>", operator>>, [](Wide a, Wide b) { return a >> (b < 0 || b > 64 ? 64 : b); }},
-    {"==", operator==, [](Wide a, Wide b) { return Wide{a == b}; }},
-    {"!=", operator!=, [](Wide a, Wide b) { return Wide{a != b}; }},
-    {"<", operator<, [](Wide a, Wide b) { return Wide{a < b}; }},
-    {"<=", operator<=, [](Wide a, Wide b) { return Wide{a <= b}; }},
-    {">", operator>, [](Wide a, Wide b) { return Wide{a > b}; }},
-    {">=", operator>=, [](Wide a, Wide b) { return Wide{a >= b}; }},
-    {"negate", [](const Term& a, const Term&) { return -a; }, [](Wide a, Wide) { return -a; }},
-    {"~", [](const Term& a, const Term&) { return ~a; }, [](Wide a, Wide) { return ~a; }},
-    {"select", [](const Term& a, const Term& b) { return select(~(a < 2), a, b); },
-     [](Wide a, Wide b) { return a < 2 ? b : a; }},
-};
-
-const std::vector<Rule<double>> float_rules{
-    {"+", operator+, [](double a, double b) { return a + b; }},
-    {"-", operator-, [](double a, double b) { return a - b; }},
-    {"*", operator*, [](double a, double b) { return a * b; }},
-    {"/", operator/, [](double a, double b) { return a / b; }},
-    {"min", min,
-     [](double a, double b) {
-       return std::isnan(a) || std::isnan(b) ? not_a_number : std::min(a, b);
-     }},
-    {"max", max,
-     [](double a, double b) {
-       return std::isnan(a) || std::isnan(b) ? not_a_number : std::max(a, b);
-     }},
-    {"==", operator==, [](double a, double b) { return a == b ? 1.0 : 0.0; }},
-    {"!=", operator!=, [](double a, double b) { return a != b ? 1.0 : 0.0; }},
-    {"<", operator<, [](double a, double b) { return a < b ? 1.0 : 0.0; }},
-    {">=", operator>=, [](double a, double b) { return a >= b ? 1.0 : 0.0; }},
-    {"negate", [](const Term& a, const Term&) { return -a; }, [](double a, double) { return -a; }},
-};
-
-// Every pair of edge values, and every rule's results for them.
-struct Table {
-  template <typename Number>
-  Table(DType dtype, const std::vector<Rule<Number>>& rules) {
-    for (const uint64_t first : edge_values(dtype)) {
-      for (const uint64_t second : edge_values(dtype)) {
-        a.push_back(first);
-        b.push_back(second);
+// Every element of a small type. For a wide one, the numbers on and beside the ties between two
+// neighbours of each narrower float, some of which a second rounding would get wrong.
+Bits cast_samples(DType from) {
+  Bits samples = edge_values(from);
+  if (bit_width(from) <= 8) {
+    const uint64_t count = from == boolean ? 2 : uint64_t{1} << bit_width(from);
+    for (uint64_t bits = 0; bits < count; ++bits) samples.push_back(bits);
+    return samples;
+  }
+  for (const int fraction_bits : {2, 3, 7, 10, 23}) {
+    for (const int exponent : {-127, -15, -7, 0, 3, 8, 14, 15, 30, 62, 127}) {
+      const double half = std::ldexp(1, -fraction_bits - 1);
+      for (const double significand : {1 + half, -1 - 3 * half, 2 - half}) {
+        const double tie = std::ldexp(significand, exponent);
+        if (!is_in_range(from, tie)) continue;
+        const uint64_t bits = encode_element(from, tie);
+        for (const uint64_t beside : {bits - 1, bits, bits + 1})
+          samples.push_back(expected_cast(u64, unsigned_type(bit_width(from)), beside));
       }
     }
-    const Kernel kernel = record("table", [&] {
-      const Value x = input("a", dtype, {a.size()}).load();
-      const Value y = input("b", dtype, {b.size()}).load();
-      for (const Rule<Number>& rule : rules) {
-        output(rule.name, dtype, {a.size()}).store(rule.record(x, y).as(dtype));
+  }
+  return samples;
+}
+
+// Checks a conversion of each sample to each target, at run time and as a constant.
+void check_conversions(DType from, const Bits& samples, const std::vector<DType>& targets,
+                       const std::function<Value(const Value&, DType)>& convert,
+                       uint64_t (*expect)(DType, DType, uint64_t)) {
+  std::map<DType, Bits> folded;
+  const Kernel kernel = record("conversions", [&] {
+    const Value x = input("x", from, {samples.size()}).load();
+    for (const DType to : targets) {
+      output(to_string(to), to, {samples.size()}).store(convert(x, to));
+      for (const uint64_t bits : samples) {
+        const std::optional<uint64_t> known = folded_bits(convert(constant_of(from, bits), to));
+        if (known) folded[to].push_back(*known);
       }
-    });
-    results = Harness(kernel).launch_bits({{{"a", a}, {"b", b}}}).front();
+    }
+  });
+  const BitArrays results = Harness(kernel).launch_bits({{{"x", samples}}}).front();
+  for (const DType to : targets) {
+    INFO(to_string(from) << " to " << to_string(to));
+    Bits expected;
+    for (const uint64_t bits : samples) expected.push_back(expect(from, to, bits));
+    CHECK_ELEMENTS(to, results.at(std::string(to_string(to))), expected);
+    // Only clamping is left to later stages.
+    if (folded.contains(to) || !is_float(from) || !is_integer(to))
+      CHECK_ELEMENTS(to, folded[to], expected);
   }
-
-  Bits a;
-  Bits b;
-  BitArrays results;
-};
-
-Value constant_of(DType dtype, uint64_t bits) { return constant(u64, bits).as(dtype); }
-
-// Rounds to odd, so that a second rounding to fewer bits is as right as one.
-double to_double(Wide number) {
-  auto magnitude = static_cast<uint64_t>(number < 0 ? -number : number);
-  if (magnitude >> 53 != 0)
-    magnitude = (magnitude & ~uint64_t{0xFFF}) | ((magnitude & 0xFFF) != 0 ? 0x800 : 0);
-  return (number < 0 ? -1 : 1) * static_cast<double>(magnitude);
-}
-
-uint64_t expected_cast(DType from, DType to, uint64_t bits) {
-  if (to == boolean) return decode_element(from, bits) != 0 ? 1 : 0;
-  if (!is_float(from)) {
-    return is_float(to) ? encode_element(to, to_double(unwrap(from, bits)))
-                        : wrap(to, unwrap(from, bits));
-  }
-  const double number = decode_element(from, bits);
-  if (is_float(to)) return encode_element(to, number);
-  if (std::isnan(number)) return 0;
-  return wrap(
-      to, std::clamp(static_cast<Wide>(std::clamp(number, -1e30, 1e30)), lowest(to), highest(to)));
-}
-
-Numbers decoded(DType dtype, const Bits& elements) {
-  Numbers numbers;
-  for (const uint64_t bits : elements) numbers.push_back(decode_element(dtype, bits));
-  return numbers;
 }
 
 }  // namespace
 
-TEST_CASE("integer operations are total, and the same when folded", "[device]") {
-  const DType dtype = GENERATE(i8, u8, i16, u16, i32, u32, i64, u64);
-  const Table table(dtype, integer_rules);
-  for (const Rule<Wide>& rule : integer_rules) {
+TEST_CASE("every operation is total, and rounds as its type does", "[device]") {
+  const DType dtype = GENERATE(from_range(all_types));
+  const Bits edges = edge_values(dtype);
+  const std::vector<Rule> rules = rules_of(dtype);
+  const Kernel kernel = record("table", [&] {
+    const Value a = input("a", dtype, {edges.size(), 1}).load();
+    const Value b = input("b", dtype, {edges.size()}).load();
+    for (const Rule& rule : rules)
+      output(rule.name, rule.result, {edges.size(), edges.size()}).store(rule.record(a, b));
+  });
+  const BitArrays results = Harness(kernel).launch_bits({{{"a", edges}, {"b", edges}}}).front();
+  for (const Rule& rule : rules) {
     INFO(to_string(dtype) << " " << rule.name);
-    Bits expected;
-    Bits folded;
-    record("fold", [&] {
-      for (size_t at = 0; at < table.a.size(); ++at) {
-        expected.push_back(
-            wrap(dtype, rule.expect(unwrap(dtype, table.a[at]), unwrap(dtype, table.b[at]))));
-        const Value result =
-            rule.record(constant_of(dtype, table.a[at]), constant_of(dtype, table.b[at]));
-        folded.push_back(wrap(dtype, result.as_constant().value()));
-      }
-    });
-    CHECK(table.results.at(rule.name) == expected);
-    CHECK(folded == expected);
+    CHECK_ELEMENTS(rule.result, results.at(rule.name), table_of(rule, edges));
   }
 }
 
-TEST_CASE("float operations round once and keep NaN", "[device]") {
-  const DType dtype = GENERATE(f16, bf16, f32);
-  const Table table(dtype, float_rules);
-  for (const Rule<double>& rule : float_rules) {
+TEST_CASE("every operation on constants folds to the same result") {
+  const DType dtype = GENERATE(from_range(all_types));
+  const Bits edges = edge_values(dtype);
+  for (const Rule& rule : rules_of(dtype)) {
     INFO(to_string(dtype) << " " << rule.name);
-    Bits expected;
-    for (size_t at = 0; at < table.a.size(); ++at) {
-      expected.push_back(encode_element(dtype, rule.expect(decode_element(dtype, table.a[at]),
-                                                           decode_element(dtype, table.b[at]))));
+    Bits folded;
+    record("fold", [&] {
+      for (const uint64_t a : edges) {
+        for (const uint64_t b : edges) {
+          const Value result = rule.record(constant_of(dtype, a), constant_of(dtype, b));
+          folded.push_back(folded_bits(result).value());
+        }
+      }
+    });
+    CHECK_ELEMENTS(rule.result, folded, table_of(rule, edges));
+  }
+}
+
+TEST_CASE("a number on either side simplifies an operation without changing it", "[device]") {
+  const DType dtype = GENERATE(from_range(all_types));
+  const Bits edges = edge_values(dtype);
+  std::vector<Rule> rules = rules_of(dtype);
+  std::erase_if(rules, [](const Rule& rule) { return rule.is_unary; });
+  const Kernel kernel = record("numbers", [&] {
+    const Ref x = input("x", dtype, {edges.size()});
+    const int64_t n = std::ssize(edges);
+    const Axis at = grid_axis("at", n);
+    const Value element = x[at].load();
+    // Scalars fold the most. The results are gathered into tiles, since a store costs far more.
+    for (const Rule& rule : rules) {
+      const Value position = iota({n});
+      Value row = full(rule.result, {n}, literal(rule.result, 0));
+      Value column = row;
+      for (size_t other = 0; other < edges.size(); ++other) {
+        const Term number = literal(dtype, edges[other]);
+        row = select(position == other, rule.record(element, number), row);
+        column = select(position == other, rule.record(number, element), column);
+      }
+      output("x " + rule.name, rule.result, {n, n})[at].store(row);
+      output(rule.name + " x", rule.result, {n, n})[{whole, at}].store(column);
     }
-    CHECK_SAME(decoded(dtype, table.results.at(rule.name)), decoded(dtype, expected));
+  });
+  const BitArrays results = Harness(kernel).launch_bits({{{"x", edges}}}).front();
+  for (const Rule& rule : rules) {
+    INFO(to_string(dtype) << " " << rule.name);
+    CHECK_ELEMENTS(rule.result, results.at("x " + rule.name), table_of(rule, edges));
+    CHECK_ELEMENTS(rule.result, results.at(rule.name + " x"), table_of(rule, edges));
   }
 }
 
 TEST_CASE("every type casts to every type", "[device]") {
   const DType from = GENERATE(from_range(all_types));
+  check_conversions(
+      from, cast_samples(from), {all_types.begin(), all_types.end()},
+      [](const Value& x, DType to) { return x.as(to); }, expected_cast);
+}
+
+TEST_CASE("a constant float clamps to an integer as a run-time one does", "[device]") {
+  const DType from = GENERATE(filter(is_float, from_range(all_types)));
+  const DType to = GENERATE(i4, u8, i32, u64);
+  CAPTURE(to_string(from), to_string(to));
   const Bits edges = edge_values(from);
-  const Kernel kernel = record("casts", [&] {
-    const Value x = input("x", from, {edges.size()}).load();
-    for (const DType to : all_types) output(to_string(to), to, {edges.size()}).store(x.as(to));
-  });
-  const BitArrays results = Harness(kernel).launch_bits({{{"x", edges}}}).front();
-  for (const DType to : all_types) {
-    INFO(to_string(from) << " to " << to_string(to));
-    Bits expected;
-    for (const uint64_t bits : edges) expected.push_back(expected_cast(from, to, bits));
-    const Bits& actual = results.at(std::string(to_string(to)));
-    if (is_float(to)) {
-      CHECK_SAME(decoded(to, actual), decoded(to, expected));
-    } else {
-      CHECK(actual == expected);
+  Bits expected;
+  const Kernel kernel = record("clamp", [&] {
+    const Ref out = output("out", to, {edges.size()});
+    for (const uint64_t bits : edges) {
+      out[expected.size()].store(constant_of(from, bits).as(to));
+      expected.push_back(expected_cast(from, to, bits));
     }
-  }
+  });
+  CHECK_ELEMENTS(to, Harness(kernel).launch_bits({{}}).front().at("out"), expected);
+}
+
+TEST_CASE("every type bitcasts to those of its width", "[device]") {
+  const DType from = GENERATE(from_range(all_types));
+  std::vector<DType> targets;
+  std::ranges::copy_if(all_types, std::back_inserter(targets), std::bind_front(can_bitcast, from));
+  Bits samples = cast_samples(from);
+  std::erase_if(samples, std::bind_front(is_nan, from));
+  check_conversions(
+      from, samples, targets, [](const Value& x, DType to) { return bitcast(x, to); },
+      expected_bitcast);
+}
+
+TEST_CASE("a 16-bit float's bits compare as the other 16-bit float", "[device]") {
+  const auto [from, to] = GENERATE(table<DType, DType>({{f16, bf16}, {bf16, f16}}));
+  const Kernel kernel = record("reinterpreted", [&] {
+    const Value x = input("x", f32, {4}).load().as(from);
+    output("direct", boolean, {4}).store(bitcast(x, to) != 0);
+    output("by_integer", boolean, {4}).store(bitcast(bitcast(x, u16), to) == 0);
+  });
+  CHECK(run(kernel, {{"x", {0.0, -0.0, 1, -3}}}) ==
+        Arrays{{"direct", {0, 0, 1, 1}}, {"by_integer", {1, 1, 0, 0}}});
+}
+
+TEST_CASE("signs survive casts and divisions, and floats clamp", "[device]") {
+  const Kernel kernel = record("signs", [] {
+    const Value n = input("n", i32, {4}).load();
+    const Value d = input("d", i32, {4}).load();
+    output("quotient", i32, {4}).store(n / d);
+    output("remainder", i32, {4}).store(n % d);
+    output("ceiling", i32, {4}).store(ceil_div(n, d));
+    output("half", u32, {}).store(scalar("large", u32) / 2);
+    output("float", f32, {}).store(scalar("byte", u8).as(f32));
+    output("clamped", i8, {4}).store(input("x", f16, {4}).load().as(i8));
+  });
+  CHECK(run(kernel, {{"n", {-7, -5, -36, INT32_MAX}},
+                     {"d", {2, 3, 5, 2}},
+                     {"large", {4e9}},
+                     {"byte", {200}},
+                     {"x", {INFINITY, 510, -200, NAN}}}) ==
+        Arrays{{"quotient", {-3, -1, -7, 0x1p30 - 1}},
+               {"remainder", {-1, -2, -1, 1}},
+               {"ceiling", {-3, -1, -7, 0x1p30}},
+               {"half", {2e9}},
+               {"float", {200}},
+               {"clamped", {127, 127, -128, 0}}});
 }
 
 TEST_CASE("scalar arguments of every type arrive unchanged", "[device]") {
@@ -224,8 +225,11 @@ TEST_CASE("scalar arguments of every type arrive unchanged", "[device]") {
     const Value number = scalar("number", dtype);
     output("out", dtype, {}).store(number);
   }));
-  const uint64_t bits = is_float(dtype) ? encode_element(dtype, -1.5) : edge_values(dtype).back();
-  CHECK(harness.launch_bits({{{"number", {bits}}}}).front().at("out") == Bits{bits});
+  for (const uint64_t bits : edge_values(dtype)) {
+    CAPTURE(to_string(dtype));
+    CHECK_ELEMENTS(dtype, harness.launch_bits({{{"number", {bits}}}}).front().at("out"),
+                   Bits{bits});
+  }
 }
 
 TEST_CASE("negations survive a chain of maximums", "[device]") {
