@@ -12,6 +12,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   indexed_test.cpp
   math_test.cpp
   misuse_test.cpp
+  random_copies_test.cpp
   random_expressions_test.cpp
   ref_test.cpp
   sparse_metadata_test.cpp

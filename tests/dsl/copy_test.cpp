@@ -1,5 +1,5 @@
-// TMA copies, and the scopes that hold their buffers.
-#include "inlay/tests/dsl/harness.h"
+// Copies, and the scopes that hold their buffers.
+#include "inlay/tests/dsl/semantics.h"
 
 namespace inlay::test {
 namespace {
@@ -11,6 +11,44 @@ Ref fetch(Scope& scope, const Ref& source, int64_t swizzle = 0) {
   copy_gmem_to_smem(source, buffer, landed);
   landed.wait();
   return buffer;
+}
+
+bool is_all_by_tma(const Kernel& kernel) {
+  return dump(kernel, Emit::resources).find("copies by threads") == std::string::npos;
+}
+
+// Exchanges a view of "x" with "other", once by copies and once by a load and a store. They have to
+// agree, and the report has to give `reason`.
+void check_copy_by_threads(const std::string& reason, const Shape& shape,
+                           const OperandOptions& options, int64_t span,
+                           const std::function<Ref(const Ref&, const Value& at)>& view_of) {
+  INFO(reason);
+  int64_t count = 0;
+  const auto exchange = [&](bool by_copies) {
+    return record("exchange", [&] {
+      const Ref x = in_out("x", f16, {shape.begin(), shape.end()}, options);
+      const Ref view = view_of(x, scalar("at", i64));
+      const Shape tile = view.shape();
+      const Ref other = in_out("other", f16, {tile.begin(), tile.end()});
+      count = size_of(tile);
+      if (!by_copies) return other.store(view.swap(other.load()));
+      run_scoped([&](Scope& scope) {
+        const Ref buffer = fetch(scope, view);
+        other.store(buffer.swap(other.load()));
+        copy_smem_to_gmem(buffer, view);
+      });
+    });
+  };
+  const Kernel by_copies = exchange(true);
+  CHECK_CONTAINS(dump(by_copies, Emit::resources), reason);
+  const Harness copies(by_copies);
+  const Harness reference(exchange(false));
+  for (const double at : {0, 130, 136}) {
+    const Arrays inputs{{"x", random_numbers(f16, span)}, {"other", counting(count)}, {"at", {at}}};
+    const Arrays results = copies.launch({inputs}).front();
+    const Arrays expected = reference.launch({inputs}).front();
+    for (const char* name : {"x", "other"}) CHECK_SAME(results.at(name), expected.at(name));
+  }
 }
 
 }  // namespace
@@ -123,7 +161,7 @@ TEST_CASE("boxes past a ragged end stay aligned", "[device]") {
       counting(1001));
 }
 
-TEST_CASE("a copy over the near edge loads zeros or fails, and never drops data", "[device]") {
+TEST_CASE("a copy clips at the near edge too", "[device]") {
   const auto halo = [](const std::function<void(Scope&, const Ref&)>& body) {
     return run(record("halo",
                       [&] {
@@ -138,9 +176,139 @@ TEST_CASE("a copy over the near edge loads zeros or fails, and never drops data"
   const auto store = [](Scope& s, const Ref& x) {
     copy_smem_to_gmem(fetch(s, x), x[slice(-4, 8)]);
   };
-  const auto nested = [](Scope& s, const Ref& x) { fetch(s, x[slice(4, 4)][slice(-4, 8)]); };
-  CHECK_CONTAINS(message_of<DeviceFault>([&] { halo(store); }), "start before its view");
-  CHECK_CONTAINS(message_of<DeviceFault>([&] { halo(nested); }), "start before its view");
+  const auto nested = [](Scope& s, const Ref& x) {
+    x.store(fetch(s, x[slice(4, 4)][slice(-4, 8)]).load());
+  };
+  CHECK(halo(store) == Numbers{5, 6, 7, 8, 5, 6, 7, 8});
+  CHECK(halo(nested) == Numbers{0, 0, 0, 0, 5, 6, 7, 8});
+}
+
+TEST_CASE("threads do a copy that TMA cannot, and the report says why", "[device]") {
+  const auto as_it_is = [](const Ref& x, const Value&) { return x; };
+  check_copy_by_threads("must start at a multiple of 16 bytes, not at 260", {8, 256}, {}, 2048,
+                        [](const Ref& x, const Value&) { return x[{whole, slice(130, 64)}]; });
+  check_copy_by_threads("only when", {8, 256}, {}, 2048,
+                        [](const Ref& x, const Value& at) { return x[{whole, slice(at, 64)}]; });
+  check_copy_by_threads("only when", {8, 466}, {.strides = {512, 1}}, 4050,
+                        [](const Ref& x, const Value&) { return x[{whole, slice(448, 64)}]; });
+  check_copy_by_threads("the length of a row", {8, 4}, {.strides = {8, 1}}, 60, as_it_is);
+  check_copy_by_threads("the stride of dimension 0", {8, 8}, {.strides = {9, 1}}, 71, as_it_is);
+  check_copy_by_threads("aligned to 16 bytes, not 2", {8, 8}, {.alignment = 2}, 64, as_it_is);
+  check_copy_by_threads("its stride must be 1", {8, 8}, {}, 64,
+                        [](const Ref& x, const Value&) { return x.transposed(); });
+  check_copy_by_threads("it needs 6 dimensions", {2, 2, 2, 2, 2, 8}, {}, 256, as_it_is);
+}
+
+TEST_CASE("a store that is cut off within 16 bytes spares its neighbours", "[device]") {
+  const bool is_open = GENERATE(false, true);
+  const Kernel kernel = record("spare", [&] {
+    const Ref y = in_out("y", i8, {32, 512});
+    const Value open = scalar("width", i64);
+    const Ref view = y[{whole, slice(0, is_open ? Term(open) : 466)}];
+    run_scoped([&](Scope& scope) {
+      const Ref ones = scope.shared("ones", i8, {32, 128}, {128});
+      ones.store(1);
+      loop(4, [&](const Value& i) { copy_smem_to_gmem(ones, view[{whole, slice(i * 128, 128)}]); });
+    });
+  });
+  Numbers expected(16384);
+  for (size_t at = 0; at < expected.size(); ++at) expected[at] = at % 512 < 466 ? 1 : 7;
+  CHECK_SAME(run(kernel, {{"y", Numbers(16384, 7)}, {"width", {466}}}).at("y"), expected);
+}
+
+TEST_CASE("each stage of a tiny tile is within TMA's reach", "[device]") {
+  const Kernel kernel = record("stages", [] {
+    const Ref x = input("x", f32, {3, 4});
+    const Ref out = output("out", f32, {3, 4});
+    run_scoped([&](Scope& scope) {
+      const Ref ring = scope.shared("ring", f32, {3, 4});
+      const Barrier landed = scope.barrier("landed", 3);
+      loop(3, [&](const Value& stage) { copy_gmem_to_smem(x[stage], ring[stage], landed); });
+      landed.wait();
+      out.store(ring.load());
+    });
+  });
+  CHECK(is_all_by_tma(kernel));
+  CHECK(run(kernel, {{"x", counting(12)}}).at("out") == counting(12));
+}
+
+TEST_CASE("a swizzled tile behind a small buffer keeps its pattern", "[device]") {
+  const Kernel kernel = record("behind", [] {
+    const Ref x = input("x", f16, {64, 64});
+    const Ref out = output("out", f16, {2, 64, 64});
+    run_scoped([&](Scope& outer) {
+      const Ref small = fetch(outer, x[0]);
+      run_scoped([&](Scope& inner) {
+        const Ref tile = fetch(inner, x, 128);
+        tile[0].store(small.load());
+        out[0].store(tile.load());
+        copy_smem_to_gmem(tile, out[1]);
+      });
+    });
+  });
+  CHECK(is_all_by_tma(kernel));
+  const Numbers x = random_numbers(f16, 4096);
+  Numbers twice = x;
+  twice.insert(twice.end(), x.begin(), x.end());
+  CHECK_SAME(run(kernel, {{"x", x}}).at("out"), twice);
+}
+
+TEST_CASE("a copy out sees what every thread has just written, launch after launch", "[device]") {
+  const Harness harness(record("add_one", [] {
+    const Ref x = input("x", f32, {128});
+    const Ref out = output("out", f32, {128});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = fetch(scope, x);
+      buffer.store(buffer.load() + 1);
+      copy_smem_to_gmem(buffer, out);
+    });
+  }));
+  std::vector<Arrays> launches(100);
+  for (int at = 0; at < 100; ++at) launches[at]["x"] = counting(128, 1e3 * at);
+  const std::vector<Arrays> results = harness.launch(launches);
+  for (int at = 0; at < 100; ++at) CHECK_SAME(results[at].at("out"), counting(128, 1e3 * at + 1));
+}
+
+TEST_CASE("copies by TMA and by threads keep their order and their waits", "[device]") {
+  const uint64_t seed = GENERATE(range(0, 6));
+  const Kernel kernel = record("mixed", [] {
+    const Ref x = in_out("x", i32, {320});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", i32, {256});
+      const Barrier landed = scope.barrier("landed");
+      // The starts suit TMA for the load, for the store, for neither and for both.
+      loop(12, [&](const Value& i) {
+        copy_gmem_to_smem(x[slice(i * 3, 256)], buffer, landed);
+        landed.wait();
+        copy_smem_to_gmem(buffer, x[slice(i * 6 + i / 4 * 2 + 4, 256)]);
+        wait_smem_to_gmem();
+      });
+    });
+  });
+  Numbers x = counting(320);
+  for (int64_t i = 0; i < 12; ++i) {
+    const Numbers buffer(x.begin() + i * 3, x.begin() + i * 3 + 256);
+    const int64_t start = i * 6 + i / 4 * 2 + 4;
+    std::copy_n(buffer.begin(), std::min<int64_t>(256, 320 - start), x.begin() + start);
+  }
+  CHECK_SAME(run(kernel, {{"x", counting(320)}}, {.seed = seed}).at("x"), x);
+}
+
+TEST_CASE("threads copy to and from a peer", "[device]") {
+  const DType dtype = GENERATE(u4, f16);
+  const Kernel kernel = record("peers", [&] {
+    const Ref x = input("x", dtype, {3, 7});
+    const Ref out = output("out", dtype, {3, 7});
+    const Axis rank = rank_axis("rank", 3);
+    run_scoped([&](Scope& scope) {
+      copy_smem_to_gmem(fetch(scope, remote_ref(x, (rank + 1) % 3)),
+                        remote_ref(out, (rank + 2) % 3));
+    });
+  });
+  Numbers x = random_numbers(dtype, 63);
+  const Numbers out = run(kernel, {{"x", x}}).at("out");
+  std::rotate(x.begin(), x.end() - 21, x.end());
+  CHECK_SAME(out, x);
 }
 
 TEST_CASE("a copy follows permuted and indexed views", "[device]") {
@@ -235,6 +403,23 @@ TEST_CASE("a full wait makes a copy's data visible, and a read wait frees its so
   Numbers expected;
   for (const double row : {1, 2, 3}) expected.insert(expected.end(), 256, row);
   CHECK_SAME(run(kernel, {}, {.seed = seed}).at("out"), expected);
+}
+
+TEST_CASE("a refill never overtakes the loads of its stage", "[device]") {
+  // Rows of 128 go by TMA, and those of 127 by the loader's threads.
+  const int64_t width = GENERATE(128, 127);
+  const Kernel kernel = record("refill", [&] {
+    const Ref x = input("x", f32, {1000, width});
+    const Ref out = output("out", f32, {1000, width});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      Pipeline(scope, warpgroup, {{"x", f32, {width}}}, {.stages = 2})
+          .run(
+              1000, [&](const Value& step) { return std::vector{x[step]}; },
+              [&](const Step& step) { out[step.index].store(step.blocks[0].load()); });
+    });
+  });
+  CHECK_SAME(run(kernel, {{"x", counting(1000 * width)}}).at("out"), counting(1000 * width));
 }
 
 TEST_CASE("a pipeline hands over each block once, across runs", "[device]") {
