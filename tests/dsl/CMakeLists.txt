@@ -14,6 +14,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   misuse_test.cpp
   random_copies_test.cpp
   random_expressions_test.cpp
+  random_misuse_test.cpp
   ref_test.cpp
   sparse_metadata_test.cpp
   sync_test.cpp

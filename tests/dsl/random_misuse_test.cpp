@@ -1,0 +1,751 @@
+// Random calls of the whole DSL, most of them wrong. Each is accepted or refused in the author's
+// terms, and what was accepted compiles or is refused likewise.
+#include <cmath>
+#include <deque>
+
+#include "inlay/tests/dsl/semantics.h"
+
+namespace inlay::test {
+namespace {
+
+constexpr std::array compilers_terms{"' op ",  "tensor<", "!inlay.",  "#inlay.",   "arith.",
+                                     "scf.",   "llvm.",   "nvvm.",    "operand #", "result #",
+                                     "f8E4M3", "f8E5M2",  "dominate", "<<",        "loc("};
+
+// Returns whether the action was accepted.
+bool is_accepted(const char* name, const Body& action) {
+  INFO("in " << name);
+  try {
+    action();
+    return true;
+  } catch (const InternalError& error) {
+    FAIL_CHECK("an internal error: " << error.what());
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    CAPTURE(message);
+    const auto is_used = [&](const char* term) { return message.find(term) != std::string::npos; };
+    CHECK(std::ranges::none_of(compilers_terms, is_used));
+    CHECK(error.where().file == __FILE__);
+  } catch (const std::exception& error) {
+    FAIL_CHECK("not an error of Inlay's: " << error.what());
+  }
+  return false;
+}
+
+template <typename... Types>
+struct Arguments {
+  Arguments(Types... each) : all(std::move(each)...) {}
+
+  std::tuple<Types...> all;
+};
+
+// Braces fix the order in which arguments are drawn, so a seed means the same to every compiler.
+template <typename Result, typename... Parameters>
+Result with(Result (*function)(Parameters...),
+            const Arguments<std::remove_cvref_t<Parameters>...>& arguments) {
+  return std::apply(function, arguments.all);
+}
+
+// What the program has made so far. Mostly it takes the newest, so that calls build on each other.
+template <typename T>
+class Pool {
+ public:
+  void add(const T& item) { items_.push_back(item); }
+  size_t size() const { return items_.size(); }
+  void shrink(size_t size) {
+    while (items_.size() > size) items_.pop_back();
+  }
+  T draw(std::mt19937_64& random) const {
+    const size_t reach = random() % 2 == 0 ? items_.size() : std::min<size_t>(items_.size(), 3);
+    return items_[items_.size() - 1 - random() % reach];
+  }
+
+ private:
+  std::deque<T> items_;
+};
+
+struct Tally {
+  std::map<std::string, int> acceptances;
+  int refusals = 0;
+  int compiled = 0;
+};
+
+class Program {
+ public:
+  Program(uint64_t seed, Tally& tally) : random_(seed), tally_(tally) {
+    wildness_ = pick(random_, {1, 3, 10, 30});
+    favourite_ = one_in(2) ? f16 : all_types[random_() % all_types.size()];
+    add_declarations();
+    add_arithmetic();
+    add_array_calls();
+    add_accesses();
+    add_control();
+    add_asynchronous_work();
+    add_synchronisation();
+    add_pipelines();
+  }
+
+  void run() {
+    const auto body = [&] {
+      declare_basics();
+      if (one_in(5)) return make(block_calls_);
+      declare_axes();
+      for (int count = 0; count < 3; ++count) make(declarations_);
+      calls(2);
+      is_accepted("the outer scope", [&] { scoped(10); });
+    };
+    if (is_accepted("the kernel", [&] { compile(record("misuse", body)); })) ++tally_.compiled;
+  }
+
+ private:
+  struct Call {
+    const char* name;
+    Body make;
+  };
+
+  // Arguments.
+
+  bool one_in(uint64_t count) { return random_() % count == 0; }
+  bool is_wild() { return random_() % 100 < wildness_; }
+
+  int64_t number(std::initializer_list<int64_t> usual = {0, 1, 2}) {
+    if (!is_wild()) return pick(random_, usual);
+    return pick<int64_t>(random_, {0,
+                                   0,
+                                   1,
+                                   -1,
+                                   -1,
+                                   -2,
+                                   3,
+                                   7,
+                                   9,
+                                   17,
+                                   65,
+                                   257,
+                                   1 << 20,
+                                   INT32_MAX,
+                                   int64_t{1} << 31,
+                                   int64_t{1} << 32,
+                                   int64_t{1} << 62,
+                                   INT64_MAX,
+                                   INT64_MIN,
+                                   INT64_MIN + 1});
+  }
+
+  DType dtype() { return is_wild() ? all_types[random_() % all_types.size()] : favourite_; }
+
+  Shape shape() {
+    if (!is_wild()) return pick<Shape>(random_, {{64, 64}, {64, 64}, {64}, {8, 64}, {2, 64, 64}});
+    Shape sizes(pick(random_, {0, 1, 1, 2, 2, 2, 3, 8, 9}));
+    for (int64_t& size : sizes) size = sizes.size() > 3 ? number({1, 2}) : number({1, 3, 8, 64});
+    return sizes;
+  }
+
+  Shape order() {
+    if (!is_wild()) return pick<Shape>(random_, {{1, 0}, {1, 0}, {0}, {2, 0, 1}});
+    Shape dims(random_() % 4);
+    for (int64_t& dim : dims) dim = number();
+    return dims;
+  }
+
+  std::string name() {
+    if (!is_wild()) return "n" + std::to_string(names_++);
+    return pick<std::string>(random_, {"", "x", "a \"b\"\n", "{}%s$0", "\xff", {"a\0b", 3}});
+  }
+
+  Value value() { return one_in(100) ? Value() : values_.draw(random_); }
+  Ref ref() { return one_in(100) ? Ref() : (one_in(2) ? globals_ : buffers()).draw(random_); }
+  const Pool<Ref>& buffers() const { return buffers_.size() > 0 ? buffers_ : globals_; }
+  Ref global() { return is_wild() ? ref() : globals_.draw(random_); }
+  Ref matrix() { return one_in(8) ? global() : matrices_.draw(random_); }
+  Ref buffer() { return is_wild() ? ref() : buffers().draw(random_); }
+
+  Term term() {
+    if (!one_in(4)) return value();
+    if (!is_wild()) return number();
+    return pick<Term>(random_, {true, 0.5, -0.0, 1e300, INFINITY, NAN, UINT64_MAX, INT64_MIN});
+  }
+
+  /// An i64 scalar, unless it is wild.
+  Term integer(std::initializer_list<int64_t> usual = {0, 1, 2}) {
+    if (is_wild()) return term();
+    return one_in(3) ? Term(integers_.draw(random_)) : Term(number(usual));
+  }
+
+  Term condition() { return is_wild() ? term() : Term(integers_.draw(random_) < 1); }
+
+  std::vector<Term> terms(size_t most) {
+    std::vector<Term> list;
+    for (size_t count = random_() % (most + 1); count > 0; --count) list.push_back(term());
+    return list;
+  }
+
+  Term size(int64_t usual) {
+    if (is_wild()) return integer();
+    return one_in(6) ? Term(sizes_.draw(random_)) : Term(usual);
+  }
+
+  Sizes sizes(const Shape& usual) {
+    Sizes list;
+    for (const int64_t each : usual) list.push_back(size(each));
+    return list;
+  }
+
+  Index index() {
+    if (one_in(4)) return whole;
+    if (one_in(3)) return integer().value();
+    return Slice{integer({0, 0, 8}), one_in(8) ? integer() : number({8, 64})};
+  }
+
+  int64_t swizzle() { return number({0, 0, 16, 32, 64}); }
+  Axis axis() { return axes_.draw(random_); }
+  std::optional<Axis> multicast() {
+    if (axes_.size() > 0 && is_wild()) return axis();
+    return one_in(2) ? cluster_ : std::nullopt;
+  }
+  Barrier barrier() { return barriers_.draw(random_); }
+  Along along() { return {one_in(3) ? std::nullopt : std::optional(number({0, -1})), one_in(2)}; }
+
+  OperandOptions operand_options(size_t rank) {
+    if (!is_wild()) return {};
+    OperandOptions options{.alignment = number({1, 4, 16, 256})};
+    if (one_in(2)) options.sharded_dim = static_cast<int>(number());
+    for (size_t dim = one_in(2) ? number({0}) & 1 : rank; dim < rank; ++dim)
+      options.strides.push_back(size(number({0, 1, 64, 4096})));
+    return options;
+  }
+
+  LoopGrid grid() {
+    LoopGrid points(sizes(is_wild() ? shape() : Shape{4, 2}));
+    if (one_in(4)) points.tiling = is_wild() ? shape() : Shape{number({1, 2}), 1};
+    return points;
+  }
+
+  // Results.
+
+  void keep(const Value& result) {
+    values_.add(result);
+    if (result.dtype() == i64 && result.shape().empty()) integers_.add(result);
+    // What nothing uses is never lowered.
+    if (one_in(2)) device_assert(result != literal(result.dtype(), 1), "used");
+  }
+
+  void keep(const Values& results) {
+    for (const Value& result : results) keep(result);
+  }
+
+  // Bodies.
+
+  void make(const std::vector<Call>& choices) {
+    const Call& call = choices[random_() % choices.size()];
+    int& acceptances = tally_.acceptances[call.name];
+    ++(is_accepted(call.name, call.make) ? acceptances : tally_.refusals);
+  }
+
+  void calls(int count) {
+    for (int at = 0; at < count && budget_ > 0; ++at, --budget_) {
+      const bool can_synchronise = barriers_.size() > 0;
+      make(one_in(30) ? declarations_ : can_synchronise && one_in(4) ? with_barriers_ : anywhere_);
+    }
+  }
+
+  // What a body makes is forgotten at its end, but now and then escapes.
+  void in_region(const Body& body) {
+    const std::array sizes{values_.size(),    integers_.size(),  globals_.size(),
+                           buffers_.size(),   barriers_.size(),  accumulators_.size(),
+                           variables_.size(), semaphores_.size()};
+    const auto forget = [&] {
+      if (is_wild() && one_in(3)) return;
+      values_.shrink(sizes[0]);
+      integers_.shrink(sizes[1]);
+      globals_.shrink(sizes[2]);
+      buffers_.shrink(sizes[3]);
+      barriers_.shrink(sizes[4]);
+      accumulators_.shrink(sizes[5]);
+      variables_.shrink(sizes[6]);
+      semaphores_.shrink(sizes[7]);
+    };
+    try {
+      body();
+    } catch (...) {
+      forget();
+      throw;
+    }
+    forget();
+  }
+
+  void nest(const Values& given = {}, const std::vector<Ref>& refs = {}) {
+    in_region([&] {
+      keep(given);
+      for (const Ref& block : refs) buffers_.add(block);
+      calls(3);
+    });
+  }
+
+  Values step(const Value& index, const Values& carries) {
+    nest({index});
+    if (!is_wild()) return carries;
+    return one_in(2) ? Values{value()} : Values{};
+  }
+
+  void scoped(int count) {
+    run_scoped([&](Scope& scope) {
+      in_region([&] {
+        for (int at = 0; at < 2; ++at) is_accepted("shared", [&] { allocate_buffer(scope); });
+        is_accepted("barriers", [&] {
+          barriers_.add(one_in(4) ? scope.barriers("array", number({1, 2}))
+                                  : scope.barrier("single", number({1, 2})));
+        });
+        if (one_in(3)) {
+          is_accepted("accumulator", [&] {
+            const DType sums = is_wild() ? dtype() : is_float(favourite_) ? f32 : i32;
+            accumulators_.add(scope.accumulator(sums, shape()));
+          });
+        }
+        calls(count);
+      });
+    });
+  }
+
+  void allocate_buffer(Scope& scope) {
+    const ScratchSpec spec{name(), dtype(), shape(), swizzle()};
+    const Ref allocated = scope.shared(spec.name, spec.dtype, spec.shape, {spec.swizzle});
+    buffers_.add(allocated);
+    Ref corner = allocated;
+    while (!corner.shape().empty()) corner = corner[0];
+    corner.store(literal(spec.dtype, 0));
+  }
+
+  // The calls.
+
+  void declare_basics() {
+    const Value n = extent("n");
+    sizes_.add(n);
+    sizes_.add(sm_count());
+    integers_.add(n);
+    integers_.add(scalar("i", i64));
+    globals_.add(in_out("counts", i32, {64}));
+    for (const Ref& array :
+         {in_out("open", favourite_, {n, 64}), in_out("x", favourite_, {64, 64})}) {
+      globals_.add(array);
+      matrices_.add(array);
+    }
+    values_.add(scalar("s", favourite_));
+    values_.add(iota({64}));
+    values_.add(input("tile", favourite_, {64, 64}).load());
+    semaphores_.add(semaphores("flag"));
+    variables_.add(Var(n));
+  }
+
+  void declare_axes() {
+    if (one_in(2))
+      keep_axis(warpgroups_.emplace(warpgroup_axis("warpgroup", pick(random_, {2, 3}))));
+    if (one_in(4)) keep_axis(cluster_.emplace(cluster_axis("block", 2)));
+    if (one_in(4)) keep_axis(rank_axis("rank", 2));
+  }
+
+  void keep_axis(const Axis& declared) {
+    axes_.add(declared);
+    integers_.add(declared);
+  }
+
+  void add_declarations() {
+    const auto operand = [this](auto declare) {
+      return [=, this] {
+        const auto [label, type, list] = std::tuple{name(), dtype(), sizes(shape())};
+        globals_.add(declare(label, type, list, operand_options(list.size()), Here::current()));
+      };
+    };
+    const auto an_axis = [this](auto declare) {
+      return [=, this] {
+        const std::string label = name();
+        keep_axis(declare(label, size(number({1, 2, 3}))));
+      };
+    };
+    declarations_ = {
+        {"input", operand(input)},
+        {"output", operand(output)},
+        {"in_out", operand(in_out)},
+        {"scratch", operand([](auto label, DType type, auto list, auto&&...) {
+           return scratch(label, type, list);
+         })},
+        {"scalar", [this] { keep(with(scalar, {name(), dtype(), Here::current()})); }},
+        {"extent",
+         [this] {
+           const std::string label = name();
+           const Value open = extent(label, {number({1, 8}), number({64, INT32_MAX})});
+           globals_.add(input(label + " rows", favourite_, {open, 64}));
+           sizes_.add(open);
+         }},
+        {"semaphores",
+         [this] { semaphores_.add(with(semaphores, {name(), shape(), Here::current()})); }},
+        {"grid_axis", an_axis(grid_axis)},
+        {"cluster_axis", an_axis(cluster_axis)},
+        {"warpgroup_axis", an_axis(warpgroup_axis)},
+        {"rank_axis", an_axis(rank_axis)},
+    };
+  }
+
+  void add(const char* name, const Body& make) { anywhere_.push_back({name, make}); }
+  void add_value(const char* name, const std::function<Value()>& make) {
+    add(name, [=, this] { keep(make()); });
+  }
+
+  void add_arithmetic() {
+    add_value("an operator", [this] {
+      const std::vector<Rule> rules = rules_of(i32);
+      const Rule& rule = rules[random_() % rules.size()];
+      const Term first = term();
+      return rule.record(first, term());
+    });
+    add_value("a size", [this] {
+      using Operation = Value (*)(const Term&, const Term&);
+      const auto operation = pick<Operation>(
+          random_,
+          {operator+, operator-, operator*, operator/, operator%, operator<<, min, ceil_div});
+      const Value result = with(operation, {sizes_.draw(random_), number({2, 64})});
+      if (one_in(2)) return result;
+      return with(operation, {result, integer()});
+    });
+    add_value("a function", [this] {
+      using Function = Value (*)(const Term&, Precision);
+      const auto function = pick<Function>(random_, {sqrt, rsqrt, exp2, exp, log, tanh});
+      return with(function, {term(), one_in(2) ? Precision::fast : Precision::accurate});
+    });
+    add_value("a function of a scalar", [this] {
+      const Term x = is_wild() ? integer() : integer().value().as(f32);
+      return one_in(3) ? erf(x) : one_in(2) ? sin(x) : cos(x);
+    });
+    add_value("constant", [this] { return with(constant, {dtype(), one_in(2) ? term() : 1}); });
+    add_value("full", [this] { return with(full, {dtype(), shape(), term()}); });
+    add_value("select", [this] { return with(select, {condition(), term(), term()}); });
+    add_value("as", [this] { return value().as(all_types[random_() % all_types.size()]); });
+    add_value("bitcast", [this] { return with(bitcast, {term(), dtype()}); });
+    add_value("fma", [this] { return with(fma, {term(), term(), term()}); });
+    add_value("integer_pow", [this] { return with(integer_pow, {integer(), number({2, 3})}); });
+    add_value("inline_ptx", [this] {
+      const char* text =
+          is_wild() ? pick(random_, {"", "$", "$9", "$$ $0", "${0}", "\xff"}) : "mov.b32 $0, 0;";
+      return with(inline_ptx, {text, is_wild() ? dtype() : i32, terms(2), Here::current()});
+    });
+  }
+
+  void add_array_calls() {
+    add_value("iota", [this] { return with(iota, {shape(), number({0, -1}), Here::current()}); });
+    add_value("broadcast", [this] { return with(broadcast, {term(), shape()}); });
+    add_value("reshape",
+              [this] { return with(reshape, {term(), one_in(2) ? shape() : Shape{1, 64}}); });
+    add_value("transpose", [this] { return transpose(term()); });
+    add_value("permute", [this] { return with(permute, {term(), order()}); });
+    add_value("slice", [this] {
+      const auto [tile, dim, start, count] =
+          std::tuple{term(), number({0, -1}), number({0, 8}), number({1, 8})};
+      return slice(tile, dim, start, count);
+    });
+    add_value("convert_layout", [this] { return convert_layout(term()); });
+    add_value("with_layout", [this] {
+      return value().with_layout(one_in(2) ? TileLayout::accumulator : TileLayout::coalesced);
+    });
+    add_value("a reduction", [this] {
+      return with(pick(random_, {sum, reduce_max, reduce_min}), {term(), along()});
+    });
+    add("dot", [this] {
+      if (one_in(4)) return keep(with(dot, {term(), term()}));
+      const Shape sizes{number({1, 8, 64, 65}), number({3, 16, 64}), number({1, 8, 40, 64})};
+      run_scoped([&](Scope& scope) {
+        const Value a = factor(scope, {sizes[0], sizes[1]}).load();
+        const Value product = dot(a, factor(scope, {sizes[1], sizes[2]}).load());
+        nest({one_in(2) ? product : product + product});
+      });
+    });
+  }
+
+  // A matrix for a product, stored either way.
+  Ref factor(Scope& scope, Shape sizes) {
+    if (is_wild()) return ref();
+    const bool is_transposed = one_in(2);
+    if (is_transposed) std::swap(sizes[0], sizes[1]);
+    const DType type = dtype();
+    const Ref stored = scope.shared("factor", type, sizes, {sizes[1] == 64 ? number({32}) : 0});
+    stored[{0, 0}].store(literal(type, 0));
+    return is_transposed ? stored.transposed() : stored;
+  }
+
+  Ref view_of(const Ref& parent) {
+    switch (random_() % 5) {
+      case 0:
+        return parent.transposed();
+      case 1:
+        return parent.permuted(order());
+      case 2:
+        return parent[index()];
+      default:
+        return is_wild() ? parent[{index(), index(), index()}] : parent[{index(), index()}];
+    }
+  }
+
+  Term stored_in(const Ref& target) {
+    if (is_wild()) return term();
+    return one_in(2) ? literal(target.dtype(), 1) : value().as(target.dtype());
+  }
+
+  Elements elements(const Ref& of) {
+    std::vector<Term> indices = is_wild() ? terms(3) : std::vector<Term>();
+    if (one_in(2)) indices.push_back(one_in(2) ? integer() : iota({8}));
+    const Elements all(of, indices);
+    return one_in(2) ? all : all.where(one_in(2) ? condition() : iota({64}) < 9);
+  }
+
+  void add_accesses() {
+    add("a global view", [this] { globals_.add(view_of(global())); });
+    add("a shared view", [this] { buffers_.add(view_of(buffer())); });
+    add("remote_ref", [this] {
+      const Ref local = global();
+      globals_.add(remote_ref(local, integer({0, 1})));
+    });
+    add_value("size", [this] { return ref().size(number()); });
+    add_value("load", [this] { return ref().load(); });
+    add("store", [this] {
+      const Ref target = ref();
+      one_in(3) ? keep(target.swap(stored_in(target))) : target.store(stored_in(target));
+    });
+    add_value("a gather", [this] { return elements(ref()).load(); });
+    add("a scatter", [this] {
+      const Ref target = ref();
+      elements(target).store(stored_in(target));
+    });
+    add_value("an atomic", [this] {
+      const auto update = pick(random_, {&Elements::atomic_add, &Elements::atomic_min,
+                                         &Elements::atomic_max, &Elements::atomic_exchange});
+      const Ref target = ref();
+      const Elements picked = elements(target);
+      return (picked.*update)(stored_in(target));
+    });
+    add("Var", [this] { variables_.add(Var(term())); });
+    add_value("a Var's load", [this] { return variables_.draw(random_).load(); });
+    add("a Var's store",
+        [this] { variables_.draw(random_).store(one_in(2) ? integer() : term()); });
+    add("debug_print", [this] {
+      const char* format = pick(random_, {"", "x", "{}", "{} {}", "{{}}", "{", "}", "{0}", "%s"});
+      debug_print(format, terms(2));
+    });
+    add("device_assert", [this] { with(device_assert, {condition(), name()}); });
+  }
+
+  void add_control() {
+    const Body body = [this] { nest(); };
+    const auto visit = [this](const LoopInfo& info) { nest(info.index); };
+    const auto carry = [this](const LoopInfo& info, const Values& carries) {
+      return step(one_in(2) ? info.local_index : info.num_local_steps, carries);
+    };
+    add("when", [=, this] { with(when, {condition(), body, one_in(2) ? body : Body()}); });
+    add("loop", [this] {
+      const Range range{integer(), integer(), integer({1, 2})};
+      keep(loop(range, Values{value(), value()}, std::bind_front(&Program::step, this)));
+    });
+    add("while_loop", [=, this] { while_loop([this] { return condition().value(); }, body); });
+    add("on_warpgroups", [=, this] {
+      Role role{number({0, 0, 1}), number({1, 1, 2})};
+      if (one_in(3)) role.registers = number({24, 40, 232, 256});
+      on_warpgroups(role, body);
+    });
+    add("run_scoped", [this] { scoped(4); });
+    add("nd_loop", [=, this] {
+      Axes axes{};
+      while (axes_.size() > 0 && one_in(2)) axes.axes.push_back(axis());
+      const LoopGrid points = grid();
+      one_in(2) ? nd_loop(points, axes, visit)
+                : keep(nd_loop(points, axes, Values{value()}, carry));
+    });
+    add("dynamic_scheduling_loop", [=, this] {
+      const LoopGrid points = grid();
+      one_in(2) ? dynamic_scheduling_loop(points, visit)
+                : keep(dynamic_scheduling_loop(points, Values{value()}, carry));
+    });
+    add_value("planar_snake", [this] {
+      return with(planar_snake, {integer(),
+                                 {integer({2, 3}), integer({2, 3})},
+                                 static_cast<int>(number({0, 1})),
+                                 integer({1, 2})})[1];
+    });
+  }
+
+  // Usually a view of the buffer's shape.
+  Ref counterpart(const Ref& shared) {
+    const Ref array = matrix();
+    const Shape sizes = shared.shape();
+    if (is_wild() || sizes.empty() || sizes.size() > 2) return array;
+    if (sizes.size() == 1) return array[{integer().value(), slice(0, sizes[0])}];
+    return array[{slice(integer(), sizes[0]), slice(integer({0, 8}), sizes[1])}];
+  }
+
+  void add_asynchronous_work() {
+    with_barriers_.push_back(
+        {"copy_gmem_to_smem", [this] {
+           const Ref target = buffer();
+           with(
+               copy_gmem_to_smem,
+               {counterpart(target), target, barrier(), {multicast(), one_in(4)}, Here::current()});
+         }});
+    add("copy_smem_to_gmem", [this] {
+      const Ref source = buffer();
+      copy_smem_to_gmem(source, counterpart(source));
+    });
+    add("a wait for asynchronous work", [this] {
+      with(pick(random_, {wait_smem_to_gmem, wait_smem_to_gmem_reads, wgmma_wait}),
+           {number(), Here::current()});
+    });
+    add("wgmma", [this] {
+      run_scoped([&](Scope& scope) {
+        const DType type = is_wild() ? dtype() : is_float(favourite_) ? f32 : i32;
+        const Ref sums = scope.accumulator(type, is_wild() ? shape() : Shape{64, 64});
+        with(wgmma, {is_wild() ? view_of(sums) : sums, factor(scope, {64, 64}),
+                     factor(scope, {64, 64}), Here::current()});
+        nest({sums.load()});
+      });
+    });
+    add("an accumulator", [this] {
+      const Ref sums = accumulators_.size() > 0 ? accumulators_.draw(random_) : ref();
+      one_in(2) ? buffers_.add(sums) : with(wgmma, {sums, buffer(), buffer(), Here::current()});
+    });
+  }
+
+  void add_synchronisation() {
+    with_barriers_.insert(
+        with_barriers_.end(),
+        {{"one of an array of barriers", [this] { barriers_.add(barrier()[integer({0, 1})]); }},
+         {"arrive", [this] { barrier().arrive(); }},
+         {"arrive_on_block", [this] { barrier().arrive_on_block(integer({0, 1})); }},
+         {"arrive_expecting", [this] { barrier().arrive_expecting(integer({16, 8192})); }},
+         {"wait", [this] { barrier().wait(); }},
+         {"wait_parity", [this] { barrier().wait_parity(integer({0, 1})); }}});
+    add("a sync", [this] { one_in(2) ? sync_block() : sync_cluster(); });
+    add("fence_async_proxy",
+        [this] { fence_async_proxy(one_in(2) ? MemorySpace::shared : MemorySpace::global); });
+    add("a view of semaphores", [this] {
+      const Semaphore all = semaphores_.draw(random_);
+      semaphores_.add(one_in(2) ? all[index()] : remote_ref(all, integer({0, 1})));
+    });
+    add("semaphore_signal", [this] {
+      with(semaphore_signal, {semaphores_.draw(random_), integer(), Here::current()});
+    });
+    add("semaphore_wait", [this] {
+      with(semaphore_wait, {semaphores_.draw(random_), integer(), {one_in(2)}, Here::current()});
+    });
+  }
+
+  BlockSpec block_spec() {
+    BlockSpec spec{matrix(), is_wild() ? shape() : Shape{one_in(4) ? squeezed : 8, 64}};
+    if (is_wild()) spec.block.clear();
+    if (one_in(4)) spec.swizzle = swizzle();
+    if (is_wild()) {
+      if (one_in(2)) spec.index_map = [this](const Value&, const Value&) { return terms(2); };
+      return spec;
+    }
+    spec.index_map = [this](const std::vector<Value>& point) {
+      BlockIndex block{point.empty() ? 0 : Term(point.front()), 0};
+      if (is_wild()) in_region([&] { calls(1); });
+      return is_wild() ? BlockIndex{integer(), integer()} : block;
+    };
+    return spec;
+  }
+
+  GridSpec grid_spec() {
+    GridSpec spec{.stages = number({0, 1, 2})};
+    for (const Term& steps : sizes(is_wild() ? shape() : one_in(2) ? Shape{8} : Shape{8, 2}))
+      spec.grid.push_back({steps, !spec.grid.empty() != is_wild()});
+    for (std::vector<BlockSpec>* specs :
+         {&spec.inputs, &spec.inputs, &spec.outputs, &spec.in_outs}) {
+      if (one_in(2)) specs->push_back(block_spec());
+    }
+    if (one_in(3)) spec.scratch.push_back({name(), dtype(), shape(), swizzle()});
+    return spec;
+  }
+
+  BlockBody block_body() {
+    if (is_wild()) return [this](const Ref& only) { nest({}, {only}); };
+    return [this](const std::vector<Ref>& refs) {
+      in_region([&] {
+        make(in_blocks_);
+        nest({}, refs);
+        nest({}, refs);
+      });
+    };
+  }
+
+  void run_pipeline(Scope& scope) {
+    const Axis warpgroups = !warpgroups_ ? warpgroup_axis("late", 2)
+                            : is_wild()  ? axis()
+                                         : *warpgroups_;
+    std::vector<StagedBlock> blocks;
+    for (uint64_t count = is_wild() ? random_() % 3 : 1; count > 0; --count)
+      blocks.push_back(
+          {name(), dtype(), is_wild() ? shape() : Shape{8, 64}, swizzle(), multicast()});
+    const Pipeline pipeline(scope, warpgroups, blocks,
+                            {number({2, 3}), number({0, 1}), number({24, 40})});
+    const auto sources = [&](const Value& at) {
+      return std::vector(is_wild() ? 2 : blocks.size(), matrix()[slice(at, 8)]);
+    };
+    pipeline.run(integer(), sources, [&](const Step& at) { nest({at.index}, at.blocks); });
+    one_in(2) ? pipeline.on_loader([&] { nest(); }) : pipeline.on_compute([&] { nest(); });
+  }
+
+  void add_pipelines() {
+    block_calls_.push_back(
+        {"block_call", [this] { with(block_call, {grid_spec(), block_body(), Here::current()}); }});
+    declarations_.push_back(block_calls_.front());
+    add("emit_pipeline",
+        [this] { with(emit_pipeline, {grid_spec(), block_body(), Here::current()}); });
+    in_blocks_.push_back({"program_id", [this] {
+                            keep(one_in(2) ? program_id(number({0})) : num_programs(number({0})));
+                          }});
+    anywhere_.push_back(in_blocks_.front());
+    add("Pipeline", [this] { run_scoped([&](Scope& scope) { run_pipeline(scope); }); });
+  }
+
+  std::mt19937_64 random_;
+  Tally& tally_;
+  uint64_t wildness_;  // The percentage of arguments that need not make any sense.
+  DType favourite_;
+  int budget_ = 25;
+  int names_ = 0;
+  std::vector<Call> declarations_;
+  std::vector<Call> anywhere_;
+  std::vector<Call> with_barriers_;
+  std::vector<Call> block_calls_;
+  std::vector<Call> in_blocks_;
+  std::optional<Axis> warpgroups_;
+  std::optional<Axis> cluster_;
+  Pool<Value> values_;
+  Pool<Value> integers_;
+  Pool<Value> sizes_;
+  Pool<Ref> globals_;
+  Pool<Ref> matrices_;
+  Pool<Ref> buffers_;
+  Pool<Ref> accumulators_;
+  Pool<Barrier> barriers_;
+  Pool<Semaphore> semaphores_;
+  Pool<Var> variables_;
+  Pool<Axis> axes_;
+};
+
+void check_programs(uint64_t first_seed, int count) {
+  Tally tally;
+  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
+    CAPTURE(seed);
+    Program(seed, tally).run();
+  }
+  // The arguments are neither too wild to reach the compiler, nor too tame.
+  for (const auto& [call, acceptances] : tally.acceptances) {
+    INFO(call);
+    CHECK(acceptances > 0);
+  }
+  CHECK(tally.compiled > count / 3);
+  CHECK(tally.refusals > count);
+}
+
+}  // namespace
+
+TEST_CASE("random misuse is refused in the author's terms") { check_programs(0, 250); }
+
+}  // namespace inlay::test
