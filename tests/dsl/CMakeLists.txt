@@ -7,6 +7,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   array_test.cpp
   control_test.cpp
   copy_test.cpp
+  first_read_test.cpp
   grid_test.cpp
   guarded_test.cpp
   indexed_test.cpp
