@@ -10,6 +10,8 @@ namespace {
 
 using Kind = Parameter::Kind;
 
+constexpr size_t stand_in_bytes = 256;
+
 std::unique_ptr<Allocation> allocate_scratch(const std::shared_ptr<Backend>& device,
                                              Binding& binding, size_t operand,
                                              const OperandSpec& spec) {
@@ -24,6 +26,14 @@ std::unique_ptr<Allocation> allocate_scratch(const std::shared_ptr<Backend>& dev
         fmt::format("{}: scratch '{}': {}{}", binding.label(), spec.name, error.what(), advice),
         error.need(), error.limit(), spec.declared_at);
   }
+}
+
+bool may_map_nothing(const CompiledKernel& kernel) {
+  const auto may_be_zero = [](const Expr& size) { return size.as_constant().value_or(0) <= 0; };
+  return std::ranges::any_of(kernel.launch.tensor_maps, [&](const TensorMapRecipe& recipe) {
+    return std::ranges::any_of(recipe.sizes, may_be_zero) ||
+           std::ranges::any_of(kernel.signature.operands[recipe.operand].shape, may_be_zero);
+  });
 }
 
 }  // namespace
@@ -49,6 +59,8 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
       loaded_->ranks.size() == 1 ? kernel.name : fmt::format("{} on rank {}", kernel.name, index);
   Rank rank{Binding(kernel, *device, loaded_->sm_count, std::move(label))};
   rank.tensor_maps.resize(kernel.launch.tensor_maps.size());
+  rank.stand_in =
+      std::make_unique<Allocation>(device, may_map_nothing(kernel) ? stand_in_bytes : 0);
   rank.parameters.resize(loaded_->parameter_offsets.back());
 
   rank.binding.assume(loaded_->largest_extents);
@@ -106,7 +118,7 @@ void InstanceState::bind_rank(size_t index, const Stream& stream,
   for (size_t map = 0; map < rank.tensor_maps.size(); ++map) {
     const TensorMapRecipe& recipe = kernel.launch.tensor_maps[map];
     rank.tensor_maps[map].update(recipe, kernel.signature.operands[recipe.operand], rank.binding,
-                                 device);
+                                 rank.stand_in->address(), device);
   }
   blocks_by_rank_[index] = rank.binding.evaluate(kernel.launch.blocks);
 }

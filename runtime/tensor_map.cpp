@@ -9,8 +9,6 @@ namespace {
 constexpr int64_t granule_bytes = 16;
 constexpr int64_t max_size = int64_t{1} << 32;
 constexpr int64_t stride_limit = int64_t{1} << 40;
-/// Aligned and not null, as the encoder asks, and below all memory.
-constexpr DeviceAddress unmapped_base = 0x10000;
 
 bool is_legal_stride(int64_t bytes) {
   return bytes >= 0 && bytes < stride_limit && bytes % granule_bytes == 0;
@@ -23,24 +21,24 @@ DType transferred_type(DType dtype) {
 }
 
 // The encoder takes no size of 0.
-TensorMapDescription describe_nothing(TensorMapDescription map) {
-  map.base = unmapped_base;
+TensorMapDescription describe_nothing(TensorMapDescription map, DeviceAddress base) {
+  map.base = base;
   std::fill_n(map.sizes.begin(), map.rank, 1);
   std::fill_n(map.byte_strides.begin(), map.rank - 1, granule_bytes);
   return map;
 }
 
 TensorMapDescription describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                              const Binding& binding) {
+                              const Binding& binding, DeviceAddress stand_in) {
   const Binding::Operand& operand = binding.operand(recipe.operand);
   TensorMapDescription map{.dtype = transferred_type(spec.dtype),
                            .rank = static_cast<int>(recipe.sizes.size()),
                            .swizzle_bytes = recipe.swizzle_bytes};
   std::ranges::copy(recipe.box, map.box.begin());
-  if (operand.empty) return describe_nothing(map);
+  if (operand.empty) return describe_nothing(map, stand_in);
   for (int dim = 0; dim < map.rank; ++dim) {
     const int64_t size = binding.evaluate(recipe.sizes[dim]);
-    if (size <= 0) return describe_nothing(map);
+    if (size <= 0) return describe_nothing(map, stand_in);
     if (size > max_size) {
       binding.refuse(spec, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
                                        "size {}",
@@ -71,8 +69,8 @@ TensorMapDescription describe(const TensorMapRecipe& recipe, const OperandSpec& 
 }  // namespace
 
 void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                           const Binding& binding, Backend& backend) {
-  const TensorMapDescription description = describe(recipe, spec, binding);
+                           const Binding& binding, DeviceAddress stand_in, Backend& backend) {
+  const TensorMapDescription description = describe(recipe, spec, binding, stand_in);
   if (description == description_) return;
   map_ = backend.encode(description);
   description_ = description;

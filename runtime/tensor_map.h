@@ -12,11 +12,12 @@ namespace inlay::detail {
 /// for a 4-bit operand counts its innermost size and box in bytes.
 class TensorMapSlot {
  public:
-  /// Throws ArgumentError when TMA cannot address the operand.
+  /// Throws ArgumentError when TMA cannot address the operand. `stand_in` is memory for the map of
+  /// an empty operand to point at, since even a load that is wholly out of range touches its base.
   void update(const TensorMapRecipe& recipe, const OperandSpec& spec, const Binding& binding,
-              Backend& backend);
+              DeviceAddress stand_in, Backend& backend);
 
-  /// With no element to address, it describes one element that does not exist: each size is 1, and
+  /// With no element to address, it describes one element of the stand-in: each size is 1, and
   /// the kernel has to keep its transfers wholly out of range.
   const TensorMap& map() const { return map_; }
 

@@ -29,7 +29,10 @@ class Planner {
       return plan_;
     }
     if (blocks > 1) share_out(blocks);
-    for (const TmaPlan::Dim& dim : plan_.dims) check_near_edge(dim);
+    for (const TmaPlan::Dim& dim : plan_.dims) {
+      check_near_edge(dim);
+      if (is_load_ && dim.box > 1) check_window(dim);
+    }
     return plan_;
   }
 
@@ -144,10 +147,21 @@ class Planner {
     const auto forbid_straddling = [&](const SmallVector<Value>& starts) {
       const Fact start = sum_of(starts);
       if (start.min >= 0 || start.is_multiple_of(dim.box)) return;
-      plan_.conditions.push_back({Kind::is_not_negative, starts});
+      plan_.conditions.push_back({Kind::reaches, starts});
     };
     if (!is_load_ && dim.clips.empty()) forbid_straddling(global_.starts(dim.root_dim));
     for (const View::Bound& bound : dim.clips) forbid_straddling(bound.starts);
+  }
+
+  // A load's window cannot slide out before the operand, so it cuts no box within the first.
+  void check_window(const TmaPlan::Dim& dim) {
+    const SmallVector<Value> starts = global_.starts(dim.root_dim);
+    for (const View::Bound& bound : dim.clips) {
+      SmallVector<Value> edge(starts.begin(), starts.end() - bound.starts.size());
+      edge.push_back(bound.size);
+      if (sum_of(edge).min >= dim.box) continue;
+      plan_.conditions.push_back({.kind = Kind::reaches, .starts = edge, .length = dim.box});
+    }
   }
 
   // The largest box along a dimension that divides it and leaves the next box aligned; 0 if none.

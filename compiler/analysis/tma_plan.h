@@ -22,8 +22,8 @@ struct TmaPlan {
   /// `starts`.
   struct Condition {
     enum class Kind : uint8_t {
-      is_aligned,  ///< To `unit`.
-      is_not_negative,
+      is_aligned,    ///< To `unit`.
+      reaches,       ///< It is at least `length`.
       ends_cleanly,  ///< `length` from there fit in `limit`, or that is a multiple of `unit`.
       fits_map,      ///< `limit` is a size that a tensor map can have.
     };

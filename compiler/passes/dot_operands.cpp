@@ -74,23 +74,32 @@ Value DotOperands::for_wgmma(IntegerBuilder& b, Value tile, int64_t k_dim, int64
                              bool is_unsigned) {
   Source source(tile);
   // Hopper has no wgmma of 4 bits.
-  if (getElementTypeOrSelf(tile).isInteger(4)) {
-    const Type bytes = data_type(shape_of(source.tile.getType()), b.getI8Type());
-    source.tile = is_unsigned ? Value(arith::ExtUIOp::create(b, bytes, source.tile))
-                              : Value(arith::ExtSIOp::create(b, bytes, source.tile));
-  }
-  const Type element = getElementTypeOrSelf(source.tile);
+  const bool widens = getElementTypeOrSelf(tile).isInteger(4);
+  const Type element = widens ? b.getI8Type() : getElementTypeOrSelf(tile);
   const int bits = storage_bits(element);
   const ArrayRef<int64_t> exact = shape_of(tile.getType());
   Shape padded{outer_size, outer_size};
   padded[k_dim] = static_cast<int64_t>(llvm::alignTo(exact[k_dim], hardware::wgmma_depth(bits)));
+  const bool turns = hardware::wgmma_transposes(bits) ? source.is_transposed : k_dim == 0;
+  const Shape stored = turned(padded, turns);
   if (const Value view = padded == exact ? resident(b, source) : Value()) {
     const WgmmaOperand operand(view, k_dim);
     if (operand.broken_form().empty() && operand.broken_start(facts_).empty()) return view;
+    // In this layout neither the loads down one buffer's columns nor the stores along the other's
+    // rows meet in a bank.
+    if (!hardware::wgmma_transposes(bits) && !operand.is_k_major() &&
+        hardware::fits_accumulator(stored)) {
+      source.tile =
+          RequireLayoutOp::create(b, LayoutKind::accumulator, b.load(turned(b, view, turns)));
+      source.is_transposed = turns;
+    }
+  }
+  if (widens) {
+    const Type bytes = data_type(shape_of(source.tile.getType()), element);
+    source.tile = is_unsigned ? Value(arith::ExtUIOp::create(b, bytes, source.tile))
+                              : Value(arith::ExtSIOp::create(b, bytes, source.tile));
   }
 
-  const bool turns = hardware::wgmma_transposes(bits) ? source.is_transposed : k_dim == 0;
-  const Shape stored = turned(padded, turns);
   const RefType type = RefType::get(b.getContext(), Space::shared, stored, element,
                                     std::gcd<int64_t>(stored[1] * bits / 8, 128));
   const Value view = turned(b, buffer(b.getLoc(), k_dim, type), turns);

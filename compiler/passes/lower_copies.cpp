@@ -5,6 +5,10 @@
 // run time. So such a dimension is mapped twice over the same bytes: a window one box long, and a
 // position that slides it. To copy `valid` rows from `start`, the box begins `box - valid` into the
 // window, which cuts off the rest, and the position `start + valid` puts the window's end there.
+//
+// That puts the map's base one box before the operand, which only a store can bear: a load that
+// overhangs its map touches the base, and crashes if nothing is there. So a load's position is the
+// window's start, and the plan leaves the boxes that would make it negative to the threads.
 #include <map>
 
 #include "inlay/compiler/analysis/tma_plan.h"
@@ -54,6 +58,11 @@ class CopyLowering {
     return &dim == plan_.dims.data() ? layout_.elements_in(hardware::tma_unit) : 1;
   }
 
+  // How far the window is before the position.
+  int64_t lead(const TmaPlan::Dim& dim) const {
+    return dim.clips.empty() || isa<CopyInOp>(copy_) ? 0 : dim.box;
+  }
+
   // To TMA, a row of 4-bit elements is half as many bytes.
   int64_t packing(const TmaPlan::Dim& dim) const {
     return &dim == plan_.dims.data() && layout_.element_bits() < 8 ? 2 : 1;
@@ -72,7 +81,7 @@ class CopyLowering {
     const int64_t swizzle = ref_type(shared_).getSwizzle();
     std::vector<int64_t> key{swizzle, global_.peer ? 1 : 0};
     for (const TmaPlan::Dim& dim : plan_.dims) {
-      llvm::append_values(key, dim.root_dim, dim.box, dim.clips.empty() ? 0 : 1);
+      llvm::append_values(key, dim.root_dim, dim.box, dim.clips.empty() ? 0 : 1, lead(dim));
     }
     Value& map = maps[{operand_, key}];
     if (!map) map = declare_map(swizzle == hardware::tma_unit ? 0 : swizzle);
@@ -102,7 +111,7 @@ class CopyLowering {
     for (const TmaPlan::Dim& dim : plan_.dims) {
       if (dim.clips.empty()) continue;
       const Value stride = operand_.getStrides()[dim.root_dim];
-      offset = b.sub(offset, in_bytes(b, b.mul(stride, dim.box)));
+      offset = b.sub(offset, in_bytes(b, b.mul(stride, lead(dim))));
       sizes.push_back(b.add(quotient(b, mapped_size(b, dim), position_step(dim)), 1));
       strides.push_back(in_bytes(b, b.mul(stride, position_step(dim))));
       box.push_back(1);
@@ -152,10 +161,10 @@ class CopyLowering {
         coordinates.insert(coordinates.begin(), plain_coordinate(dim, start));
       } else {
         const Value valid = valid_count(dim, offset);
-        const Value end = b_.max(b_.add(start, valid), 0);
+        const Value position = b_.max(b_.add(b_.add(start, valid), lead(dim) - dim.box), 0);
         const Value skipped = b_.udiv(b_.sub(b_.int64(dim.box), valid), packing(dim));
         coordinates.insert(coordinates.begin(), b_.resize(skipped, 32));
-        positions.insert(positions.begin(), coordinate(b_.udiv(end, position_step(dim))));
+        positions.insert(positions.begin(), coordinate(b_.udiv(position, position_step(dim))));
       }
       emit_boxes(count - 1, slice(shared, dim, offset), coordinates, positions);
     }

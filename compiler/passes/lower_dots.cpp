@@ -13,8 +13,8 @@ namespace {
 
 using Shape = SmallVector<int64_t, 2>;
 
-// Of a thread's 255, what may go to accumulators if buffers are to become some.
-constexpr int64_t accumulator_registers = 208;
+// Of a thread's 255, what sums may take if buffers are to move into registers.
+constexpr int64_t max_sum_registers = 208;
 
 Operation* only_user(Operation* op) {
   Operation* user = op->hasOneUse() ? *op->user_begin() : nullptr;
@@ -34,21 +34,24 @@ struct Product {
     }
     // The tensor cores keep too few bits of a long sum of 8-bit floats.
     const bool is_coarse = isa<FloatType>(element) && storage_bits(element) == 8;
-    Operation* user = only_user(dot);
-    if (padded != shape || is_coarse || !isa_and_present<arith::AddFOp, arith::AddIOp>(user))
-      return;
-    end = user;
-    addend = user->getOperand(user->getOperand(0) == dot.getResult() ? 1 : 0);
-    auto store = dyn_cast_or_null<StoreOp>(only_user(end));
-    if (uses_wgmma && store && is_untouched_between(store.getRef(), end, store)) update = store;
+    Operation* sum = only_user(dot);
+    if (!isa_and_present<arith::AddFOp, arith::AddIOp>(sum)) return;
+    store = dyn_cast_or_null<StoreOp>(only_user(sum));
+    if (padded != shape || is_coarse) return;
+    end = sum;
+    addend = sum->getOperand(sum->getOperand(0) == dot.getResult() ? 1 : 0);
+    is_in_place = uses_wgmma && store && is_untouched_between(store.getRef(), end, store);
   }
+
+  int64_t registers() const { return ShapedType::getNumElements(padded) / layout::warpgroup_size; }
 
   DotOp dot;
   bool uses_wgmma;
   Shape padded;
   Operation* end;  ///< The dot, or the addition.
   Value addend;
-  StoreOp update;
+  StoreOp store;             ///< Of the addition's result.
+  bool is_in_place = false;  ///< Whether wgmma could add where that goes.
 };
 
 bool is_alive_at(Value ref, Operation* op) {
@@ -72,30 +75,34 @@ void free_layout(Operation* access, const DenseSet<Value>& sums) {
   }
 }
 
-// Memory that only this warpgroup uses, and only whole, may as well be an accumulator.
+// Memory that only this warpgroup uses, and only whole, may as well be registers.
 void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
-  llvm::MapVector<Value, int64_t> registers;
+  llvm::MapVector<Value, Space> homes;
   DenseSet<Value> sums;
+  int64_t registers = 0;
   for (const DotOp dot : dots) {
     Product product(dot);
-    registers[product.update ? Value(product.update.getRef()) : product.dot.getResult()] =
-        ShapedType::getNumElements(product.padded) / layout::warpgroup_size;
-    if (product.update) sums.insert_range(ValueRange{product.addend, product.end->getResult(0)});
+    if (!product.is_in_place && (product.uses_wgmma || !product.store))
+      registers += product.registers();
+    if (!product.store) continue;
+    const auto [home, is_new] = homes.insert({product.store.getRef(), Space::variable});
+    if (is_new) registers += product.registers();
+    if (product.is_in_place) home->second = Space::accumulator;
+    sums.insert(product.store.getValue());
+    sums.insert_range(product.store.getValue().getDefiningOp()->getOperands());
   }
-  const bool has_room = kernel.axis_size(Level::warpgroup) == 1 &&
-                        llvm::sum_of(llvm::make_second_range(registers)) <= accumulator_registers;
-  for (Value ref : llvm::make_first_range(registers)) {
-    if (!ref.getDefiningOp<AllocOp>() ||
+  const bool has_room = kernel.axis_size(Level::warpgroup) == 1 && registers <= max_sum_registers;
+  for (auto [ref, space] : homes) {
+    const RefType type = ref_type(ref);
+    if (!ref.getDefiningOp<AllocOp>() || type.getSpace() == Space::accumulator ||
         !llvm::all_of(ref.getUsers(), llvm::IsaPred<LoadOp, StoreOp>)) {
       continue;
     }
-    const RefType type = ref_type(ref);
     if (type.getSpace() == Space::shared) {
       if (!has_room) continue;
       for (Operation* access : ref.getUsers()) free_layout(access, sums);
     }
-    ref.setType(RefType::get(ref.getContext(), Space::accumulator, type.getShape(),
-                             type.getElementType(), 0));
+    ref.setType(RefType::get(ref.getContext(), space, type.getShape(), type.getElementType(), 0));
   }
 }
 
@@ -137,10 +144,10 @@ class DotLowering : Product {
   Value multiply_on_tensor_cores() {
     const Value a = operands_.for_wgmma(b_, dot.getA(), 1, padded[0], dot.getAIsUnsigned());
     const Value b = operands_.for_wgmma(b_, dot.getB(), 0, padded[1], dot.getBIsUnsigned());
-    if (update && update.getRef().getType().getSpace() == Space::accumulator &&
-        is_alive_at(update.getRef(), end)) {
-      accumulate(update.getRef(), a, b);
-      update.erase();
+    if (is_in_place && store.getRef().getType().getSpace() == Space::accumulator &&
+        is_alive_at(store.getRef(), end)) {
+      accumulate(store.getRef(), a, b);
+      store.erase();
       return {};
     }
     const Value sums = b_.allocate("dot", RefType::get(b_.getContext(), Space::accumulator, padded,

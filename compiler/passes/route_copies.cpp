@@ -32,7 +32,7 @@ Value holds(IntegerBuilder& b, const TmaPlan::Condition& condition) {
     return b.eq(b.bit_and(value, condition.unit - 1), 0);
   };
   if (condition.kind == Kind::is_aligned) return is_aligned(start);
-  if (condition.kind == Kind::is_not_negative) return b.ge(start, 0);
+  if (condition.kind == Kind::reaches) return b.ge(start, condition.length);
   if (condition.kind == Kind::fits_map)
     return b.within(condition.limit, hardware::max_map_size + 1);
   const Value fits = b.ge(b.sub(condition.limit, condition.length), start);

@@ -103,6 +103,19 @@ class Box {
       fault(origin_, text("a store cannot start at the negative coordinate {}", least));
   }
 
+  // The manual does not say so, but an H100 crashes otherwise.
+  void check_load_base() const {
+    bool overhangs = false;
+    for (int i = 0; i < map_.rank; ++i) {
+      overhangs |= start_[i] < 0 || static_cast<uint64_t>(start_[i]) + map_.box[i] > map_.sizes[i];
+    }
+    const Grid& grid = origin_.block->cluster.grid;
+    if (!overhangs || grid.machine.memory.find(grid.device, map_.base, 1) != nullptr) return;
+    fault(origin_, text("a load that overhangs its tensor map touches the map's base, and there is "
+                        "no memory at {:#x}",
+                        map_.base));
+  }
+
   void check_shared_alignment(uint64_t address) const {
     if (address % 128 == 0) return;
     fault(origin_, text("{} is misaligned, for TMA needs a multiple of 128",
@@ -195,6 +208,7 @@ Action decode_load(Decoder& d, size_t rank) {
       const uint64_t to = warp.read(destination)[lane];
       const uint64_t signal = warp.read(barrier)[lane];
       box.check_shared_alignment(to);
+      box.check_load_base();
       if (multicasts) return start_multicast(box, to, signal, warp.read(mask)[lane]);
       check_signals_own_block(box.origin(), to, signal);
       start_load(box, to, signal);

@@ -291,6 +291,40 @@ TEST_CASE("rows that are a product of extents still go by TMA", "[device]") {
              counting(384, 1));
 }
 
+TEST_CASE("blocks are clipped to a view at the very start of an allocation", "[device]") {
+  // On a GPU, an allocation this large has nothing mapped before it.
+  constexpr int64_t rows = 1 << 13;
+  const Device device = test_device();
+  const Stream stream = device.create_stream();
+  const Buffer x = device.allocate(f32, {rows, 1024});
+  const Buffer y = device.allocate(f32, {rows, 1024});
+  const Buffer seen = device.allocate(f32, {48});
+  const Launcher launch =
+      jit(record("head",
+                 [&] {
+                   const Ref from = in_out("x", f32, {rows, 1024});
+                   const Ref to = in_out("y", f32, {rows, 1024});
+                   const Ref column = output("seen", f32, {48});
+                   const Slice head = slice(0, scalar("length", i64));
+                   from[{slice(0, 48), 0}].store(iota({48}).as(f32));
+                   to[{slice(0, 48), 0}].store(-1);
+                   const auto down = [](const Value& i) { return BlockIndex{i, 0}; };
+                   emit_pipeline({.grid = {parallel(3)},
+                                  .inputs = {{from[head], {16, 32}, down}},
+                                  .outputs = {{to[head], {16, 32}, down}}},
+                                 add_one);
+                   column.store(to[{slice(0, 48), 0}].load());
+                 }),
+          device);
+  for (const int64_t length : {0, 5, 16, 21}) {
+    launch(stream, x, y, seen, length);
+    stream.synchronize();
+    Numbers expected = counting(length, 1);
+    expected.resize(48, -1);
+    CHECK_SAME(seen.read(), expected);
+  }
+}
+
 TEST_CASE("only blocks that move are buffered more than once") {
   const std::string resources =
       dump(record("scale",

@@ -182,6 +182,13 @@ TEST_CASE("a dot over staged blocks moves no data") {
   }
 }
 
+TEST_CASE("a buffer of sums moves into registers in every type") {
+  for (const DType dtype : {f32, tf32, e4m3, i4}) {
+    const Kernel kernel = block_matmul({.m = 512, .n = 512, .k = 512, .dtype = dtype});
+    CHECK(dump(kernel, Emit::resources).find("sums") == std::string::npos);
+  }
+}
+
 TEST_CASE("only a product of mixed signs asks for a newer PTX") {
   const auto ptx = [](DType b_type) {
     return dump(record("signs",

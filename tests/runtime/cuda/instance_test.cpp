@@ -242,7 +242,7 @@ TEST_CASE_METHOD(FakeGpus, "a launcher loads once and keeps an instance for each
   CHECK(&control_of(driver.launches.at(0)) == &control_of(driver.launches.at(2)));
 
   for (int round = 0; round < 20; ++round) ring(gpu0.create_stream(), vector_of(4));
-  CHECK(fake_allocations().size() <= 4);
+  CHECK(fake_allocations().size() <= 6);
 }
 
 TEST_CASE_METHOD(FakeGpus, "a missed deadline names who waited, where, and for what") {

@@ -143,6 +143,12 @@ TEST_CASE("a map may start outside its allocation, and its rows may overlap", "[
         }));
 }
 
+TEST_CASE("a load that overhangs needs memory at its map's base") {
+  Rig rig = emulated();
+  const TensorMapDescription map{rig.upload(numbered(64)) - 4096, u32, 2, {8, 258}, {16}, {8, 4}};
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { load_box(rig, map, "0, 256"); }), "the map's base");
+}
+
 TEST_CASE("a multicast lands, and signals, in each block of its mask", "[device]") {
   // Blocks 0 and 1 each send a row to blocks 1 and 3.
   const std::string body = copy_input_to_shared(256) +
