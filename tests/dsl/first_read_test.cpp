@@ -17,14 +17,18 @@ Kernel kernel_with(bool is_shared, const Use& use, int64_t warpgroups = 1) {
   });
 }
 
+void check_refused(bool is_shared, const Use& use) {
+  CHECK_CONTAINS(message_of<KernelError>([&] { compile(kernel_with(is_shared, use)); }),
+                 "\"memory\"");
+}
+
 }  // namespace
 
 TEST_CASE("a read that no write can precede is refused") {
   const bool is_shared = GENERATE(false, true);
   const auto refused = [&](const Use& use, Here here = Here::current()) {
     CAPTURE(is_shared, here.line());
-    const auto attempt = [&] { compile(kernel_with(is_shared, use)); };
-    CHECK_THROWS_AS(attempt(), KernelError);
+    check_refused(is_shared, use);
   };
   refused([](const Ref& memory, const Ref& result) { result.store(memory.load()); });
   refused([](const Ref& memory, const Ref&) { memory.store(memory.load() + 1); });
@@ -32,6 +36,22 @@ TEST_CASE("a read that no write can precede is refused") {
   refused([](const Ref& memory, const Ref& result) { result.store(memory[3].load()); });
   refused([](const Ref& memory, const Ref&) {
     loop(3, [&](const Value&) { memory.store(memory.load() + 1); });
+  });
+}
+
+TEST_CASE("an output that nothing plainly writes cannot be gathered, copied or updated") {
+  const auto refused = [&](const Use& use, Here here = Here::current()) {
+    CAPTURE(here.line());
+    check_refused(false, use);
+  };
+  refused([](const Ref& memory, const Ref&) { Elements(memory).atomic_add(1); });
+  refused([](const Ref& memory, const Ref& result) { result.store(Elements(memory).load()); });
+  refused([](const Ref& memory, const Ref&) {
+    run_scoped([&](Scope& scope) {
+      const Barrier landed = scope.barrier("landed");
+      copy_gmem_to_smem(memory, scope.shared("buffer", i32, {8}), landed);
+      landed.wait();
+    });
   });
 }
 

@@ -100,9 +100,9 @@ TEST_CASE("narrow elements and rows are gathered and scattered one by one", "[de
   const int64_t left = width == 64 ? 0 : 3;
   const int64_t columns = width - left;
   const Shape shape = takes_rows ? Shape{8, columns} : Shape{8, 23};
-  const auto row_of = [](auto i) { return i * 3 % 8 - 1; };
-  const auto column_of = [](auto i, auto j) { return (j * 5 + i) % 41 - 2; };
-  const auto is_wanted = [](auto i, auto j) { return (i + j) % 7 != 0; };
+  const auto row_of = [](const auto& i) { return i * 3 % 8 - 1; };
+  const auto column_of = [](const auto& i, const auto& j) { return (j * 5 + i) % 41 - 2; };
+  const auto is_wanted = [](const auto& i, const auto& j) { return (i + j) % 7 != 0; };
   const Kernel kernel = record("picked", [&] {
     const Ref x = in_out("x", dtype, {6, width});
     const Ref other = in_out("other", dtype, {shape[0], shape[1]});

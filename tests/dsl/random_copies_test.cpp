@@ -1,7 +1,9 @@
 // Random copies between views of global and shared memory, exact against plain C++.
 #include <algorithm>
 #include <numeric>
-#include <sstream>
+#include <ostream>
+#include <ranges>
+#include <span>
 
 #include "inlay/tests/dsl/guarded.h"
 #include "inlay/tests/dsl/semantics.h"
@@ -40,9 +42,9 @@ struct Dimension {
 
   /// Nothing if the element lies outside any of the views that it was cut from.
   std::optional<int64_t> locate(int64_t at, int launch) const {
-    for (auto cut = cuts.rbegin(); cut != cuts.rend(); ++cut) {
-      if (cut->size && (at < 0 || at >= cut->size->by_launch[launch])) return std::nullopt;
-      at += cut->start.by_launch[launch];
+    for (const Cut& cut : std::views::reverse(cuts)) {
+      if (cut.size && (at < 0 || at >= cut.size->by_launch[launch])) return std::nullopt;
+      at += cut.start.by_launch[launch];
     }
     if (at < 0 || at >= size.by_launch[launch]) return std::nullopt;
     return at * stride.by_launch[launch];
@@ -210,8 +212,8 @@ class Inventor {
       return {3, {}, {{quantity(one_in(2), 1, [&] { return between(0, 2); })}}};
     });
     int64_t stride = 1;
-    for (auto dim = view.dims.rbegin(); dim != view.dims.rend(); ++dim)
-      dim->stride = std::exchange(stride, stride * dim->size.largest());
+    for (Dimension& dim : std::views::reverse(view.dims))
+      dim.stride = std::exchange(stride, stride * dim.size.largest());
     if (view.dims.size() < 2 || one_in(3)) return;
     const int64_t row_bits = view.dims.back().size.largest() * bit_width(copy_.dtype);
     // A swizzle pads each matrix to a multiple of eight rows.
@@ -224,8 +226,10 @@ class Inventor {
 
   // Mostly inside or across an edge, and now and then out of the reach of 32 bits.
   int64_t any_start(int64_t size, int64_t parent, bool may_be_negative) {
-    if (one_in(40))
-      return (may_be_negative && one_in(2) ? -1 : 1) * (int64_t{1} << between(31, 33));
+    if (one_in(40)) {
+      const int64_t far = int64_t{1} << between(31, 33);
+      return may_be_negative && one_in(2) ? -far : far;
+    }
     if (one_in(2)) return between(0, std::max<int64_t>(parent - size, 0));
     return between(may_be_negative ? -size : 0, parent);
   }
@@ -300,15 +304,15 @@ class Trial {
  public:
   explicit Trial(const Copy& copy) : copy_(copy) {
     for (const Dimension& dim : copy.shared.dims) buffer_shape_.push_back(dim.size.largest());
+    by_block_ = buffer_shape_;
+    by_block_.insert(by_block_.begin(), copy.blocks);
   }
 
   Kernel record_kernel() {
     return record("copy", [&] {
       const Ref x = declare_tensor();
-      Sizes sizes(buffer_shape_.begin(), buffer_shape_.end());
-      const Ref before = input("before", copy_.dtype, sizes);
-      sizes.insert(sizes.begin(), copy_.blocks);
-      const Ref after = output("after", copy_.dtype, sizes);
+      const Ref before = input("before", copy_.dtype, {buffer_shape_.begin(), buffer_shape_.end()});
+      const Ref after = output("after", copy_.dtype, {by_block_.begin(), by_block_.end()});
       const Axis block = cluster_axis("block", copy_.blocks);
       const std::function<Ref(Ref)> global_view = declare_view(copy_.global);
       const std::function<Ref(Ref)> shared_view = declare_view(copy_.shared);
@@ -454,8 +458,8 @@ class Trial {
       x.shape.push_back(dim.size.by_launch[launch]);
       x.strides.push_back(dim.stride.by_launch[launch]);
     }
-    after.shape = before.shape = buffer_shape_;
-    after.shape.insert(after.shape.begin(), copy_.blocks);
+    before.shape = buffer_shape_;
+    after.shape = by_block_;
   }
 
   // Returns how many elements were inside the global view.
@@ -476,6 +480,7 @@ class Trial {
 
   const Copy& copy_;
   Shape buffer_shape_;
+  Shape by_block_;
   std::vector<Quantity> scalars_;
 };
 

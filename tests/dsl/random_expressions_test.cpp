@@ -366,6 +366,6 @@ void check_programs(uint64_t first_seed, int count) {
 
 TEST_CASE("random expressions agree with C++", "[device]") { check_programs(0, 150); }
 
-TEST_CASE("many more random expressions agree on a GPU", "[.gpu]") { check_programs(1000, 200); }
+TEST_CASE("many more random expressions agree on a GPU", "[.gpu]") { check_programs(1000, 300); }
 
 }  // namespace inlay::test

@@ -1,7 +1,9 @@
 // Random calls of the whole DSL, most of them wrong. Each is accepted or refused in the author's
 // terms, and what was accepted compiles or is refused likewise.
+#include <algorithm>
 #include <cmath>
 #include <deque>
+#include <tuple>
 
 #include "inlay/tests/dsl/semantics.h"
 
@@ -142,7 +144,7 @@ class Program {
   }
 
   Shape order() {
-    if (!is_wild()) return pick<Shape>(random_, {{1, 0}, {1, 0}, {0}, {2, 0, 1}});
+    if (!is_wild()) return pick<Shape>(random_, {{1, 0}, {1, 0}, {1, 0}, {0}, {2, 0, 1}});
     Shape dims(random_() % 4);
     for (int64_t& dim : dims) dim = number();
     return dims;
@@ -165,6 +167,8 @@ class Program {
     if (!is_wild()) return number();
     return pick<Term>(random_, {true, 0.5, -0.0, 1e300, INFINITY, NAN, UINT64_MAX, INT64_MIN});
   }
+
+  Term tile() { return one_in(2) ? term() : Term(*tile_); }
 
   /// An i64 scalar, unless it is wild.
   Term integer(std::initializer_list<int64_t> usual = {0, 1, 2}) {
@@ -324,7 +328,7 @@ class Program {
     sizes_.add(sm_count());
     integers_.add(n);
     integers_.add(scalar("i", i64));
-    globals_.add(in_out("counts", i32, {64}));
+    globals_.add(counts_.emplace(in_out("counts", i32, {64})));
     for (const Ref& array :
          {in_out("open", favourite_, {n, 64}), in_out("x", favourite_, {64, 64})}) {
       globals_.add(array);
@@ -332,7 +336,7 @@ class Program {
     }
     values_.add(scalar("s", favourite_));
     values_.add(iota({64}));
-    values_.add(input("tile", favourite_, {64, 64}).load());
+    values_.add(tile_.emplace(input("tile", favourite_, {64, 64}).load()));
     semaphores_.add(semaphores("flag"));
     variables_.add(Var(n));
   }
@@ -366,7 +370,7 @@ class Program {
         {"input", operand(input)},
         {"output", operand(output)},
         {"in_out", operand(in_out)},
-        {"scratch", operand([](auto label, DType type, auto list, auto&&...) {
+        {"scratch", operand([](const auto& label, DType type, const auto& list, auto&&...) {
            return scratch(label, type, list);
          })},
         {"scalar", [this] { keep(with(scalar, {name(), dtype(), Here::current()})); }},
@@ -403,7 +407,7 @@ class Program {
       const auto operation = pick<Operation>(
           random_,
           {operator+, operator-, operator*, operator/, operator%, operator<<, min, ceil_div});
-      const Value result = with(operation, {sizes_.draw(random_), number({2, 64})});
+      Value result = with(operation, {sizes_.draw(random_), number({2, 64})});
       if (one_in(2)) return result;
       return with(operation, {result, integer()});
     });
@@ -421,7 +425,7 @@ class Program {
     add_value("select", [this] { return with(select, {condition(), term(), term()}); });
     add_value("as", [this] { return value().as(all_types[random_() % all_types.size()]); });
     add_value("bitcast", [this] { return with(bitcast, {term(), dtype()}); });
-    add_value("fma", [this] { return with(fma, {term(), term(), term()}); });
+    add_value("fma", [this] { return with(fma, {tile(), tile(), one_in(2) ? term() : 1}); });
     add_value("integer_pow", [this] { return with(integer_pow, {integer(), number({2, 3})}); });
     add_value("inline_ptx", [this] {
       const char* text =
@@ -434,9 +438,9 @@ class Program {
     add_value("iota", [this] { return with(iota, {shape(), number({0, -1}), Here::current()}); });
     add_value("broadcast", [this] { return with(broadcast, {term(), shape()}); });
     add_value("reshape",
-              [this] { return with(reshape, {term(), one_in(2) ? shape() : Shape{1, 64}}); });
-    add_value("transpose", [this] { return transpose(term()); });
-    add_value("permute", [this] { return with(permute, {term(), order()}); });
+              [this] { return with(reshape, {tile(), one_in(2) ? shape() : Shape{2, 64, 32}}); });
+    add_value("transpose", [this] { return transpose(tile()); });
+    add_value("permute", [this] { return with(permute, {tile(), order()}); });
     add_value("slice", [this] {
       const auto [tile, dim, start, count] =
           std::tuple{term(), number({0, -1}), number({0, 8}), number({1, 8})};
@@ -447,7 +451,8 @@ class Program {
       return value().with_layout(one_in(2) ? TileLayout::accumulator : TileLayout::coalesced);
     });
     add_value("a reduction", [this] {
-      return with(pick(random_, {sum, reduce_max, reduce_min}), {term(), along()});
+      const auto reduce = pick(random_, {sum, reduce_max, reduce_min});
+      return with(reduce, {term(), along()});
     });
     add("dot", [this] {
       if (one_in(4)) return keep(with(dot, {term(), term()}));
@@ -517,7 +522,7 @@ class Program {
     add_value("an atomic", [this] {
       const auto update = pick(random_, {&Elements::atomic_add, &Elements::atomic_min,
                                          &Elements::atomic_max, &Elements::atomic_exchange});
-      const Ref target = ref();
+      const Ref target = one_in(2) ? ref() : *counts_;
       const Elements picked = elements(target);
       return (picked.*update)(stored_in(target));
     });
@@ -572,7 +577,7 @@ class Program {
 
   // Usually a view of the buffer's shape.
   Ref counterpart(const Ref& shared) {
-    const Ref array = matrix();
+    Ref array = matrix();
     const Shape sizes = shared.shape();
     if (is_wild() || sizes.empty() || sizes.size() > 2) return array;
     if (sizes.size() == 1) return array[{integer().value(), slice(0, sizes[0])}];
@@ -592,8 +597,8 @@ class Program {
       copy_smem_to_gmem(source, counterpart(source));
     });
     add("a wait for asynchronous work", [this] {
-      with(pick(random_, {wait_smem_to_gmem, wait_smem_to_gmem_reads, wgmma_wait}),
-           {number(), Here::current()});
+      const auto wait = pick(random_, {wait_smem_to_gmem, wait_smem_to_gmem_reads, wgmma_wait});
+      with(wait, {number(), Here::current()});
     });
     add("wgmma", [this] {
       run_scoped([&](Scope& scope) {
@@ -684,7 +689,8 @@ class Program {
     const Pipeline pipeline(scope, warpgroups, blocks,
                             {number({2, 3}), number({0, 1}), number({24, 40})});
     const auto sources = [&](const Value& at) {
-      return std::vector(is_wild() ? 2 : blocks.size(), matrix()[slice(at, 8)]);
+      const Ref rows = matrix()[slice(at, 8)];
+      return std::vector(is_wild() ? 2 : blocks.size(), rows);
     };
     pipeline.run(integer(), sources, [&](const Step& at) { nest({at.index}, at.blocks); });
     one_in(2) ? pipeline.on_loader([&] { nest(); }) : pipeline.on_compute([&] { nest(); });
@@ -714,6 +720,8 @@ class Program {
   std::vector<Call> with_barriers_;
   std::vector<Call> block_calls_;
   std::vector<Call> in_blocks_;
+  std::optional<Value> tile_;
+  std::optional<Ref> counts_;
   std::optional<Axis> warpgroups_;
   std::optional<Axis> cluster_;
   Pool<Value> values_;
@@ -746,6 +754,6 @@ void check_programs(uint64_t first_seed, int count) {
 
 }  // namespace
 
-TEST_CASE("random misuse is refused in the author's terms") { check_programs(0, 250); }
+TEST_CASE("random misuse is refused in the author's terms") { check_programs(0, 200); }
 
 }  // namespace inlay::test

@@ -144,16 +144,18 @@ TEST_CASE("a byte's low nibble comes first, and an odd array's padding is kept",
   CHECK(bytes == std::array<uint8_t, 2>{0x10, 0xF2});
 }
 
-TEST_CASE("4-bit buffers are packed") {
-  const Kernel kernel = record("packed", [] {
-    const Ref x = in_out("x", i4, {256});
+TEST_CASE("4-bit buffers are packed, and reported by their own type") {
+  const DType dtype = GENERATE(i4, u4);
+  const Kernel kernel = record("packed", [&] {
+    const Ref x = in_out("x", dtype, {256});
     run_scoped([&](Scope& scope) {
-      const Ref buffer = scope.shared("buffer", i4, {256});
+      const Ref buffer = scope.shared("buffer", dtype, {256});
       buffer.store(1);
       x.store(buffer.load());
     });
   });
   CHECK(compile(kernel).launch.shared_bytes == 128);
+  CHECK_CONTAINS(dump(kernel, Emit::resources), std::string(to_string(dtype)) + "[256]");
 }
 
 TEST_CASE("arrays of a few elements add, and numbers and rows broadcast", "[device]") {
@@ -172,11 +174,11 @@ TEST_CASE("arrays of a few elements add, and numbers and rows broadcast", "[devi
 TEST_CASE("an empty operand loads as zero, and takes no store", "[device]") {
   const DType dtype = GENERATE(u4, e5m2, f32);
   const bool is_open = GENERATE(false, true);
-  const size_t empty_dim = GENERATE(0, 1);
+  const int empty_dim = GENERATE(0, 1);
   CAPTURE(to_string(dtype), is_open, empty_dim);
   const Kernel kernel = record("empty", [&] {
-    Sizes shape{32, 32};
-    shape[empty_dim] = is_open ? Term(extent("n")) : 0;
+    const Term none = is_open ? Term(extent("n")) : 0;
+    const Sizes shape = empty_dim == 0 ? Sizes{none, 32} : Sizes{32, none};
     const Ref window = in_out("x", dtype, shape)[{slice(0, 4), slice(0, 32)}];
     output("loaded", dtype, {4, 32}).store(window.swap(1));
     const Elements picked(window, {iota({4})});

@@ -52,7 +52,7 @@ double minimum(double a, double b) {
 }
 
 uint64_t times(DType dtype, uint64_t a, uint64_t b) {
-  if (!is_float(dtype)) return wrap(dtype, Wide{a * b});
+  if (!is_float(dtype)) return wrap(dtype, static_cast<int64_t>(a) * Wide{static_cast<int64_t>(b)});
   return rounded(dtype, decode_element(dtype, a) * decode_element(dtype, b));
 }
 

@@ -43,5 +43,9 @@ std::string difference(DType dtype, const Bits& actual, const Bits& expected);
 
 }  // namespace inlay::test
 
-#define CHECK_ELEMENTS(dtype, actual, expected) \
-  CHECK(::inlay::test::difference(dtype, actual, expected) == std::string())
+#define CHECK_ELEMENTS(dtype, actual, expected)                                      \
+  do {                                                                               \
+    const std::string mismatch = ::inlay::test::difference(dtype, actual, expected); \
+    INFO(mismatch);                                                                  \
+    CHECK(mismatch.empty());                                                         \
+  } while (false)

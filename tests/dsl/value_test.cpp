@@ -187,11 +187,14 @@ TEST_CASE("every type bitcasts to those of its width", "[device]") {
 TEST_CASE("a 16-bit float's bits compare as the other 16-bit float", "[device]") {
   const auto [from, to] = GENERATE(table<DType, DType>({{f16, bf16}, {bf16, f16}}));
   const Kernel kernel = record("reinterpreted", [&] {
+    // LLVM rewrites only a bitcast that has one use.
     const Value x = input("x", f32, {4}).load().as(from);
+    const Value y = input("y", f32, {4}).load().as(from);
     output("direct", boolean, {4}).store(bitcast(x, to) != 0);
-    output("by_integer", boolean, {4}).store(bitcast(bitcast(x, u16), to) == 0);
+    output("by_integer", boolean, {4}).store(bitcast(bitcast(y, u16), to) == 0);
   });
-  CHECK(run(kernel, {{"x", {0.0, -0.0, 1, -3}}}) ==
+  const Numbers numbers{0.0, -0.0, 1, -3};
+  CHECK(run(kernel, {{"x", numbers}, {"y", numbers}}) ==
         Arrays{{"direct", {0, 0, 1, 1}}, {"by_integer", {1, 1, 0, 0}}});
 }
 
