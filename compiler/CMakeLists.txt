@@ -35,6 +35,7 @@ add_library(inlay_compiler OBJECT
   ir/verify_declarations.cpp
   ir/verify_first_reads.cpp
   ir/verify_memory.cpp
+  ir/verify_statements.cpp
   kernel.cpp
   lowering/addressing.cpp
   lowering/arithmetic.cpp

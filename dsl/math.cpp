@@ -135,6 +135,15 @@ Value in_f32(const char* name, const Term& term,
   return function(x.as(f32)).as(x.dtype());
 }
 
+Value is_nan(const Value& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
+Value ignoring_nan(const Term& a, const Term& b, const Value& result) {
+  const detail::CalledFrom caller(a.here());
+  const Value x = a.value(result.dtype());
+  const Value y = b.value(result.dtype());
+  return select(is_nan(x), y, select(is_nan(y), x, result));
+}
+
 bool is_fast(Precision precision) { return precision == Precision::fast; }
 
 }  // namespace
@@ -148,6 +157,9 @@ Value abs(const Term& x) {
   const DType word = bits == 32 ? u32 : bits == 16 ? u16 : u8;
   return bitcast(bitcast(value, word) & ((1U << (bits - 1)) - 1), value.dtype());
 }
+
+Value fmin(const Term& a, const Term& b) { return ignoring_nan(a, b, min(a, b)); }
+Value fmax(const Term& a, const Term& b) { return ignoring_nan(a, b, max(a, b)); }
 
 Value integer_pow(const Term& x, int64_t exponent) {
   const detail::CalledFrom caller(x.here());

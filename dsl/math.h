@@ -10,6 +10,9 @@ namespace inlay {
 
 /// The lowest signed integer stays as it is.
 Value abs(const Term& x);
+/// Like `min` and `max`, but NaN only if both are.
+Value fmin(const Term& a, const Term& b);
+Value fmax(const Term& a, const Term& b);
 /// By repeated squaring; x^0 is 1. Only floats take a negative exponent.
 Value integer_pow(const Term& x, int64_t exponent);
 /// The remainder that has the divisor's sign: `floor_mod(-5, 3)` is 1.

@@ -100,6 +100,8 @@ LogicalResult verify_writable(Operation* op, Value ref);
 
 /// Rejects a read of an output or a buffer that certainly comes before any write.
 LogicalResult verify_reads_follow_writes(KernelOp kernel);
+/// Rejects a load and an atomic of the same memory whose order the C++ compiler may have picked.
+LogicalResult verify_atomics_stand_alone(KernelOp kernel);
 
 /// A type as authors write it: "bf16[128, 64]".
 std::string describe(Type type, bool is_unsigned = false);

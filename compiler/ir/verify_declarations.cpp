@@ -145,7 +145,8 @@ LogicalResult KernelOp::verifyRegions() {
     if (++operations <= max_operations) return verify_stored_op(op);
     return LogicalResult(reject(op, "{}", too_many_operations()));
   });
-  return result.wasInterrupted() ? failure() : verify_reads_follow_writes(*this);
+  return failure(result.wasInterrupted() || failed(verify_reads_follow_writes(*this)) ||
+                 failed(verify_atomics_stand_alone(*this)));
 }
 
 LogicalResult ExtentOp::verify() {

@@ -116,6 +116,20 @@ TEST_CASE("narrow floats get the rounded result of f32", "[device]") {
   }
 }
 
+TEST_CASE("fmin and fmax pass over a NaN on either side", "[device]") {
+  const DType dtype = GENERATE(f32, bf16, e4m3);
+  const double nan = std::numeric_limits<double>::quiet_NaN();
+  const Kernel kernel = record("ignoring", [&] {
+    const Value a = input("a", dtype, {4}).load();
+    const Value b = input("b", dtype, {4}).load();
+    output("low", dtype, {4}).store(fmin(a, b));
+    output("high", dtype, {4}).store(fmax(a, b));
+  });
+  const Arrays results = run(kernel, {{"a", {nan, 1, 2, nan}}, {"b", {1, nan, 3, nan}}});
+  CHECK_SAME(results.at("low"), Numbers({1, 1, 2, nan}));
+  CHECK_SAME(results.at("high"), Numbers({1, 1, 3, nan}));
+}
+
 TEST_CASE("the fast functions are close on everyday numbers", "[device]") {
   Numbers x = counting(300, 1);
   for (double& number : x) number /= 64;

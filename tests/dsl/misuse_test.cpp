@@ -290,6 +290,18 @@ TEST_CASE("a read that is sure to come before any write is refused") {
   }));
 }
 
+TEST_CASE("a load and an atomic whose order C++ leaves open are refused") {
+  refused("give the atomic a line of its own", [] {
+    const Ref a = in_out("a", i32, {});
+    output("out", i32, {}).store(min(a.load(), Elements(a).atomic_add(1)));
+  });
+  CHECK_NOTHROW(record("ordered", [] {
+    const Ref a = in_out("a", i32, {4});
+    Elements(a).atomic_add(a.load());
+    output("out", i32, {}).store(a[Elements(a[0]).atomic_add(1)].load());
+  }));
+}
+
 TEST_CASE("a kernel past a limit on its size is refused") {
   const auto squarings = [](const Shape& shape, int64_t count) {
     return [=] {

@@ -152,14 +152,14 @@ TEST_CASE_METHOD(Launches, "empty tensors are legal") {
   always(stream, x, 1, y);
   always(stream, odd, 1, none);
   const FakeTensorMap map = last_map();
-  CHECK(std::ranges::count(fake_allocations(), map.base, [](const auto& each) { return each.first; }) == 1);
+  CHECK(fake_allocations().contains(map.base));
   CHECK(map.sizes == std::array<uint64_t, 5>{1, 1});
   CHECK(map.byte_strides == std::array<uint64_t, 4>{16});
   CHECK(map.box == std::array<uint32_t, 5>{64, 8});
 
   kernel.launch.tensor_maps[0].sizes[1] = times(rows, -1);
   Instance(kernel, gpu0)(stream, x, 1, y);
-  CHECK(last_map().base != x.view().address);
+  CHECK(last_map().base != x.address);
   CHECK(last_map().sizes == map.sizes);
 }
 
