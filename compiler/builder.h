@@ -127,7 +127,10 @@ class Builder {
   /// It records nothing, and `function`, which `what` names, must have no effect on memory.
   std::vector<bool> dependence(std::string_view what, size_t inputs,
                                const std::function<Handles(const Handles&)>& function) const;
-  bool is_in_loop() const;
+  /// Whether no loop, branch or role is being recorded.
+  bool runs_once() const;
+  /// Whether a scalar is sure to be the same in all the warpgroups and blocks of a rank.
+  bool is_uniform(Handle value) const;
 
   Handle extent(std::string_view name, int64_t multiple_of, int64_t max) const;
   Handle sm_count() const;

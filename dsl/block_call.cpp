@@ -64,6 +64,7 @@ BlockPipeline::StepBody as_program(const GridSpec& spec, const BlockBody& body,
 // The points along the dimensions that `is_kept` picks, at index 0 along the others.
 Points points_along(const GridSpec& spec, const std::vector<bool>& is_kept, Here here) {
   std::vector<Term> sizes;
+  sizes.reserve(is_kept.size());
   for (size_t dim = 0; dim < is_kept.size(); ++dim) {
     sizes.push_back(is_kept[dim] ? spec.grid[dim].size : Term(1, here));
   }
@@ -81,8 +82,9 @@ void block_call(const GridSpec& spec, const BlockBody& body, Here here) {
         "block_call lays out the whole launch, so a kernel has one, and no grid, cluster or "
         "warpgroup axis of its own; emit_pipeline has no such limits");
   }
-  std::vector<bool> is_sequential;
-  for (const GridDimension& dim : spec.grid) is_sequential.push_back(dim.is_sequential);
+  std::vector<bool> is_sequential(spec.grid.size());
+  for (size_t dim = 0; dim < spec.grid.size(); ++dim)
+    is_sequential[dim] = spec.grid[dim].is_sequential;
   std::vector<bool> is_parallel = is_sequential;
   is_parallel.flip();
   const bool has_sequence = std::ranges::count(is_sequential, true) > 0;
@@ -100,7 +102,10 @@ void block_call(const GridSpec& spec, const BlockBody& body, Here here) {
   const auto own_point = [&](const Value& number) {
     return programs.at(number * block.size() + block, here);
   };
-  if (!has_sequence) return pipeline.run(own_programs, own_point, program);
+  if (!has_sequence) {
+    pipeline.run(own_programs, own_point, program);
+    return wait_smem_to_gmem();
+  }
   loop(own_programs, [&](const Value& number) {
     const Values origin = own_point(number);
     const auto point_of = [&](const Value& step) {
@@ -112,6 +117,7 @@ void block_call(const GridSpec& spec, const BlockBody& body, Here here) {
     };
     pipeline.run(sequence.count(), point_of, program);
   });
+  wait_smem_to_gmem();
 }
 
 void emit_pipeline(const GridSpec& spec, const BlockBody& body, Here here) {

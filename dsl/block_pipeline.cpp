@@ -227,11 +227,12 @@ int64_t BlockPipeline::buffers_of(const Array& array) const {
 }
 
 double BlockPipeline::shared_bytes() const {
-  double bytes = extra_bytes_a_block;
+  double bytes = 0;
   for (const Array& array : arrays_)
     bytes += approximate_bytes(array.dtype(), array.shape()) * buffers_of(array);
   for (const ScratchSpec& spec : scratch_) bytes += approximate_bytes(spec.dtype, spec.shape);
-  return bytes;
+  const Member warpgroup(Builder(here_).axes(AxisLevel::warpgroup), here_);
+  return bytes * *warpgroup.count.as_constant(here_) + extra_bytes_a_block;
 }
 
 int64_t BlockPipeline::resident_blocks() const {

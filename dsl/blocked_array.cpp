@@ -14,6 +14,8 @@ BlockedArray::BlockedArray(const BlockSpec& spec, Use use, const std::vector<Gri
       name_(Builder(spec.here).name(spec.array.handle())),
       sizes_(spec.block.empty() ? spec.array.shape(spec.here) : spec.block) {
   const Builder builder(here());
+  // An empty array lies wholly outside its one block.
+  if (spec.block.empty()) std::ranges::replace(sizes_, 0, 1);
   check_shape();
   std::ranges::remove_copy(sizes_, std::back_inserter(shape_), squeezed);
   if (const size_t arity = spec.index_map.arity().value_or(grid.size()); arity != grid.size()) {
@@ -100,12 +102,14 @@ Values BlockedArray::index_at(const Values& point) const {
 }
 
 Ref BlockedArray::block(const Values& index) const {
+  // No array reaches this far, and a start beyond it could wrap round into one.
+  constexpr int64_t far_outside = int64_t{1} << 44;
   const CalledFrom caller(here());
   const Builder builder(here());
   Handle view = spec_.array.handle();
   for (int64_t dim = std::ssize(sizes_) - 1; dim >= 0; --dim) {
     const int64_t size = sizes_[dim] == squeezed ? 1 : sizes_[dim];
-    const Value start = index[dim] * size;
+    const Value start = max(min(index[dim], far_outside), -far_outside) * size;
     view = builder.slice(view, dim, start.handle(), constant(i64, size).handle());
     if (sizes_[dim] == squeezed) view = builder.index(view, dim, constant(i64, 0).handle());
   }

@@ -86,12 +86,17 @@ Values dynamic_scheduling_loop(const LoopGrid& grid, const Values& initial,
                                Here here) {
   const detail::CalledFrom caller(here);
   const Builder builder(here);
-  if (builder.is_in_loop()) {
+  if (!builder.runs_once()) {
     builder.fail(
-        "a dynamic_scheduling_loop cannot stand in another loop, since its counter starts from "
-        "zero once a launch; make that loop a dimension of its grid");
+        "a dynamic_scheduling_loop cannot stand in another loop, a branch or a role: every cluster "
+        "starts on a point of its own, and the counter starts from zero once a launch");
   }
   const detail::Points points(grid, here);
+  if (!builder.is_uniform(points.count().handle())) {
+    builder.fail(
+        "all blocks share a dynamic_scheduling_loop's grid, so its sizes can use only constants, "
+        "extents, scalars and what is loaded from a fixed place of global memory");
+  }
   const char* limit = "a dynamic_scheduling_loop has fewer than 2^32 points";
   const Value is_countable = points.count() <= UINT32_MAX;
   if (is_countable.as_constant() == 0) builder.fail(limit);

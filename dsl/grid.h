@@ -56,8 +56,8 @@ Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
 /// point, so that uneven work evens out. All its warpgroups run the loop, and get the same points.
 /// The last warpgroup draws them, so a `Pipeline`'s loader still runs ahead.
 ///
-/// It counts on a semaphore of its own, which starts each launch at zero; so it cannot stand in
-/// another loop. The grid has fewer than 2^32 points.
+/// It counts on a semaphore of its own, which starts each launch at zero, so it stands outside
+/// every loop, branch and role. The grid is the same for all, and has fewer than 2^32 points.
 void dynamic_scheduling_loop(const LoopGrid& grid, const std::function<void(const LoopInfo&)>& body,
                              Here here = Here::current());
 Value dynamic_scheduling_loop(const LoopGrid& grid, const Term& initial,

@@ -36,7 +36,7 @@ class SpreadFunction {
   void adopt(Callable callable, std::index_sequence<at...> /*positions*/) {
     if constexpr (std::is_invocable_v<Callable, Nth<at>...>) {
       arity_ = sizeof...(at);
-      call_ = [callable]([[maybe_unused]] const Arguments& all) -> Result {
+      call_ = [callable = std::move(callable)]([[maybe_unused]] const Arguments& all) -> Result {
         return callable(all[at]...);
       };
     } else if constexpr (sizeof...(at) < 16) {

@@ -85,7 +85,8 @@ class Planner {
         return refuse("dimension {} runs along the shared buffer's rows, so its stride must be 1",
                       dim.root_dim);
       }
-      if (position > 0 && size.max > 1 && !facts_.of(stride).is_multiple_of(unit_)) {
+      const bool is_stepped_along = size.max > 1 || !dim.clips.empty();
+      if (position > 0 && is_stepped_along && !facts_.of(stride).is_multiple_of(unit_)) {
         return refuse("the stride of dimension {} must be a multiple of 16 bytes, and is {}",
                       dim.root_dim, in_bytes(facts_.of(stride)));
       }

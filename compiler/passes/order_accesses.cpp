@@ -254,6 +254,11 @@ class Orderer {
 LogicalResult order_accesses(KernelOp kernel) {
   Orderer(kernel).run(kernel);
   kernel.walk([](ReleaseOp release) { release.erase(); });
+  // The end of the launch completes the writes, so a block has to stay only for the reads.
+  Block& body = *kernel.getBody();
+  if (auto last = body.empty() ? CopyOutWaitOp() : dyn_cast<CopyOutWaitOp>(body.back())) {
+    last.setReadsOnly(true);
+  }
   return success();
 }
 

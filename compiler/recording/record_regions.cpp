@@ -16,11 +16,15 @@ mlir::IntegerAttr optional_attr(Recording& r, std::optional<int64_t> value) {
 }
 
 mlir::Operation* find_effect(mlir::Block& block) {
+  const auto is_own_variable = [&](mlir::Value ref) {
+    return ir::ref_type(ref).getSpace() == ir::Space::variable &&
+           block.findAncestorOpInBlock(*ref.getDefiningOp()) != nullptr;
+  };
   mlir::Operation* found = nullptr;
   block.walk([&](mlir::Operation* op) {
     auto store = dyn_cast<ir::StoreOp>(op);
     const bool is_harmless =
-        store ? store.getRef().getType().getSpace() == ir::Space::variable
+        store ? is_own_variable(store.getRef())
               : op->getNumRegions() > 0 ||
                     isa<ir::LoadOp, ir::GatherOp, ir::AllocOp, ir::AssertOp>(op) ||
                     isMemoryEffectFree(op);
@@ -106,10 +110,24 @@ Handle Builder::counter(std::string_view name) const {
   return semaphores(fmt::format("{} {}", name, earlier), {});
 }
 
-bool Builder::is_in_loop() const {
+bool Builder::runs_once() const {
   mlir::Operation* op = at().builder().getInsertionBlock()->getParentOp();
-  while (op != nullptr && !isa<mlir::scf::ForOp, ir::RepeatOp>(op)) op = op->getParentOp();
-  return op != nullptr;
+  while (isa<ir::ScopeOp>(op)) op = op->getParentOp();
+  return isa<ir::KernelOp>(op);
+}
+
+bool Builder::is_uniform(Handle value) const {
+  llvm::SetVector<mlir::Value> sources;
+  sources.insert(at()[value]);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    mlir::Operation* op = sources[next].getDefiningOp();
+    if (op == nullptr || op->getNumRegions() > 0 || isa<ir::AllocOp, ir::AtomicOp>(op))
+      return false;
+    if (auto axis = dyn_cast<ir::AxisOp>(op); axis && axis.getLevel() != ir::Level::rank)
+      return false;
+    sources.insert_range(op->getOperands());
+  }
+  return true;
 }
 
 std::vector<bool> Builder::dependence(

@@ -14,8 +14,6 @@
 namespace inlay {
 namespace {
 
-using detail::require_multiple;
-
 // What the default configuration takes an open size to be.
 constexpr int64_t typical_size = 4096;
 

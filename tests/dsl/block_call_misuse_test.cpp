@@ -33,6 +33,14 @@ TEST_CASE("a BlockSpec is checked against its array and its grid") {
                    debug_print("{}", {i});
                    return BlockIndex{i, j};
                  });
+  refused("an index map only computes and loads", [] {
+    const Var outer(constant(i64, 0));
+    const auto map = [&](const Value& i) {
+      outer.store(i);
+      return BlockIndex{outer.load()};
+    };
+    block_call({.grid = {parallel(2)}, .inputs = {{input("x", f32, {8}), {4}, map}}}, nothing);
+  });
   refused("needs an index map for a grid of 1", [] {
     block_call({.grid = {parallel(2)}, .inputs = {{input("x", f32, {8, 8}), {4, 4}}}}, nothing);
   });

@@ -325,6 +325,49 @@ TEST_CASE("blocks are clipped to a view at the very start of an allocation", "[d
   }
 }
 
+TEST_CASE("what follows a block_call sees what its own block wrote", "[device]") {
+  const auto along = GENERATE(parallel, sequential);
+  const Kernel kernel = record("after", [&] {
+    const Ref x = input("x", f32, {8});
+    const Ref y = output("y", f32, {8});
+    block_call({.grid = {along(1)}, .inputs = {{x}}, .outputs = {{y}}}, add_one);
+    output("z", f32, {8}).store(y.load());
+  });
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    CHECK_SAME(run(kernel, {{"x", counting(8)}}, {.seed = seed}).at("z"), counting(8, 1));
+  }
+}
+
+TEST_CASE("blocks of one odd row, of nothing, and from far outside", "[device]") {
+  const Kernel kernel = record("corners", [] {
+    const Ref row = input("row", f32, {1, 7})[slice(0, scalar("rows", i64))];
+    const Ref none = input("none", f32, {0, 4});
+    const Ref x = input("x", f32, {8});
+    const Value far = scalar("far", i64);
+    block_call({.inputs = {{row, {1, 4}, [] { return BlockIndex{0, 0}; }},
+                           {none},
+                           {x, {8}, [&] { return BlockIndex{far}; }}},
+                .outputs = {{output("out", f32, {1, 4})}}},
+               [](const Ref& a, const Ref& b, const Ref& c, const Ref& out) {
+                 out.store(a.load() + b.load() + sum(c.load()));
+               });
+  });
+  const Arrays inputs{
+      {"row", counting(7)}, {"rows", {1}}, {"none", {}}, {"x", Numbers(8, 1)}, {"far", {0x1p61}}};
+  CHECK_SAME(run(kernel, inputs).at("out"), counting(4));
+}
+
+TEST_CASE("the default stages leave room for every warpgroup's buffers") {
+  CHECK_NOTHROW(compile(record("three", [] {
+    const Ref x = input("x", f32, {3, 512, 64});
+    const Ref y = output("y", f32, {3, 512, 64});
+    const Axis own = warpgroup_axis("warpgroup", 3);
+    emit_pipeline(
+        {.grid = {parallel(8)}, .inputs = {{x[own], {64, 64}}}, .outputs = {{y[own], {64, 64}}}},
+        add_one);
+  })));
+}
+
 TEST_CASE("only blocks that move are buffered more than once") {
   const std::string resources =
       dump(record("scale",

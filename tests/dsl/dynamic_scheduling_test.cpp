@@ -94,7 +94,13 @@ TEST_CASE("a dynamic_scheduling_loop's place and size are checked") {
     dynamic_scheduling_loop({4}, nothing);
     grid_axis("block", 2);
   });
-  refused("every warpgroup must reach", [&] {
+  refused("a branch or a role",
+          [&] { when(grid_axis("block", 2) > 0, [&] { dynamic_scheduling_loop({4}, nothing); }); });
+  refused("all blocks share",
+          [&] { dynamic_scheduling_loop({4 + warpgroup_axis("warpgroup", 2)}, nothing); });
+  CHECK_NOTHROW(
+      record("loaded", [&] { dynamic_scheduling_loop({input("n", i32, {}).load()}, nothing); }));
+  refused("a branch or a role", [&] {
     warpgroup_axis("warpgroup", 2);
     on_warpgroups({.first = 1}, [&] { dynamic_scheduling_loop({4}, nothing); });
   });

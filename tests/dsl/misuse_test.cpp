@@ -297,7 +297,7 @@ TEST_CASE("a load and an atomic whose order C++ leaves open are refused") {
   });
   CHECK_NOTHROW(record("ordered", [] {
     const Ref a = in_out("a", i32, {4});
-    Elements(a).atomic_add(a.load());
+    for (int trip = 0; trip < 2; ++trip) Elements(a).atomic_add(a.load());
     output("out", i32, {}).store(a[Elements(a[0]).atomic_add(1)].load());
   }));
 }
