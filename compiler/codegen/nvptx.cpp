@@ -107,6 +107,19 @@ void optimize(llvm::Function& entry, llvm::TargetMachine& machine) {
   passes.run(entry, functions);
 }
 
+// ptxas 13.0 takes abs.s16 of -32768 for 32768, and hands that to a division unwrapped.
+void expand_magnitudes(llvm::Function& entry) {
+  using namespace llvm::PatternMatch;
+  for (llvm::Instruction& magnitude : llvm::make_early_inc_range(llvm::instructions(entry))) {
+    llvm::Value* operand = nullptr;
+    if (!match(&magnitude, m_Intrinsic<llvm::Intrinsic::abs>(m_Value(operand)))) continue;
+    llvm::IRBuilder<> builder(&magnitude);
+    magnitude.replaceAllUsesWith(
+        builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, operand, builder.CreateNeg(operand)));
+    magnitude.eraseFromParent();
+  }
+}
+
 // ptxas 13.0 drops a negation that feeds Hopper's three-input minimum or maximum, so that
 // max(max(-a, -b), c) becomes max(max(-a, b), c). It does not see one in `~x + 1`.
 void hide_negations(llvm::Function& entry) {
@@ -143,6 +156,7 @@ struct Generator {
     llvm::Function& entry = *code->getFunction(launch.entry);
     annotate(entry, launch);
     optimize(entry, *machine);
+    expand_magnitudes(entry);
     hide_negations(entry);
 
     if (assembly == Assembly::llvm) {

@@ -248,6 +248,24 @@ TEST_CASE("negations survive a chain of maximums", "[device]") {
   if (dtype != i64) CHECK(dump(kernel, Emit::ptx).find("neg.s") == std::string::npos);
 }
 
+TEST_CASE("the magnitude of the lowest integer wraps, whatever uses it", "[device]") {
+  const DType dtype = GENERATE(i8, i16, i32, i64);
+  const Kernel kernel = record("magnitudes", [&] {
+    const Value magnitude = abs(input("x", dtype, {2}).load());
+    const Value three = input("three", dtype, {2}).load();
+    output("remainder", dtype, {2}).store(magnitude % three);
+    output("is_negative", boolean, {2}).store(magnitude < 0);
+    output("sign", dtype, {2}).store(magnitude >> (bit_width(dtype) - 1));
+    output("wide", f32, {2}).store(magnitude.as(i64).as(f32));
+  });
+  const double lowest = -std::ldexp(1, bit_width(dtype) - 1);
+  CHECK(run(kernel, {{"x", {lowest, -7}}, {"three", {3, 3}}}) == Arrays{{"remainder", {-2, 1}},
+                                                                        {"is_negative", {1, 0}},
+                                                                        {"sign", {-1, 0}},
+                                                                        {"wide", {lowest, 7}}});
+  if (dtype != i64) CHECK(dump(kernel, Emit::ptx).find("abs.s") == std::string::npos);
+}
+
 TEST_CASE("a multiply and an add are not fused", "[device]") {
   const Kernel kernel = record("unfused", [] {
     const Value x = scalar("x", f32);
