@@ -95,12 +95,13 @@ void block_call(const GridSpec& spec, const BlockBody& body, Here here) {
   const BlockPipeline::StepBody program = as_program(spec, body, pipeline, here);
   const Value most_blocks =
       has_sequence ? constant(i64, INT32_MAX) : sm_count() * pipeline.resident_blocks();
-  const Axis block = grid_axis("program", min(programs.count(), most_blocks));
+  grid_axis("program", min(programs.count(), most_blocks));
   for (const AxisLevel level : launch_levels) builder.close_axes(level, "block_call");
 
-  const Value own_programs = ceil_div(max(programs.count() - block, 0), max(block.size(), 1));
+  const detail::Member block(builder.axes(AxisLevel::grid), here);
+  const Value own_programs = block.share_of(programs.count(), here);
   const auto own_point = [&](const Value& number) {
-    return programs.at(number * block.size() + block, here);
+    return programs.at(block.piece(number, here), here);
   };
   if (!has_sequence) {
     pipeline.run(own_programs, own_point, program);

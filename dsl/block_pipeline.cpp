@@ -126,8 +126,7 @@ class BlockPipeline::Run {
       wait_smem_to_gmem();
       const Barrier barrier = landed(Flow::reloaded, step);
       copy_gmem_to_smem(block_at(ring, step), ring.buffers[0], barrier, {}, ring.array.here());
-      barrier.wait_parity(reloads_.load() & 1);
-      reloads_.store(reloads_.load() + 1);
+      barrier.wait();
     });
   }
 
@@ -148,7 +147,7 @@ class BlockPipeline::Run {
     for (const auto& [ring, leaves] : leaving) {
       when(leaves, [&, ring = ring] {
         copy_smem_to_gmem(buffer_at(*ring, step), block_at(*ring, step), ring->array.here());
-        ring->turn.store(ring->turn.load() + 1);
+        if (ring->array.flow == Flow::drained) ring->turn.store(ring->turn.load() + 1);
       });
     }
   }
@@ -193,7 +192,6 @@ class BlockPipeline::Run {
   std::vector<Ring> rings_;
   std::vector<Ref> scratch_;
   std::map<Flow, Barrier> landed_;
-  Var reloads_{constant(i32, 0)};
 };
 
 BlockPipeline::BlockPipeline(const GridSpec& spec, const std::vector<bool>& walked, Here here)

@@ -66,19 +66,13 @@ Values load_all(const std::vector<Var>& vars) {
 
 void dynamic_scheduling_loop(const LoopGrid& grid, const std::function<void(const LoopInfo&)>& body,
                              Here here) {
-  const auto without_carries = [&](const LoopInfo& info, const Values&) {
-    body(info);
-    return Values();
-  };
-  dynamic_scheduling_loop(grid, Values(), without_carries, here);
+  dynamic_scheduling_loop(grid, Values(), detail::without_carries(body), here);
 }
 
 Value dynamic_scheduling_loop(const LoopGrid& grid, const Term& initial,
                               const std::function<Value(const LoopInfo&, Value)>& body, Here here) {
-  const auto with_one_carry = [&](const LoopInfo& info, const Values& carries) {
-    return Values{body(info, carries.front())};
-  };
-  return dynamic_scheduling_loop(grid, Values{initial.value()}, with_one_carry, here).front();
+  return dynamic_scheduling_loop(grid, Values{initial.value()}, detail::with_one_carry(body), here)
+      .front();
 }
 
 Values dynamic_scheduling_loop(const LoopGrid& grid, const Values& initial,

@@ -12,19 +12,12 @@ using detail::grid_size;
 
 void nd_loop(const LoopGrid& grid, const Axes& axes,
              const std::function<void(const LoopInfo&)>& body, Here here) {
-  const auto without_carries = [&](const LoopInfo& info, const Values&) {
-    body(info);
-    return Values();
-  };
-  nd_loop(grid, axes, Values(), without_carries, here);
+  nd_loop(grid, axes, Values(), detail::without_carries(body), here);
 }
 
 Value nd_loop(const LoopGrid& grid, const Axes& axes, const Term& initial,
               const std::function<Value(const LoopInfo&, Value)>& body, Here here) {
-  const auto with_one_carry = [&](const LoopInfo& info, const Values& carries) {
-    return Values{body(info, carries.front())};
-  };
-  return nd_loop(grid, axes, Values{initial.value()}, with_one_carry, here).front();
+  return nd_loop(grid, axes, Values{initial.value()}, detail::with_one_carry(body), here).front();
 }
 
 Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
@@ -41,10 +34,9 @@ Values nd_loop(const LoopGrid& grid, const Axes& axes, const Values& initial,
     sharers.push_back({axis.handle(), axis.size().handle()});
   }
   const detail::Member member(sharers, here);
-  const Value steps = ceil_div(max(points.count() - member.index, 0), member.count);
+  const Value steps = member.share_of(points.count(), here);
   return loop(steps, initial, [&](const Value& local_index, const Values& carries) {
-    return body({points.at(local_index * member.count + member.index, here), local_index, steps},
-                carries);
+    return body({points.at(member.piece(local_index, here), here), local_index, steps}, carries);
   });
 }
 

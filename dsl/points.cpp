@@ -90,4 +90,27 @@ Member Member::along(AxisLevel level, std::string_view user, Here here) {
   return {builder.axes(level), here};
 }
 
+Value Member::share_of(const Value& total, Here here) const {
+  const CalledFrom caller(here);
+  return ceil_div(max(total - index, 0), count);
+}
+
+Value Member::piece(const Value& nth, Here here) const {
+  const CalledFrom caller(here);
+  return nth * count + index;
+}
+
+CarryingBody without_carries(const std::function<void(const LoopInfo&)>& body) {
+  return [body](const LoopInfo& info, const Values&) {
+    body(info);
+    return Values();
+  };
+}
+
+CarryingBody with_one_carry(const std::function<Value(const LoopInfo&, Value)>& body) {
+  return [body](const LoopInfo& info, const Values& carries) {
+    return Values{body(info, carries.front())};
+  };
+}
+
 }  // namespace inlay::detail

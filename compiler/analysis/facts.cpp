@@ -69,6 +69,12 @@ Fact Facts::of(Value value) {
              wrap(fact.min, fact.max, fact.divisor, value.getType().getIntOrFloatBitWidth());
 }
 
+Fact Facts::of_sum(ArrayRef<Value> terms) {
+  Fact sum = Fact::exactly(0);
+  for (const Value term : terms) sum = sum + of(term);
+  return sum;
+}
+
 bool Facts::fits(Value start, Value size, Value limit) {
   const Fact first = of(start);
   const Fact count = size ? of(size) : Fact::exactly(1);

@@ -25,6 +25,7 @@ Fact operator*(const Fact& a, const Fact& b);
 class Facts {
  public:
   Fact of(Value value);
+  Fact of_sum(ArrayRef<Value> terms);
   /// Whether `0 <= start` and `start + size <= limit`, always. A null `size` is 1.
   bool fits(Value start, Value size, Value limit);
 

@@ -108,14 +108,8 @@ class Planner {
                        static_cast<double>(elements.divisor) * layout_.element_bits() / 8);
   }
 
-  Fact sum_of(ArrayRef<Value> terms) const {
-    Fact sum = Fact::exactly(0);
-    for (const Value term : terms) sum = sum + facts_.of(term);
-    return sum;
-  }
-
   LogicalResult require_aligned_start(const SmallVector<Value>& starts) {
-    const Fact start = sum_of(starts);
+    const Fact start = facts_.of_sum(starts);
     if (start.is_multiple_of(unit_)) return success();
     if (start.min == start.max) {
       return refuse("a row must start at a multiple of 16 bytes, not at {}", in_bytes(start));
@@ -146,7 +140,7 @@ class Planner {
   // Only a plain load can be cut off at the near edge; any other box there would be dropped whole.
   void check_near_edge(const TmaPlan::Dim& dim) {
     const auto forbid_straddling = [&](const SmallVector<Value>& starts) {
-      const Fact start = sum_of(starts);
+      const Fact start = facts_.of_sum(starts);
       if (start.min >= 0 || start.is_multiple_of(dim.box)) return;
       plan_.conditions.push_back({Kind::reaches, starts});
     };
@@ -160,7 +154,7 @@ class Planner {
     for (const View::Bound& bound : dim.clips) {
       SmallVector<Value> edge(starts.begin(), starts.end() - bound.starts.size());
       edge.push_back(bound.size);
-      if (sum_of(edge).min >= dim.box) continue;
+      if (facts_.of_sum(edge).min >= dim.box) continue;
       plan_.conditions.push_back({.kind = Kind::reaches, .starts = edge, .length = dim.box});
     }
   }

@@ -73,9 +73,7 @@ SmallVector<Value> View::starts(int64_t root_dim) const {
 }
 
 Fact View::start_fact(int64_t root_dim, Facts& facts) const {
-  Fact sum = Fact::exactly(0);
-  for (const Cut& cut : cuts[root_dim]) sum = sum + facts.of(cut.start);
-  return sum;
+  return facts.of_sum(starts(root_dim));
 }
 
 SmallVector<View::Bound> View::open_bounds(int64_t root_dim, Facts& facts) const {

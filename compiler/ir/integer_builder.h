@@ -41,6 +41,11 @@ class IntegerBuilder : public ImplicitLocOpBuilder {
   Value shr(Value a, Term b) { return apply<arith::ShRUIOp>(a, b); }
   Value negate(Value condition) { return bit_xor(condition, 1); }
 
+  Value add_all(ArrayRef<Value> terms, Value total) {
+    for (const Value term : terms) total = add(term, total);
+    return total;
+  }
+
   Value eq(Value a, Term b) { return compare(arith::CmpIPredicate::eq, a, b); }
   Value ne(Value a, Term b) { return compare(arith::CmpIPredicate::ne, a, b); }
   Value lt(Value a, Term b) { return compare(arith::CmpIPredicate::slt, a, b); }
@@ -65,6 +70,15 @@ class IntegerBuilder : public ImplicitLocOpBuilder {
     SmallVector<int64_t> shape(ref_type(ref).getShape());
     shape[dim] = size;
     return SliceOp::create(*this, ref_type(ref).with_shape(shape), ref, dim, start, int64(size));
+  }
+
+  /// Dimension i of the result is dimension `order[i]` of the ref.
+  Value permute(Value ref, ArrayRef<int64_t> order) {
+    if (llvm::is_sorted(order)) return ref;
+    const RefType type = ref_type(ref);
+    const auto shape =
+        llvm::map_to_vector(order, [&](int64_t dim) { return type.getShape()[dim]; });
+    return TransposeOp::create(*this, type.with_shape(shape), ref, order);
   }
 
   /// A whole view, as a tile that has no layout yet.

@@ -16,9 +16,7 @@ Shape turned(ArrayRef<int64_t> shape, bool turns) {
 }
 
 Value turned(IntegerBuilder& b, Value ref, bool turns) {
-  if (!turns) return ref;
-  const RefType type = ref_type(ref);
-  return TransposeOp::create(b, type.with_shape(turned(type.getShape(), true)), ref, Shape{1, 0});
+  return turns ? b.permute(ref, {1, 0}) : ref;
 }
 
 // A transposition costs nothing as a view, so the tile before it is the one to place.
@@ -112,7 +110,7 @@ Value DotOperands::buffer(Location loc, int64_t k_dim, RefType type) {
   if (own) return own;
   IntegerBuilder b(loc, loc.getContext());
   b.setInsertionPointToStart(kernel_.getBody());
-  const int64_t count = warpgroup_ ? *constant_of(warpgroup_.getSize()) : 1;
+  const int64_t count = kernel_.axis_size(Level::warpgroup);
   const Value all = b.allocate(k_dim == 1 ? "dot's a" : "dot's b",
                                type.with_shape({count, type.getShape()[0], type.getShape()[1]}));
   if (warpgroup_) {

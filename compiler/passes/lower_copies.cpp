@@ -120,11 +120,6 @@ class CopyLowering {
                                swizzle, /*of_every_rank=*/static_cast<bool>(global_.peer));
   }
 
-  Value sum(ArrayRef<Value> terms, Value offset) {
-    for (const Value term : terms) offset = b_.add(term, offset);
-    return offset;
-  }
-
   // Whatever lies past 32 bits is outside the tensor, and has to stay outside and aligned.
   Value coordinate(Value wide) {
     if (!facts_.of(wide).is_between(INT32_MIN, INT32_MAX)) {
@@ -154,7 +149,7 @@ class CopyLowering {
     for (int64_t first = 0; first < dim.size; first += dim.box) {
       Value offset = b_.int64(first);
       if (dim.is_shared_out) offset = b_.add(b_.mul(block_index_, dim.size), offset);
-      const Value start = sum(global_.starts(dim.root_dim), offset);
+      const Value start = b_.add_all(global_.starts(dim.root_dim), offset);
       SmallVector<Value> coordinates = outer_coordinates;
       SmallVector<Value> positions = outer_positions;
       if (dim.clips.empty()) {
@@ -174,7 +169,7 @@ class CopyLowering {
   Value valid_count(const TmaPlan::Dim& dim, Value offset) {
     Value valid = b_.int64(dim.box);
     for (const View::Bound& bound : dim.clips) {
-      const Value start = sum(bound.starts, offset);
+      const Value start = b_.add_all(bound.starts, offset);
       valid = b_.min(b_.sub(bound.size, start), valid);
       if (facts_.of(start).min < 0) valid = b_.select(b_.ge(start, 0), valid, 0);
     }

@@ -24,12 +24,12 @@ class PiecewiseCopy {
 
   void emit(int64_t registers, Facts& facts) {
     const SmallVector<int64_t> order = coalescing_order();
-    const Value global = permuted(global_, order);
+    const Value global = b_.permute(global_, order);
     const int bits = storage_bits(ref_type(global).getElementType());
     run_ = std::min(aligned_run(global, facts), max_access_bits / bits);
     const int64_t accesses = registers / std::max<int64_t>(run_ * bits / 32, 1);
     piece_elements_ = accesses * run_ * layout::warpgroup_size;
-    copy_in_pieces(global, permuted(shared_, order));
+    copy_in_pieces(global, b_.permute(shared_, order));
   }
 
  private:
@@ -41,14 +41,6 @@ class PiecewiseCopy {
       return constant_of(cast<OperandOp>(view.root).getStrides()[view.root_dims[dim]]) == 1;
     });
     return order;
-  }
-
-  Value permuted(Value ref, ArrayRef<int64_t> order) {
-    if (llvm::is_sorted(order)) return ref;
-    const RefType type = ref_type(ref);
-    const auto shape =
-        llvm::map_to_vector(order, [&](int64_t dim) { return type.getShape()[dim]; });
-    return TransposeOp::create(b_, type.with_shape(shape), ref, order);
   }
 
   void copy_in_pieces(Value global, Value shared) {

@@ -26,8 +26,7 @@ void copy_by_threads(IntegerBuilder& b, Operation* copy) {
 
 Value holds(IntegerBuilder& b, const TmaPlan::Condition& condition) {
   using Kind = TmaPlan::Condition::Kind;
-  Value start = b.int64(0);
-  for (const Value term : condition.starts) start = b.add(term, start);
+  const Value start = b.add_all(condition.starts, b.int64(0));
   const auto is_aligned = [&](Value value) {
     return b.eq(b.bit_and(value, condition.unit - 1), 0);
   };

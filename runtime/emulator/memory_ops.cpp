@@ -1,13 +1,11 @@
-// Loads, stores, atomics, fences and address conversions. Each but st.async takes effect at once,
-// so memory is sequentially consistent among threads; the orders and scopes are kept for the
-// observer.
+// Loads, stores, atomics, fences and address conversions. Each takes effect at once, so memory is
+// sequentially consistent among threads; the orders and scopes are kept for the observer.
 #include <algorithm>
 #include <cstring>
 
 #include "inlay/runtime/emulator/access.h"
 #include "inlay/runtime/emulator/floats.h"
 #include "inlay/runtime/emulator/lanewise.h"
-#include "inlay/runtime/emulator/mbarrier.h"
 #include "inlay/runtime/emulator/report.h"
 
 namespace inlay::emulator {
@@ -79,6 +77,7 @@ Action decode_load(Decoder& d) {
 }
 
 Action decode_store(Decoder& d) {
+  if (d.accept("async")) d.refuse_form();
   const Transfer transfer = decode_plain_transfer(d);
   const Address address = d.address();
   const std::vector<Operand> sources = d.sources(transfer.type, transfer.length);
@@ -93,39 +92,6 @@ Action decode_store(Decoder& d) {
       for (size_t i = 0; i < transfer.length; ++i) {
         std::memcpy(data + i * bytes, &values[i][lane], bytes);
       }
-    });
-    warp.note_effect();
-  };
-}
-
-/// Each lane's store is an event of its own, which also counts its bytes at the mbarrier.
-Action decode_async_store(Decoder& d) {
-  d.accept("weak");
-  d.require("mbarrier::complete_tx::bytes");
-  const Transfer transfer(d);
-  if (transfer.space != Space::shared_cluster || transfer.type.bits < 32) d.refuse_form();
-  const Address address = d.address();
-  const std::vector<Operand> sources = d.sources(transfer.type, transfer.length);
-  return [=, barrier = d.address()](Warp& warp) {
-    Cluster& cluster = warp.block().cluster;
-    if (cluster.blocks.size() == 1) fault(warp.origin(), "it needs a cluster of several blocks");
-    const size_t bytes = transfer.element_bytes();
-    const Values addresses = warp.read(address);
-    const Values barriers = warp.read(barrier);
-    std::array<Values, max_vector_length> values;
-    for (size_t i = 0; i < transfer.length; ++i) values[i] = warp.read(sources[i]);
-    for_each_lane(warp.active(), [&](int lane) {
-      const Origin origin = warp.origin(lane);
-      const Range range = transfer.at(addresses[lane]);
-      check_signals_own_block(origin, range.address, barriers[lane]);
-      std::array<std::byte, 16> data{};
-      for (size_t i = 0; i < transfer.length; ++i) {
-        std::memcpy(&data[i * bytes], &values[i][lane], bytes);
-      }
-      cluster.post([=, signal = barriers[lane]] {
-        std::memcpy(access(origin, AccessKind::write, range), data.data(), range.bytes);
-        complete_transaction(origin, signal, static_cast<int64_t>(range.bytes));
-      });
     });
     warp.note_effect();
   };
@@ -286,7 +252,7 @@ Action decode_create_policy(Decoder& d) {
 Action decode_memory_op(Decoder& d) {
   const std::string_view op = d.opcode();
   if (op == "ld") return decode_load(d);
-  if (op == "st") return d.accept("async") ? decode_async_store(d) : decode_store(d);
+  if (op == "st") return decode_store(d);
   if (op == "atom" || op == "red") return decode_atomic(d, op == "atom");
   if (op == "ldmatrix" || op == "stmatrix") return decode_matrix_transfer(d, op == "stmatrix");
   if (op == "cvta") return decode_address_conversion(d);

@@ -124,8 +124,6 @@ TEST_CASE("misuse faults") {
       {"WAYS: .branchtargets END; brx.idx %t, WAYS; END:", "index 1 is past its 1 targets"},
       {"wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, 64, 64, 1, 1, 1, 0, 0;",
        "whole warpgroup"},
-      {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%smem+8], 0, [%smem];",
-       "a cluster of several blocks"},
       {"trap;", "it trapped"},
   }));
   CHECK_CONTAINS(failure_of<DeviceFault>({body}), problem);
@@ -168,14 +166,6 @@ TEST_CASE("a cluster peer's shared memory goes when it exits") {
       mapa.shared::cluster.u32 %r0, %smem, 1; st.shared::cluster.b32 [%r0], 0;)",
                     32, 2, 2};
   CHECK_CONTAINS(failure_of<DeviceFault>(probe), "of cluster rank 1: block 1 has exited");
-}
-
-TEST_CASE("st.async signals only the block that it writes") {
-  const Probe probe{R"(
-      xor.b32 %r0, %b, 1; mapa.shared::cluster.u32 %r0, %smem, %r0;
-      st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r0+8], 0, [%smem];)",
-                    32, 2, 2};
-  CHECK_CONTAINS(failure_of<DeviceFault>(probe), "have to be in the same block");
 }
 
 TEST_CASE("peer memory needs peer access, which goes one way") {

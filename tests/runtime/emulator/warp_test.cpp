@@ -157,41 +157,6 @@ TEST_CASE("a thread can complete an mbarrier's bytes", "[device]") {
                 [](uint32_t) { return 2; });
 }
 
-/// Each thread announces and sends its number to its twin in the other block, over a 0.
-Probe exchange(const std::string& wait) {
-  return {.body = substitute(R"(
-      setp.eq.u32 %p0, %t, 0;
-      @%p0 mbarrier.init.shared::cta.b64 [%smem], 32;
-      mad.lo.u32 %r3, %t, 4, %smem; st.shared.b32 [%r3+8], 0;
-      fence.mbarrier_init.release.cluster;
-      barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;
-      xor.b32 %r1, %b, 1; mapa.shared::cluster.u32 %r1, %smem, %r1;
-      mad.lo.u32 %r2, %t, 4, %r1; mad.lo.u32 %r0, %b, 32, %t;
-      mbarrier.arrive.expect_tx.release.cluster.shared::cluster.b64 _, [%r1], 4;
-      st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r2+8], %r0, [%r1];
-      <first> fence.acq_rel.cluster; ld.shared.b32 %r0, [%r3+8]; <wait>
-      barrier.cluster.arrive; barrier.cluster.wait;
-      st.global.b32 [%slot], %r0;)",
-                             {{"first", wait}, {"wait", wait_for_mbarrier("%smem", "0")}}),
-          .blocks = 2,
-          .cluster_size = 2,
-          .ptx_version = "8.1"};
-}
-
-const Words exchanged = tabulate(64, [](uint32_t t) { return t ^ 32; });
-
-TEST_CASE("st.async lands in another block and signals its mbarrier", "[device]") {
-  CHECK(Rig().run(exchange("<wait>")) == exchanged);
-}
-
-TEST_CASE("st.async lands late, so only its mbarrier tells when") {
-  const auto right_seeds = [](const std::string& wait) {
-    return count_seeds(16, [&](Rig& rig) { return rig.run(exchange(wait)) == exchanged; });
-  };
-  CHECK(right_seeds("<wait>") == 16);
-  CHECK(right_seeds("barrier.cluster.arrive; barrier.cluster.wait;") <= 4);
-}
-
 TEST_CASE("ldmatrix and stmatrix", "[device]") {
   const uint32_t count = GENERATE(1, 2, 4);
   const bool transposed = GENERATE(false, true);
