@@ -35,6 +35,7 @@ add_library(inlay_compiler OBJECT
   ir/verify_declarations.cpp
   ir/verify_first_reads.cpp
   ir/verify_memory.cpp
+  ir/verify_ptx.cpp
   ir/verify_statements.cpp
   kernel.cpp
   lowering/addressing.cpp
@@ -42,10 +43,12 @@ add_library(inlay_compiler OBJECT
   lowering/arrays.cpp
   lowering/barriers.cpp
   lowering/conversions.cpp
+  lowering/device_checks.cpp
   lowering/emitter.cpp
   lowering/holder.cpp
   lowering/launch_protocol.cpp
   lowering/llvm_dialect.cpp
+  lowering/own_ptx.cpp
   lowering/print.cpp
   lowering/tensor_cores.cpp
   lowering/tile_access.cpp

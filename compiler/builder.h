@@ -208,6 +208,7 @@ class Builder {
   void signal(Handle semaphore, Handle amount) const;
   void await(Handle semaphore, Handle value, bool decrement) const;
   void draw(Handle semaphore, Handle slot, Handle barrier) const;
+  void run_ptx(std::string_view text, const Handles& inputs, bool leader_only) const;
   void check(Handle condition, std::string_view message) const;
   void print(const std::vector<std::string>& texts, const Handles& values,
              const std::vector<DType>& types) const;

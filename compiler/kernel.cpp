@@ -28,8 +28,8 @@ bool verifies_each_pass() {
 // A copy of a kernel, on its way through the passes.
 class Compilation {
  public:
-  explicit Compilation(const Kernel& kernel)
-      : lock_(kernel.module().mutex), module_(kernel.module().module->clone()) {
+  Compilation(const Kernel& kernel, const CompileOptions& options)
+      : options_(options), lock_(kernel.module().mutex), module_(kernel.module().module->clone()) {
     kernel_of(*module_).removeFormatAttr();
   }
 
@@ -37,7 +37,7 @@ class Compilation {
   void run_passes(std::string_view last = {}) {
     mlir::PassManager passes(module_->getContext());
     passes.enableVerifier(verifies_each_pass());
-    for (ir::Stage& stage : ir::pipeline(launch)) {
+    for (ir::Stage& stage : ir::pipeline(options_, launch)) {
       passes.addPass(std::move(stage.pass));
       if (std::string_view(stage.name) == last) break;
     }
@@ -53,6 +53,7 @@ class Compilation {
   std::vector<std::string> remarks;
 
  private:
+  CompileOptions options_;
   std::scoped_lock<std::mutex> lock_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
 };
@@ -64,10 +65,10 @@ std::vector<int64_t> register_budgets(ir::KernelOp budgeted) {
   return equal_shares;
 }
 
-std::string describe_resources(const Kernel& kernel) {
-  const CompiledKernel compiled = compile(kernel);
+std::string describe_resources(const Kernel& kernel, const CompileOptions& options) {
+  const CompiledKernel compiled = compile(kernel, options);
   const detail::LaunchRecipe& launch = compiled.launch;
-  Compilation routed(kernel);
+  Compilation routed(kernel, options);
   routed.run_passes("route-copies");
   std::vector<std::string> extents;
   std::ranges::transform(compiled.signature.extents, std::back_inserter(extents),
@@ -106,33 +107,33 @@ const std::string& Kernel::name() const { return module_->name; }
 
 const Signature& Kernel::signature() const { return module_->signature; }
 
-CompiledKernel compile(const Kernel& kernel) {
-  Compilation compilation(kernel);
+CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
+  Compilation compilation(kernel, options);
   compilation.run_passes();
   std::string ptx = compilation.generate(ir::Assembly::ptx);
   return {kernel.name(), std::move(ptx), kernel.signature(), std::move(compilation.launch)};
 }
 
-std::string dump(const Kernel& kernel, Emit what) {
-  if (what == Emit::ptx) return compile(kernel).ptx;
-  if (what == Emit::resources) return describe_resources(kernel);
+std::string dump(const Kernel& kernel, Emit what, const CompileOptions& options) {
+  if (what == Emit::ptx) return compile(kernel, options).ptx;
+  if (what == Emit::resources) return describe_resources(kernel, options);
   if (what == Emit::ir) {
     const std::scoped_lock lock(kernel.module().mutex);
     return print(*kernel.module().module);
   }
-  Compilation compilation(kernel);
+  Compilation compilation(kernel, options);
   compilation.run_passes();
   return what == Emit::llvm ? compilation.generate(ir::Assembly::llvm)
                             : print(compilation.module());
 }
 
-std::string dump_after(const Kernel& kernel, std::string_view pass) {
+std::string dump_after(const Kernel& kernel, std::string_view pass, const CompileOptions& options) {
   const std::vector<std::string> names = pass_names();
   if (!llvm::is_contained(names, pass)) {
     throw ArgumentError(
         fmt::format("there is no pass \"{}\"; the passes are {}", pass, fmt::join(names, ", ")));
   }
-  Compilation compilation(kernel);
+  Compilation compilation(kernel, options);
   compilation.run_passes(pass);
   return print(compilation.module());
 }
@@ -140,7 +141,7 @@ std::string dump_after(const Kernel& kernel, std::string_view pass) {
 std::vector<std::string> pass_names() {
   detail::LaunchRecipe unused;
   std::vector<std::string> names;
-  for (const ir::Stage& stage : ir::pipeline(unused)) names.emplace_back(stage.name);
+  for (const ir::Stage& stage : ir::pipeline({}, unused)) names.emplace_back(stage.name);
   return names;
 }
 

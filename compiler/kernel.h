@@ -32,9 +32,21 @@ class Kernel {
   std::shared_ptr<detail::KernelModule> module_;
 };
 
+/// What a kernel checks on the device. What it finds is thrown when its stream is synchronised.
+enum class Watchdog : uint8_t {
+  off,  ///< A wait that is never answered hangs the GPU.
+  on,   ///< Waits for semaphores and for other ranks end at `PrepareOptions::deadline`.
+  /// So do waits for barriers, and run-time indices have to be in bounds. It is slower.
+  debug,
+};
+
+struct CompileOptions {
+  Watchdog watchdog = Watchdog::on;
+};
+
 /// Lowers the kernel to sm_90a PTX. It needs no GPU.
 /// Throws KernelError, SharedMemoryError or RegisterError.
-CompiledKernel compile(const Kernel& kernel);
+CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
 
 enum class Emit : uint8_t {
   ir,         ///< As recorded. Only this form is versioned, and opens in later releases.
@@ -44,9 +56,10 @@ enum class Emit : uint8_t {
   resources,  ///< The launch shape, shared memory and registers, in words.
 };
 
-std::string dump(const Kernel& kernel, Emit what);
+std::string dump(const Kernel& kernel, Emit what, const CompileOptions& options = {});
 /// The MLIR after one of `pass_names()`. Throws ArgumentError for another name.
-std::string dump_after(const Kernel& kernel, std::string_view pass);
+std::string dump_after(const Kernel& kernel, std::string_view pass,
+                       const CompileOptions& options = {});
 /// The compiler's passes, in order.
 std::vector<std::string> pass_names();
 

@@ -14,6 +14,7 @@ add_library(inlay SHARED
   math.cpp
   pipeline.cpp
   points.cpp
+  ptx.cpp
   ref.cpp
   scope.cpp
   sparse_metadata.cpp

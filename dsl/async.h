@@ -15,7 +15,8 @@ namespace inlay {
 
 struct CopyOptions {
   /// The cluster axis. Every block along it runs the same copy, and each fetches a share for all.
-  /// All their targets must be free by the time that any of them starts.
+  /// All their targets must be free by the time that any of them starts. Unless it is raw, it lands
+  /// nowhere until all have started it.
   std::optional<Axis> multicast{};
   /// The copy delivers its bytes but does not arrive; see `Barrier::arrive_expecting`.
   bool raw = false;

@@ -7,15 +7,15 @@
 namespace inlay {
 
 /// Compiles and loads. Call the result with a stream and the kernel's arguments.
-inline Launcher jit(const Kernel& kernel, const Device& device,
-                    const PrepareOptions& options = {}) {
-  return {compile(kernel), device, options};
+inline Launcher jit(const Kernel& kernel, const Device& device, const PrepareOptions& options = {},
+                    const CompileOptions& compiling = {}) {
+  return {compile(kernel, compiling), device, options};
 }
 
 /// Compiles, and loads on every rank. Call the result with each argument's values by rank.
-inline MeshInstance jit(const Kernel& kernel, const Mesh& mesh,
-                        const PrepareOptions& options = {}) {
-  return {compile(kernel), mesh, options};
+inline MeshInstance jit(const Kernel& kernel, const Mesh& mesh, const PrepareOptions& options = {},
+                        const CompileOptions& compiling = {}) {
+  return {compile(kernel, compiling), mesh, options};
 }
 
 }  // namespace inlay

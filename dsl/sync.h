@@ -51,7 +51,7 @@ void sync_cluster(Here here = Here::current());
 
 enum class MemorySpace : uint8_t { shared, global };
 /// Raw: orders this warpgroup's loads and stores before later copies and wgmma. The compiler
-/// inserts one wherever a buffer needs it, so this is for operands that alias each other.
+/// inserts one wherever a buffer needs it, so this is for `run_ptx` and operands that alias.
 void fence_async_proxy(MemorySpace space, Here here = Here::current());
 
 /// A 32-bit counter in global memory, or an array of them. It is zero at the start of each launch.

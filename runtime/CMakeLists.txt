@@ -1,6 +1,7 @@
 add_library(inlay_runtime SHARED
   allocation.cpp
   binding.cpp
+  check.cpp
   compiled_kernel.cpp
   device.cpp
   dtype.cpp

@@ -15,6 +15,8 @@
 
 namespace inlay::detail {
 
+class Binding;
+
 /// A TMA descriptor's contents. Dimensions go innermost first; out-of-range elements load as 0.
 struct TensorMapDescription {
   DeviceAddress base = 0;
@@ -49,6 +51,7 @@ struct Launch {
   int rank = 0;        ///< For messages.
   /// Laid out by `parameter_offsets`. The stream copies it before `launch` returns.
   std::span<const std::byte> parameters{};
+  const Binding* binding = nullptr;  ///< For messages; it may be null.
 };
 
 /// Work runs in order within a stream, and concurrently across streams.

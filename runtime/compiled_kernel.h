@@ -55,6 +55,17 @@ struct SharedBuffer {
   int64_t offset = 0;
   int64_t bytes = 0;
   SourceLine declared_at{};
+
+  // For reports, which turn an address back into an index. Strides count elements.
+  int element_bits = 8;
+  std::vector<int64_t> shape{};
+  std::vector<int64_t> strides{};
+  /// With a swizzle, rows are cut into panels of this many bytes, `panel_stride` apart.
+  int swizzle_bytes = 0;
+  int64_t panel_stride = 0;
+  int64_t arrivals = 0;  ///< Of a barrier's phase, as its author counts them.
+  /// The compiler's own code reads parts of it that nothing writes, and drops the result.
+  bool has_padding = false;
 };
 
 /// A named range of the counters in one bank of the control block.
@@ -65,8 +76,16 @@ struct SemaphoreArray {
   SourceLine declared_at{};
 };
 
-/// The lines that led to an instruction, innermost first. The last is the kernel author's.
-using CallSite = std::vector<SourceLine>;
+/// What an instruction was made from.
+struct CallSite {
+  /// The lines that led to it, innermost first. The last is the kernel author's.
+  std::vector<SourceLine> lines{};
+  /// Those of LaunchRecipe::shared_buffers that it is meant to access.
+  std::vector<int> shared_buffers{};
+
+  SourceLine author_line() const { return lines.empty() ? SourceLine{} : lines.back(); }
+  bool operator==(const CallSite&) const = default;
+};
 
 /// One `debug_print`: the text before each value, and then after the last.
 struct PrintFormat {
@@ -88,6 +107,7 @@ struct LaunchRecipe {
   int64_t shared_bytes = 0;  ///< All of it is dynamic.
   /// Blocks wait for each other, so all of them, on every rank, have to run at once.
   bool needs_residency = false;
+  SourceLine first_wait{};  ///< The one to blame if they cannot.
   /// Blocks wait for other ranks to start, so ranks that share a device have to fit it together.
   bool waits_for_peers = false;
   std::vector<Parameter> parameters{};
@@ -96,7 +116,7 @@ struct LaunchRecipe {
   std::vector<SharedBuffer> shared_buffers{};
   /// The column of a `.loc` directive, less one, indexes this; so does ControlBlock::fault_site.
   std::vector<CallSite> call_sites{};
-  std::vector<std::string> assertions{};  ///< Their messages.
+  std::vector<std::string> assertions{};  ///< Their messages, and what bounds checks guard.
   std::vector<PrintFormat> prints{};
 };
 

@@ -17,6 +17,9 @@ enum class FaultKind : uint32_t {
   no_such_semaphore,   ///< `fault_seen` is the index, and `fault_expected` the array's size.
   peer_exit_deadline,  ///< `fault_subject` is the rank that did not finish the launch.
   assertion,           ///< `fault_subject` indexes LaunchRecipe::assertions.
+  out_of_bounds,  ///< The same; `fault_seen` is the index, and `fault_expected` the last valid one.
+  /// `fault_subject` is the barrier's offset in shared memory, and `fault_expected` the parity.
+  barrier_deadline,
 };
 
 /// Two banks of 32-bit semaphore counters follow it. A launch counts in bank `epoch % 2` and
@@ -32,9 +35,11 @@ struct ControlBlock {
 
   uint32_t epoch;            ///< Launches finished. It may wrap.
   uint32_t finished_blocks;  ///< Of the running launch.
-  /// Each rank writes its own: `2 * epoch + 1` on entering a launch, and one more when it is done
-  /// with its peers' operands.
-  std::array<uint32_t, max_ranks> progress;
+  // Each rank writes `epoch + 1` to its own: on entering a launch, and when it is done with its
+  // peers' operands. Were they one word, the first wait could order more than the kernel may rely
+  // on.
+  std::array<uint32_t, max_ranks> entered;
+  std::array<uint32_t, max_ranks> done;
 };
 
 /// What `debug_print` writes to. Its records follow it, in 64-bit words: one more than an index

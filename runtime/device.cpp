@@ -69,6 +69,11 @@ Stream::Stream(std::shared_ptr<detail::StreamState> state) : state_(std::move(st
 
 void Stream::synchronize() const { state_->synchronize(); }
 
+void Stream::reset() const {
+  state_->drain();
+  state_->clear_faults();
+}
+
 void Stream::copy(const Buffer& to, const Buffer& from) const {
   check_transfer(to, from.byte_count(), to.byte_count(), "bytes");
   if (to.backend() != state_->backend() || from.backend() != state_->backend()) {

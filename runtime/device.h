@@ -60,6 +60,9 @@ class Stream {
  public:
   /// Waits for the work, then throws DeviceFault if a kernel of this stream went wrong.
   void synchronize() const;
+  /// Waits for the work and forgets its faults, so that the instances that were launched here can
+  /// be launched again. For a mesh's streams, use `Mesh::reset`.
+  void reset() const;
   /// Enqueues a copy between buffers of equal size.
   void copy(const Buffer& to, const Buffer& from) const;
   /// The CUstream, or null on the emulator.

@@ -89,6 +89,8 @@ void InstanceState::launch(std::span<const Stream> streams,
   }
   if (loaded_->is_collective()) check_ranks_agree();
   loaded_->check_grids(blocks_by_rank_);
+  // A rank that fails to start is written to by the others, so a reset has to find it too.
+  for (size_t index = 0; index < ranks_.size(); ++index) watch(index, streams[index].state());
   for (size_t index = 0; index < ranks_.size(); ++index) {
     if (blocks_by_rank_[index] > 0) enqueue(index, streams[index].state());
   }
@@ -100,10 +102,10 @@ void InstanceState::bind_rank(size_t index, const Stream& stream,
   Backend& device = *loaded_->ranks[index].device;
   Rank& rank = ranks_[index];
   if (rank.status && rank.status->faulted) {
-    throw DeviceFault(
-        fmt::format("{}: an earlier launch of this instance failed and left its "
-                    "semaphores in an unknown state; prepare a new instance",
-                    rank.binding.label()));
+    throw DeviceFault(fmt::format(
+        "{}: an earlier launch of this instance failed and left its "
+        "semaphores in an unknown state; reset its stream or mesh, or prepare a new instance",
+        rank.binding.label()));
   }
   if (const Backend& owner = *stream.state().backend(); &owner != &device) {
     throw ArgumentError(
@@ -180,21 +182,25 @@ void InstanceState::pack_parameters(size_t index) {
   }
 }
 
+void InstanceState::watch(size_t index, StreamState& stream) {
+  Rank& rank = ranks_[index];
+  if (rank.watching_stream == stream.id()) return;
+  if (rank.status) stream.watch(rank.status);
+  if (rank.print_log) stream.watch(rank.print_log);
+  rank.watching_stream = stream.id();
+}
+
 void InstanceState::enqueue(size_t index, StreamState& stream) {
   Rank& rank = ranks_[index];
   pack_parameters(index);
-  if (rank.watching_stream != stream.id()) {
-    if (rank.status) stream.watch(rank.status);
-    if (rank.print_log) stream.watch(rank.print_log);
-    rank.watching_stream = stream.id();
-  }
   std::unique_lock<std::mutex> log_lock;
   if (rank.print_log) log_lock = rank.print_log->claim(stream.id());
   try {
-    stream.queue().launch(*loaded_->ranks[index].module,
-                          {blocks_by_rank_[index], static_cast<int>(index), rank.parameters});
+    stream.queue().launch(
+        *loaded_->ranks[index].module,
+        {blocks_by_rank_[index], static_cast<int>(index), rank.parameters, &rank.binding});
   } catch (const Error&) {
-    // The ranks before this one are now a launch ahead of it for good.
+    // The ranks before this one are now a launch ahead of it until a reset.
     if (index > 0 && rank.status && loaded_->is_collective()) rank.status->faulted = true;
     throw;
   }

@@ -48,6 +48,7 @@ class InstanceState {
   void check_ranks_agree() const;
   uint64_t word_of(const Parameter& parameter, size_t index) const;
   void pack_parameters(size_t index);
+  void watch(size_t index, StreamState& stream);
   void enqueue(size_t index, StreamState& stream);
 
   std::shared_ptr<const LoadedKernel> loaded_;

@@ -72,6 +72,10 @@ void check_well_formed(const CompiledKernel& kernel) {
   for (const Parameter& parameter : kernel.launch.parameters) {
     require(is_well_formed(parameter, kernel), "a parameter");
   }
+  for (const CallSite& site : kernel.launch.call_sites) {
+    const auto exists = [&](int buffer) { return is_index(buffer, kernel.launch.shared_buffers); };
+    require(std::ranges::all_of(site.shared_buffers, exists), "a call site");
+  }
   for (const PrintFormat& format : kernel.launch.prints) require(is_well_formed(format), "a print");
 }
 
@@ -184,7 +188,7 @@ void LoadedKernel::check_grids(std::span<const int64_t> blocks_by_rank) const {
                       "holds {}; size the grid by sm_count() or make it smaller",
                       kernel->name, need, sharers > 1 ? fmt::format(" of {} ranks", sharers) : "",
                       rank.device->info().name, limit),
-          need, limit);
+          need, limit, launch.first_wait);
     }
   }
 }

@@ -7,6 +7,7 @@
 
 #include "inlay/runtime/backend.h"
 #include "inlay/runtime/control_block.h"
+#include "inlay/runtime/status.h"
 
 namespace inlay {
 namespace {
@@ -80,6 +81,12 @@ void Mesh::synchronize() const {
     }
   }
   if (cause || deadlock) std::rethrow_exception(cause ? cause : deadlock);
+}
+
+// A rank that is still running could write to a peer's record after it was cleared.
+void Mesh::reset() const {
+  for (const Stream& stream : streams_) stream.state().drain();
+  for (const Stream& stream : streams_) stream.state().clear_faults();
 }
 
 }  // namespace inlay

@@ -28,6 +28,9 @@ class Mesh {
 
   /// Waits for every rank, then throws the first fault; a deadlock only if there is no other.
   void synchronize() const;
+  /// Waits for every rank and forgets the faults. The instances that were launched on the mesh
+  /// then start afresh, as if they had just been prepared.
+  void reset() const;
 
  private:
   std::vector<Device> devices_;

@@ -24,14 +24,22 @@ std::string semaphore_name(const LaunchRecipe& launch, int64_t counter) {
   return fmt::format("#{}", counter);
 }
 
-SourceLine author_line(const LaunchRecipe& launch, uint32_t site) {
-  if (site >= launch.call_sites.size() || launch.call_sites[site].empty()) return {};
-  return launch.call_sites[site].back();
+std::string barrier_name(const LaunchRecipe& launch, const CallSite& site, uint32_t offset) {
+  if (site.shared_buffers.empty()) return fmt::format("#{}", offset);
+  const SharedBuffer& array = launch.shared_buffers[site.shared_buffers.front()];
+  if (array.shape.empty()) return array.name;
+  return fmt::format("{}[{}]", array.name, (offset - array.offset) / sizeof(uint64_t));
+}
+
+std::string assertion_text(const LaunchRecipe& launch, uint32_t index) {
+  return index < launch.assertions.size() ? launch.assertions[index] : "an assertion failed";
 }
 
 [[noreturn]] void throw_fault(const StatusRecord& record, const ControlBlock& status) {
   const CompiledKernel& kernel = *record.kernel;
-  const SourceLine where = author_line(kernel.launch, status.fault_site);
+  const std::vector<CallSite>& sites = kernel.launch.call_sites;
+  const CallSite site = status.fault_site < sites.size() ? sites[status.fault_site] : CallSite{};
+  const SourceLine where = site.author_line();
   const std::string who =
       fmt::format("{}: rank {}, block {}", kernel.name, record.rank, status.fault_block);
   switch (status.fault) {
@@ -52,11 +60,19 @@ SourceLine author_line(const LaunchRecipe& launch, uint32_t site) {
           fmt::format("{} passed its deadline waiting for rank {} to finish the launch", who,
                       status.fault_subject),
           where);
+    case FaultKind::barrier_deadline:
+      throw DeadlockError(
+          fmt::format("{} passed its deadline waiting for barrier '{}' to end a phase of parity {}",
+                      who, barrier_name(kernel.launch, site, status.fault_subject),
+                      status.fault_expected),
+          where);
     case FaultKind::assertion:
-      throw DeviceFault(fmt::format("{}: {}", who,
-                                    status.fault_subject < kernel.launch.assertions.size()
-                                        ? kernel.launch.assertions[status.fault_subject]
-                                        : "an assertion failed"),
+      throw DeviceFault(
+          fmt::format("{}: {}", who, assertion_text(kernel.launch, status.fault_subject)), where);
+    case FaultKind::out_of_bounds:
+      throw DeviceFault(fmt::format("{} is out of bounds: {} at index {}, and 0 to {} would fit",
+                                    who, assertion_text(kernel.launch, status.fault_subject),
+                                    status.fault_seen, status.fault_expected),
                         where);
     case FaultKind::no_such_rank:
       throw DeviceFault(fmt::format("{} addressed rank {}, but the ranks are 0 to {}", who,
@@ -84,7 +100,12 @@ StatusRecord::StatusRecord(std::shared_ptr<const CompiledKernel> compiled,
     : kernel(std::move(compiled)),
       control_block(std::move(backend), control_block_bytes(kernel->launch)),
       rank(rank) {
+  clear();
+}
+
+void StatusRecord::clear() {
   control_block.backend()->fill(control_block.address(), std::byte{0}, control_block.bytes());
+  faulted = false;
 }
 
 StreamState::StreamState(std::shared_ptr<Backend> backend)
@@ -119,6 +140,23 @@ void StreamState::synchronize() {
     if (!fault) throw;
   }
   if (fault) std::rethrow_exception(fault);
+}
+
+void StreamState::drain() {
+  try {
+    synchronize();
+  } catch (const DeviceFault&) {
+    // After a crash, this throws again.
+    queue_->synchronize();
+  }
+}
+
+void StreamState::clear_faults() {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Watched>& watched : watched_) {
+    watched->record->clear();
+    watched->reported_epoch.reset();
+  }
 }
 
 std::exception_ptr StreamState::wait_and_check(const std::vector<std::shared_ptr<Watched>>& due) {

@@ -22,6 +22,9 @@ struct StatusRecord {
   StatusRecord(std::shared_ptr<const CompiledKernel> compiled, std::shared_ptr<Backend> backend,
                int rank);
 
+  /// Back to the state before the first launch. No rank's launch may be running.
+  void clear();
+
   std::shared_ptr<const CompiledKernel> kernel;
   Allocation control_block;
   int rank;
@@ -44,6 +47,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void watch(const std::shared_ptr<StatusRecord>& record);
   void watch(const std::shared_ptr<PrintBuffer>& log);
   void synchronize();
+  /// Synchronises, and throws only if the device has crashed.
+  void drain();
+  void clear_faults();
 
  private:
   struct Watched {

@@ -31,6 +31,7 @@ endfunction()
 
 add_subdirectory(runtime)
 if(INLAY_BUILD_COMPILER)
+  add_subdirectory(checker)
   add_subdirectory(compiler)
   add_subdirectory(docs)
   add_subdirectory(dsl)

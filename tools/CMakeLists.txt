@@ -10,7 +10,7 @@ add_library(inlay_command STATIC
   bench/timing.cpp
   bench/workload.cpp
   command/binding.cpp
-  command/checker.cpp
+  command/check.cpp
   command/files.cpp
   command/host_array.cpp
   command/inspect.cpp
@@ -19,6 +19,8 @@ add_library(inlay_command STATIC
   command/library_kernels.cpp
   command/npy.cpp
   command/operand_set.cpp
+  command/request.cpp
+  command/result_checker.cpp
   command/row_kernels.cpp
   command/run.cpp)
 inlay_configure_target(inlay_command)

@@ -37,7 +37,7 @@ bool is_untouched_between(Value ref, Operation* first, Operation* last) {
 bool is_unchanged_between(Value ref, Operation* first, Operation* last) {
   Operation* root = View(ref).root;
   return none_between(first, last, [&](Operation* op) {
-    if (isa<ArriveOp, ExpectOp, CopyInOp, SyncOp, SignalOp, ScopeOp>(op)) return true;
+    if (isa<ArriveOp, ExpectOp, CopyInOp, SyncOp, SignalOp, ScopeOp, RunPtxOp>(op)) return true;
     return !isa<LoadOp, GatherOp, WgmmaOp>(op) && accesses(op, root);
   });
 }

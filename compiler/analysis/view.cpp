@@ -5,8 +5,6 @@
 namespace inlay::ir {
 namespace {
 
-bool is_view(Operation* op) { return isa_and_present<SliceOp, IndexOp, TransposeOp, RemoteOp>(op); }
-
 int64_t shared_run(const View& view, Facts& facts) {
   if (view.root_dims.back() != std::ssize(view.cuts) - 1) return 1;
   const layout::SharedLayout layout = cast<AllocOp>(view.root).shared_layout();
@@ -35,6 +33,8 @@ int64_t global_run(const View& view, OperandOp operand, Facts& facts) {
 }
 
 }  // namespace
+
+bool is_view(Operation* op) { return isa_and_present<SliceOp, IndexOp, TransposeOp, RemoteOp>(op); }
 
 View::View(Value ref) {
   SmallVector<Operation*> chain;

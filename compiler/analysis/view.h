@@ -5,6 +5,9 @@
 
 namespace inlay::ir {
 
+/// Whether an op, which may be null, only makes one ref out of another.
+bool is_view(Operation* op);
+
 struct View {
   /// One slice of a dimension. An index has a null size.
   struct Cut {

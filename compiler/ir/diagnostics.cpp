@@ -2,14 +2,14 @@
 
 namespace inlay::ir {
 
-inlay::detail::CallSite call_site(Location loc) {
+std::vector<SourceLine> call_chain(Location loc) {
   if (auto call = dyn_cast<CallSiteLoc>(loc)) {
-    inlay::detail::CallSite lines = call_site(call.getCallee());
-    llvm::append_range(lines, call_site(call.getCaller()));
+    std::vector<SourceLine> lines = call_chain(call.getCallee());
+    llvm::append_range(lines, call_chain(call.getCaller()));
     return lines;
   }
   if (auto fused = dyn_cast<FusedLoc>(loc); fused && !fused.getLocations().empty()) {
-    return call_site(fused.getLocations().front());
+    return call_chain(fused.getLocations().front());
   }
   if (auto line = loc->findInstanceOf<FileLineColLoc>()) {
     return {{line.getFilename().str(), static_cast<int>(line.getLine())}};
@@ -18,7 +18,7 @@ inlay::detail::CallSite call_site(Location loc) {
 }
 
 SourceLine author_line(Location loc) {
-  const inlay::detail::CallSite lines = call_site(loc);
+  const std::vector<SourceLine> lines = call_chain(loc);
   return lines.empty() ? SourceLine{} : lines.back();
 }
 

@@ -11,7 +11,7 @@
 namespace inlay::ir {
 
 /// The lines of a location, innermost first.
-inlay::detail::CallSite call_site(Location loc);
+std::vector<SourceLine> call_chain(Location loc);
 /// The line that the kernel's author wrote: the outermost.
 SourceLine author_line(Location loc);
 /// "file:line", for a message that names a second place.

@@ -12,11 +12,12 @@ def Inlay_AllocOp : Inlay_Op<"alloc"> {
   let summary = "Shared memory or barriers of the block; an accumulator or variable of a warpgroup";
   let description = [{
     A barrier's phase ends after `arrivals` arrivals, of warpgroups or of copies. The planner adds
-    `offset`, and `padded_dim` if that dimension's stride is rounded up for TMA.
+    `offset`, and `padded_dim` if that dimension's stride is rounded up for TMA. With
+    `has_padding`, parts of a buffer are read that nothing writes, and the result is dropped.
   }];
   let arguments = (ins StrAttr:$label, OptionalAttr<I64Attr>:$arrivals,
                        OptionalAttr<I64Attr>:$offset, OptionalAttr<I64Attr>:$padded_dim,
-                       UnitAttr:$is_unsigned);
+                       UnitAttr:$is_unsigned, UnitAttr:$has_padding);
   let results = (outs Res<Inlay_RefType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;
@@ -113,6 +114,18 @@ def Inlay_AtomicOp : Inlay_Op<"atomic"> {
   let assemblyFormat = [{
     $kind $value `if` $mask `,` $ref `[` $indices `]` attr-dict `:` functional-type(operands, results)
   }];
+  let hasVerifier = 1;
+}
+
+def Inlay_RunPtxOp : Inlay_Op<"run_ptx"> {
+  let summary = "The author's own PTX, in which `$0` is the first input";
+  let description = [{
+    A view of memory stands for the address of its first element, and an accumulator for a vector of
+    its registers. No pass orders what the text does with them.
+  }];
+  let arguments = (ins StrAttr:$text, Variadic<AnyTypeOf<[Inlay_Scalar, Inlay_RefType]>>:$inputs,
+                       UnitAttr:$leader_only);
+  let assemblyFormat = "$text `(` ($inputs^ `:` type($inputs))? `)` attr-dict";
   let hasVerifier = 1;
 }
 

@@ -17,7 +17,11 @@ def Inlay_ExpectOp : Inlay_Op<"expect"> {
 
 def Inlay_DeliverOp : Inlay_Op<"deliver", [Derived]> {
   let summary = "Counts bytes that this warpgroup's threads have stored as landed, as TMA would";
-  let arguments = (ins Inlay_RefType:$barrier, I64Attr:$bytes);
+  let description = [{
+    With `to_others` they count in each other block of the cluster instead. A multicast lands only
+    once every block has started it, and one such byte keeps that true where a block sends no data.
+  }];
+  let arguments = (ins Inlay_RefType:$barrier, I64Attr:$bytes, UnitAttr:$to_others);
   let assemblyFormat = "$barrier `,` $bytes attr-dict `:` qualified(type($barrier))";
 }
 

@@ -2,24 +2,6 @@
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
-namespace {
-
-// LLVM ends the process on a `$` that it does not understand.
-LogicalResult verify_placeholders(InlinePtxOp op) {
-  for (StringRef rest = op.getText();
-       !(rest = rest.drop_until([](char c) { return c == '$'; })).empty();) {
-    size_t number = 0;
-    if (rest.consume_front("$$")) continue;
-    rest = rest.drop_front();
-    if (rest.consumeInteger(10, number) || number > op.getInputs().size()) {
-      return reject(op, "in inline PTX a $ starts $0 to ${}, or is written $$",
-                    op.getInputs().size());
-    }
-  }
-  return success();
-}
-
-}  // namespace
 
 LogicalResult IotaOp::verify() {
   if (getDim() >= getType().getShape().size()) {
@@ -83,21 +65,6 @@ LogicalResult PrintOp::verify() {
   if (getTexts().size() == count + 1 && getAreUnsigned().size() == count) return success();
   return reject(*this, "a print of {} values has {} texts, and a sign for each value", count,
                 count + 1);
-}
-
-LogicalResult InlinePtxOp::verify() {
-  for (const Type type :
-       llvm::concat<Type>(llvm::to_vector(getInputs().getTypes()), SmallVector{getType()})) {
-    const Type element = getElementTypeOrSelf(type);
-    if (storage_bits(element) < 16 && !element.isInteger(1)) {
-      return reject(*this, "PTX has no {}-bit registers; cast to 16 bits", storage_bits(element));
-    }
-    if (shape_of(type) != shape_of(getType())) {
-      return reject(*this, "inline PTX's inputs have its result's shape, and {} is not like {}",
-                    describe(type), describe(getType()));
-    }
-  }
-  return verify_placeholders(*this);
 }
 
 }  // namespace inlay::ir

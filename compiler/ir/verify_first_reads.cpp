@@ -62,7 +62,7 @@ LogicalResult verify_is_ever_written(OperandOp output) {
     Operation* op = access->getOwner();
     auto atomic = dyn_cast<AtomicOp>(op);
     const bool updates = atomic && atomic.getKind() != Update::exchange;
-    if (written_ref(op) == access->get() && !updates) return success();
+    if (isa<RunPtxOp>(op) || (written_ref(op) == access->get() && !updates)) return success();
     if (updates || isa<CopyInOp>(op) || !op->use_empty()) read = op;
   }
   return read != nullptr ? refuse(read, output) : success();
@@ -80,7 +80,7 @@ LogicalResult verify_reads_follow_writes(KernelOp kernel) {
   LogicalResult result = success();
   kernel.walk([&](Operation* op) {
     // From here on somebody else may have written.
-    if (isa<AwaitOp>(op) || (has_partners && isa<WaitOp, SyncOp>(op)))
+    if (isa<AwaitOp, RunPtxOp>(op) || (has_partners && isa<WaitOp, SyncOp>(op)))
       return WalkResult::interrupt();
     if (const Value ref = written_ref(op)) settled.insert(View(ref).root);
     auto load = dyn_cast<LoadOp>(op);

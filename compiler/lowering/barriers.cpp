@@ -23,15 +23,20 @@ void for_each_barrier(Emitter& b, Value barriers, const std::string& instruction
   }
 }
 
+std::string wait_instruction(const Emitter& b, WaitOp op) {
+  const bool is_for_peer =
+      b.launch.cluster_size > 1 && b.drawn_to.contains(View(op.getBarrier()).root);
+  return fmt::format("mbarrier.try_wait.parity{}.shared::cta.b64",
+                     is_for_peer ? ".acquire.cluster" : "");
+}
+
 }  // namespace
 
+// The barrier of the block or cluster that follows publishes them, to TMA too.
 void lower(Emitter& b, InitBarriersOp op) {
   auto alloc = op.getBarriers().getDefiningOp<AllocOp>();
   const int64_t count = alloc.getArrivalsAttr().getInt() * hardware_arrivals(b, alloc);
   for_each_barrier(b, alloc, fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", count));
-  if (!isa_and_present<AllocOp, InitBarriersOp>(op->getNextNode())) {
-    b.ptx("fence.mbarrier_init.release.cluster;");
-  }
 }
 
 void lower(Emitter& b, InvalidateBarriersOp op) {
@@ -62,9 +67,19 @@ void lower(Emitter& b, ExpectOp op) {
 // Counting bytes releases nothing by itself.
 void lower(Emitter& b, DeliverOp op) {
   b.ptx_if(b.thread.leads_warpgroup, "fence.acq_rel.cta;");
-  b.ptx_if(b.thread.leads_warpgroup,
-           fmt::format("mbarrier.complete_tx.relaxed.cta.shared::cta.b64 [$0], {};", op.getBytes()),
-           b.shared_address(op.getBarrier()));
+  const auto count = [&](const char* level, Value barrier) {
+    b.ptx_if(b.thread.leads_warpgroup,
+             fmt::format("mbarrier.complete_tx.relaxed.{0}.shared::{0}.b64 [$0], {1};", level,
+                         op.getBytes()),
+             barrier);
+  };
+  const Value barrier = b.shared_address(op.getBarrier());
+  if (!op.getToOthers()) return count("cta", barrier);
+  const int blocks = b.launch.cluster_size;
+  for (const int step : llvm::seq(1, blocks)) {
+    const Value other = b.urem(b.add(b.special_register("ctaid.x"), step), blocks);
+    count("cluster", in_block(b, barrier, other));
+  }
 }
 
 void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier) {
@@ -85,12 +100,14 @@ void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier) {
 }
 
 void lower(Emitter& b, WaitOp op) {
-  const bool is_for_peer =
-      b.launch.cluster_size > 1 && b.drawn_to.contains(View(op.getBarrier()).root);
-  b.ptx(fmt::format("{{ .reg .pred done; retry: mbarrier.try_wait.parity{}.shared::cta.b64 done, "
-                    "[$0], $1; @!done bra retry; }}",
-                    is_for_peer ? ".acquire.cluster" : ""),
+  b.ptx(fmt::format("{{ .reg .pred done; retry: {} done, [$0], $1; @!done bra retry; }}",
+                    wait_instruction(b, op)),
         {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
+}
+
+Value try_wait(Emitter& b, WaitOp op) {
+  return b.ptx_value(wait_instruction(b, op) + " $0, [$1], $2;",
+                     {b.shared_address(op.getBarrier()), b.scalar(op.getParity())}, b.getI1Type());
 }
 
 // A barrier's number that is not a constant makes ptxas reserve all 16, which limits the blocks on

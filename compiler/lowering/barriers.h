@@ -17,6 +17,9 @@ void lower(Emitter& b, ProxyFenceOp op);
 /// The leader stores its `word` to `slot` in every block, and arrives on `barrier` there.
 void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier);
 
+/// One try of a wait. Returns whether the phase has ended.
+Value try_wait(Emitter& b, WaitOp op);
+
 void sync_warpgroup(Emitter& b);
 void sync_block(Emitter& b);
 

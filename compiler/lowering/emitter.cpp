@@ -1,9 +1,33 @@
 #include "inlay/compiler/lowering/emitter.h"
 
-namespace inlay::ir {
+#include "inlay/compiler/ir/diagnostics.h"
 
-Emitter::Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
-    : FunctionBuilder(kernel, launch), kernel(kernel), launch(launch) {
+namespace inlay::ir {
+namespace {
+
+inlay::detail::SharedBuffer describe_buffer(AllocOp alloc) {
+  const layout::SharedLayout layout = alloc.shared_layout();
+  std::vector<int64_t> strides(alloc.getType().rank());
+  for (auto [dim, stride] : llvm::enumerate(strides)) stride = layout.stride(dim);
+  return {.name = alloc.getLabel().str(),
+          .type = describe_ref(alloc),
+          .offset = alloc.getOffsetAttr().getInt(),
+          .bytes = layout.bytes(),
+          .declared_at = author_line(alloc.getLoc()),
+          .element_bits = layout.element_bits(),
+          .shape = alloc.getType().getShape(),
+          .strides = strides,
+          .swizzle_bytes = static_cast<int>(layout.swizzle()),
+          .panel_stride = layout.panel_stride(),
+          .arrivals = static_cast<int64_t>(alloc.getArrivals().value_or(0)),
+          .has_padding = alloc.getHasPadding()};
+}
+
+}  // namespace
+
+Emitter::Emitter(KernelOp kernel, const CompileOptions& options,
+                 inlay::detail::LaunchRecipe& launch)
+    : FunctionBuilder(kernel, launch), kernel(kernel), options(options), launch(launch) {
   thread.index = special_register("tid.x");
   thread.lane = urem(thread.index, layout::warp_size);
   // The shuffle shows ptxas that the index is uniform in the warp, and so are branches on it.
@@ -13,10 +37,24 @@ Emitter::Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
   thread.warpgroup = udiv(warp, layout::warps_per_warpgroup);
   thread.leads_warp = ptx_value("elect.sync _|$0, -1;", {}, getI1Type());
   thread.leads_warpgroup = bit_and(thread.leads_warp, eq(thread.warp, 0));
-  kernel.walk([this](Operation* op) {
+  kernel.walk([&](Operation* op) {
+    if (auto alloc = dyn_cast<AllocOp>(op); alloc && alloc.getOffset()) {
+      shared_buffers_[op] = static_cast<int>(launch.shared_buffers.size());
+      launch.shared_buffers.push_back(describe_buffer(alloc));
+    }
     if (auto arrival = dyn_cast<ArriveOp>(op)) arrived_on.insert(View(arrival.getBarrier()).root);
     if (auto draw = dyn_cast<DrawOp>(op)) drawn_to.insert(View(draw.getBarrier()).root);
   });
+}
+
+void Emitter::locate_at(Operation* op) {
+  SmallVector<int> buffers;
+  for (const Value operand : op->getOperands()) {
+    if (is_view(op) || !isa<RefType>(operand.getType())) continue;
+    const auto buffer = shared_buffers_.find(View(operand).root);
+    if (buffer != shared_buffers_.end()) buffers.push_back(buffer->second);
+  }
+  locate(op->getLoc(), buffers);
 }
 
 Value Emitter::sum(ArrayRef<Value> terms, unsigned bits) {
@@ -42,8 +80,13 @@ Value Emitter::shared_address(const View& view, ArrayRef<Value> root_coordinates
 }
 
 SmallVector<Value> Emitter::shared_origin(const View& view) {
-  return llvm::map_to_vector(llvm::seq(std::ssize(view.cuts)),
-                             [&](int64_t dim) { return sum(view.starts(dim), 32); });
+  return llvm::map_to_vector(llvm::seq(std::ssize(view.cuts)), [&](int64_t dim) {
+    const Value start = sum(view.starts(dim), 32);
+    if (options.watchdog != Watchdog::debug || view.open_bounds(dim, facts).empty()) return start;
+    const Value size = view.cuts[dim].back().size;
+    const int64_t last = view.root_type().getShape()[dim] - (size ? facts.of(size).max : 1);
+    return select(within(start, last + 1), start, 0);
+  });
 }
 
 Value Emitter::shared_address(Value ref) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/kernel.h"
 #include "inlay/compiler/lowering/llvm_dialect.h"
 
 namespace inlay::ir {
@@ -23,7 +24,10 @@ class Emitter : public FunctionBuilder {
     Value leads_warpgroup;
   };
 
-  Emitter(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
+  Emitter(KernelOp kernel, const CompileOptions& options, inlay::detail::LaunchRecipe& launch);
+
+  /// Attributes the following instructions to an op of the kernel.
+  void locate_at(Operation* op);
 
   /// What a thread holds of a value of the kernel.
   SmallVector<Value> elements(Value value) const { return values_.lookup(value); }
@@ -41,7 +45,7 @@ class Emitter : public FunctionBuilder {
   Value exchange_address(Value buffer) {
     return shared_address(View(buffer), {thread.warpgroup, int32(0)});
   }
-  /// A shared view's first coordinates in its root.
+  /// A shared view's first coordinates in its root. With bounds checks, they are inside it.
   SmallVector<Value> shared_origin(const View& view);
 
   /// How a thread holds an element: one of a float type that LLVM lacks is an integer.
@@ -57,6 +61,7 @@ class Emitter : public FunctionBuilder {
   void repeat(Value begin, int64_t end, int64_t step, function_ref<void(Value index)> body);
 
   KernelOp kernel;
+  CompileOptions options;
   inlay::detail::LaunchRecipe& launch;
   Facts facts;
   Thread thread;
@@ -66,6 +71,7 @@ class Emitter : public FunctionBuilder {
 
  private:
   DenseMap<Value, SmallVector<Value>> values_;
+  DenseMap<Operation*, int> shared_buffers_;
 };
 
 }  // namespace inlay::ir

@@ -7,6 +7,7 @@ namespace inlay::ir {
 
 using inlay::detail::ControlBlock;
 using inlay::detail::FaultKind;
+using Poll = DeviceChecks::Poll;
 
 namespace {
 
@@ -21,13 +22,18 @@ Operation* remote_root(Operation* op) {
 
 }  // namespace
 
-LaunchProtocol::LaunchProtocol(Emitter& emitter)
-    : b_(emitter), ranks_(b_.kernel.axis_size(Level::rank)), scope_(ranks_ > 1 ? "sys" : "gpu") {
+LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks)
+    : b_(emitter),
+      checks_(checks),
+      ranks_(b_.kernel.axis_size(Level::rank)),
+      scope_(ranks_ > 1 ? "sys" : "gpu") {
   bool is_needed = false;
   b_.kernel.walk([&](Operation* op) {
     Operation* remote = remote_root(op);
     is_needed |= isa<SignalOp, AwaitOp, DrawOp>(op) || remote != nullptr;
-    b_.launch.needs_residency |= isa<AwaitOp>(op);
+    if (isa<AwaitOp>(op) && !std::exchange(b_.launch.needs_residency, true)) {
+      b_.launch.first_wait = author_line(op->getLoc());
+    }
     auto operand = dyn_cast_or_null<OperandOp>(remote);
     shares_operands_ |= ranks_ > 1 && operand && operand.getAccess() != Access::scratch;
   });
@@ -41,7 +47,8 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter)
     bank_size_ += count;
   }
 
-  epoch_ = load("relaxed", b_.add(control_block(), offsetof(ControlBlock, epoch)));
+  epoch_ = b_.ptx_value("ld.global.b32 $0, [$1];",
+                        b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.getI32Type());
   if (ranks_ == 1) return;
   entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
   // The first block may have to wait for room, unless all of them are resident.
@@ -63,7 +70,7 @@ void LaunchProtocol::leave() {
   b_.when(is_first_block, [&] {
     const Value next_bank = bank(control_block(), b_.add(epoch_, 1));
     b_.repeat(b_.thread.index, bank_size_, b_.launch.threads, [&](Value counter) {
-      b_.ptx(fmt::format("st.relaxed.{}.global.b32 [$0], 0;", scope_),
+      b_.ptx("st.global.b32 [$0], 0;",
              b_.add(next_bank, b_.resize(b_.mul(counter, counter_bytes), 64)));
     });
   });
@@ -78,7 +85,7 @@ void LaunchProtocol::leave() {
 }
 
 void LaunchProtocol::finish_launch() {
-  b_.ptx("st.relaxed.gpu.global.b32 [$0], $1;",
+  b_.ptx("st.global.b32 [$0], $1;",
          {b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.add(epoch_, 1)});
   if (!shares_operands_) return;
   b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { announce(rank, Stage::done); });
@@ -90,8 +97,9 @@ Value LaunchProtocol::reach(Value rank) {
   Value peer = b_.scalar(rank);
   if (!b_.facts.of(rank).is_between(0, ranks_ - 1)) {
     const Value exists = b_.within(peer, ranks_);
-    b_.when(b_.negate(exists),
-            [&] { report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer); });
+    b_.when(b_.negate(exists), [&] {
+      checks_.report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer);
+    });
     peer = b_.select(exists, peer, b_.parameter(Emitter::ParameterKind::rank));
   }
   if (ranks_ == 1) return peer;
@@ -120,8 +128,12 @@ void LaunchProtocol::await(AwaitOp op) {
   const Value address = b_.add(bank(control_block(), epoch_), b_.mul(counter.index, counter_bytes));
   const Value wanted = b_.scalar(op.getValue());
   const auto poll = [&]() -> Poll {
-    const Value seen = load("acquire", address);
-    const Value is_enough = b_.ge(seen, wanted);
+    // The emulator tells from the comparison right after the load what a deadlocked wait is for.
+    const SmallVector<Value> look =
+        b_.ptx(fmt::format("ld.acquire.{}.global.b32 $0, [$2]; setp.ge.s32 $1, $0, $3;", scope_),
+               {address, wanted}, {b_.getI32Type(), b_.getI1Type()});
+    const Value seen = look[0];
+    const Value is_enough = look[1];
     if (!op.getDecrement()) return {is_enough, seen};
     // Another waiter may take the count first.
     const Value swapped =
@@ -132,7 +144,7 @@ void LaunchProtocol::await(AwaitOp op) {
     return {b_.bit_and(is_enough, b_.eq(swapped, seen)), seen};
   };
   b_.when(b_.bit_and(b_.thread.leads_warpgroup, counter.exists), [&] {
-    spin({FaultKind::semaphore_deadline, b_.resize(counter.index, 32), wanted}, poll);
+    checks_.spin({FaultKind::semaphore_deadline, b_.resize(counter.index, 32), wanted}, poll);
   });
 }
 
@@ -146,21 +158,8 @@ void LaunchProtocol::draw(DrawOp op) {
   hand_to_cluster(b_, count, op.getSlot(), op.getBarrier());
 }
 
-void LaunchProtocol::check(AssertOp op) {
-  std::vector<std::string>& messages = b_.launch.assertions;
-  const int64_t index = llvm::find(messages, op.getMessage()) - messages.begin();
-  if (index == std::ssize(messages)) messages.push_back(op.getMessage().str());
-  b_.when(b_.negate(b_.scalar(op.getCondition())),
-          [&] { report({FaultKind::assertion, b_.int32(index), b_.int64(0)}, b_.int64(0)); });
-}
-
 Value LaunchProtocol::control_block(Value rank) {
   return b_.parameter(Emitter::ParameterKind::control_block, 0, rank);
-}
-
-Value LaunchProtocol::load(const char* order, Value address) {
-  return b_.ptx_value(fmt::format("ld.{}.{}.global.b32 $0, [$1];", order, scope_), address,
-                      b_.getI32Type());
 }
 
 Value LaunchProtocol::bank(Value control, Value epoch) {
@@ -177,8 +176,9 @@ LaunchProtocol::Counter LaunchProtocol::locate(const View& view) {
       const Value position = b_.sum(bound.starts, 64);
       const Value limit = bound.size ? b_.max(b_.scalar(bound.size), 0) : b_.int64(size);
       const Value exists = b_.within(position, limit);
-      b_.when(b_.negate(exists),
-              [&] { report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position); });
+      b_.when(b_.negate(exists), [&] {
+        checks_.report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position);
+      });
       counter.exists = b_.bit_and(exists, counter.exists);
     }
   }
@@ -186,73 +186,26 @@ LaunchProtocol::Counter LaunchProtocol::locate(const View& view) {
   return counter;
 }
 
-// A trap would poison the host's context, and make ptxas wait for every wgmma that could reach it.
-void LaunchProtocol::report(const Fault& fault, Value seen) {
-  const Value control = control_block();
-  const Value earlier =
-      b_.ptx_value(fmt::format("atom.relaxed.gpu.global.cas.b32 $0, [$1+{}], 0, {};",
-                               offsetof(ControlBlock, fault), static_cast<uint32_t>(fault.kind)),
-                   control, b_.getI32Type());
-  const Value is_first = b_.eq(earlier, 0);
-  const auto record = [&](size_t offset, Value value) {
-    b_.ptx_if(
-        is_first,
-        fmt::format("st.global.b{} [$0+{}], $1;", value.getType().getIntOrFloatBitWidth(), offset),
-        {control, value});
-  };
-  const auto widen = [&](Value value) {
-    return value.getType().isInteger(64) ? value
-                                         : b_.createOrFold<arith::ExtSIOp>(b_.getI64Type(), value);
-  };
-  record(offsetof(ControlBlock, fault_site), b_.int32(b_.call_site_index()));
-  record(offsetof(ControlBlock, fault_block), b_.special_register("ctaid.x"));
-  record(offsetof(ControlBlock, fault_subject), fault.subject);
-  record(offsetof(ControlBlock, fault_expected), widen(fault.expected));
-  record(offsetof(ControlBlock, fault_seen), widen(seen));
-}
-
-void LaunchProtocol::spin(const Fault& fault, function_ref<Poll()> poll) {
-  const auto now = [&] { return b_.ptx_value("mov.u64 $0, %globaltimer;", {}, b_.getI64Type()); };
-  // The first look usually succeeds, and then neither the clock nor the fault word is read.
-  b_.when(b_.negate(poll().is_done), [&] {
-    const Value start = now();
-    const SmallVector<Type> types{b_.getI1Type(), b_.getI32Type()};
-    auto loop = scf::WhileOp::create(b_, types, ValueRange());
-    b_.createBlock(&loop.getBefore());
-    const Poll look = poll();
-    const Value is_healthy =
-        b_.eq(load("relaxed", b_.add(control_block(), offsetof(ControlBlock, fault))), 0);
-    const Value has_time =
-        b_.within(b_.sub(now(), start), b_.parameter(Emitter::ParameterKind::deadline));
-    scf::ConditionOp::create(b_,
-                             b_.bit_and(b_.negate(look.is_done), b_.bit_and(is_healthy, has_time)),
-                             ValueRange{look.is_done, look.seen});
-    b_.createBlock(&loop.getAfter(), {}, types, {b_.getLoc(), b_.getLoc()});
-    scf::YieldOp::create(b_);
-    b_.setInsertionPointAfter(loop);
-    b_.when(b_.negate(loop.getResult(0)), [&] { report(fault, loop.getResult(1)); });
-  });
-}
-
-Value LaunchProtocol::progress(Stage stage) {
-  return b_.add(b_.mul(epoch_, 2), static_cast<int>(stage));
+Value LaunchProtocol::progress(Stage stage, Value owner, Value speaker) {
+  const size_t first =
+      stage == Stage::entered ? offsetof(ControlBlock, entered) : offsetof(ControlBlock, done);
+  return b_.add(control_block(owner), b_.add(b_.mul(speaker, counter_bytes), first));
 }
 
 void LaunchProtocol::announce(Value rank, Stage stage) {
-  const Value own = b_.mul(b_.parameter(Emitter::ParameterKind::rank), counter_bytes);
-  b_.ptx(fmt::format("st.release.sys.global.b32 [$0+{}], $1;", offsetof(ControlBlock, progress)),
-         {b_.add(control_block(rank), own), progress(stage)});
+  b_.ptx("st.release.sys.global.b32 [$0], $1;",
+         {progress(stage, rank, b_.parameter(Emitter::ParameterKind::rank)), b_.add(epoch_, 1)});
 }
 
 void LaunchProtocol::await_peer(Value rank, Stage stage) {
-  const Value address = b_.add(
-      control_block(), b_.add(b_.mul(rank, counter_bytes), offsetof(ControlBlock, progress)));
-  const Value wanted = progress(stage);
+  const Value address = progress(stage, {}, rank);
+  const Value wanted = b_.add(epoch_, 1);
   const FaultKind kind =
       stage == Stage::entered ? FaultKind::peer_deadline : FaultKind::peer_exit_deadline;
-  spin({kind, b_.resize(rank, 32), wanted}, [&]() -> Poll {
+  checks_.spin({kind, b_.resize(rank, 32), wanted}, [&]() -> Poll {
     // The difference stays right when the counts wrap.
-    const Value seen = load("acquire", address);
+    const Value seen =
+        b_.ptx_value("ld.acquire.sys.global.b32 $0, [$1];", address, b_.getI32Type());
     return {b_.ge(b_.sub(seen, wanted), 0), seen};
   });
 }

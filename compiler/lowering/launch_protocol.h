@@ -6,17 +6,17 @@
 // entered, no signal of the last launch can still be on its way, so that launch's bank of counters
 // is cleared for the next. The last block to leave advances the epoch. If ranks touch each other's
 // operands, it also waits until all are done, so that a finished launch has no access outstanding.
+// The epoch and the clearing use plain loads and stores, so that the checker proves all this.
 #pragma once
 
-#include "inlay/compiler/lowering/emitter.h"
-#include "inlay/runtime/control_block.h"
+#include "inlay/compiler/lowering/device_checks.h"
 
 namespace inlay::ir {
 
 class LaunchProtocol {
  public:
   /// Emits the entry, if the kernel has semaphores or remote views.
-  explicit LaunchProtocol(Emitter& emitter);
+  LaunchProtocol(Emitter& emitter, DeviceChecks& checks);
   void leave();
 
   /// Checks a rank of the kernel, and waits until it has entered. Null passes through.
@@ -25,22 +25,9 @@ class LaunchProtocol {
   void signal(SignalOp op);
   void await(AwaitOp op);
   void draw(DrawOp op);
-  void check(AssertOp op);
 
  private:
-  enum class Stage : uint8_t { entered = 1, done = 2 };
-
-  struct Fault {
-    inlay::detail::FaultKind kind;
-    Value subject;
-    Value expected;
-  };
-
-  /// What one look at memory found.
-  struct Poll {
-    Value is_done;
-    Value seen;
-  };
+  enum class Stage : uint8_t { entered, done };
 
   /// A semaphore's index in its bank, and whether it exists.
   struct Counter {
@@ -49,18 +36,17 @@ class LaunchProtocol {
   };
 
   Value control_block(Value rank = {});
-  Value load(const char* order, Value address);
   Value bank(Value control, Value epoch);
   Counter locate(const View& view);
 
-  void report(const Fault& fault, Value seen);
-  void spin(const Fault& fault, function_ref<Poll()> poll);
   void finish_launch();
-  Value progress(Stage stage);
+  /// Where `owner`, or for null this rank, hears that `speaker` has got so far.
+  Value progress(Stage stage, Value owner, Value speaker);
   void announce(Value rank, Stage stage);
   void await_peer(Value rank, Stage stage);
 
   Emitter& b_;
+  DeviceChecks& checks_;
   int64_t ranks_;
   const char* scope_;
   bool shares_operands_ = false;

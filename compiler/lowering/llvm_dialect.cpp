@@ -94,13 +94,13 @@ void FunctionBuilder::finish() {
   }
 }
 
-void FunctionBuilder::locate(Location source) {
-  auto [place, is_new] = places_.try_emplace(source);
+void FunctionBuilder::locate(Location source, ArrayRef<int> shared_buffers) {
+  auto [place, is_new] = places_.try_emplace({source, getDenseI32ArrayAttr(shared_buffers)});
   if (is_new) {
-    const inlay::detail::CallSite lines = call_site(source);
-    const int64_t index = llvm::find(launch_.call_sites, lines) - launch_.call_sites.begin();
-    if (index == std::ssize(launch_.call_sites)) launch_.call_sites.push_back(lines);
-    const SourceLine line = lines.empty() ? SourceLine{"unknown", 1} : lines.back();
+    const inlay::detail::CallSite site{call_chain(source), shared_buffers};
+    const int64_t index = llvm::find(launch_.call_sites, site) - launch_.call_sites.begin();
+    if (index == std::ssize(launch_.call_sites)) launch_.call_sites.push_back(site);
+    const SourceLine line = site.lines.empty() ? SourceLine{"unknown", 1} : site.lines.back();
     const auto scope = LLVM::DILexicalBlockFileAttr::get(cast<LLVM::DIScopeAttr>(subprogram_),
                                                          debug_file(getContext(), line.file), 0);
     const Location position =

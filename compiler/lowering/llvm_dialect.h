@@ -18,8 +18,9 @@ class FunctionBuilder : public IntegerBuilder {
   /// Closes the function, with the parameters that were asked for.
   void finish();
 
-  /// Attributes the following instructions to a place in the author's source.
-  void locate(Location source);
+  /// Attributes the following instructions to a place in the author's source, and to the buffers
+  /// of `LaunchRecipe::shared_buffers` that they are meant to access.
+  void locate(Location source, ArrayRef<int> shared_buffers = {});
   /// That place's index in `LaunchRecipe::call_sites`.
   int64_t call_site_index() const { return call_site_; }
 
@@ -62,7 +63,7 @@ class FunctionBuilder : public IntegerBuilder {
   Block* entry_;
   Attribute subprogram_;
   Value shared_base_;
-  DenseMap<Location, std::pair<LocationAttr, int64_t>> places_;
+  DenseMap<std::pair<Location, Attribute>, std::pair<LocationAttr, int64_t>> places_;
   int64_t call_site_ = 0;
 };
 

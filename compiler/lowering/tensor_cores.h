@@ -17,11 +17,10 @@ class TensorCores {
   void store(StoreOp store);
   LogicalResult multiply(WgmmaOp wgmma);
   void wait(WgmmaWaitOp wait);
-
- private:
   /// The names of the registers behind a view, in the order of its layout.
   SmallVector<std::string> registers_of(Value accumulator);
 
+ private:
   Emitter& b_;
   DenseMap<Operation*, size_t> numbers_;
 };

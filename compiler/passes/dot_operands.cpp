@@ -101,6 +101,7 @@ Value DotOperands::for_wgmma(IntegerBuilder& b, Value tile, int64_t k_dim, int64
   const RefType type = RefType::get(b.getContext(), Space::shared, stored, element,
                                     std::gcd<int64_t>(stored[1] * bits / 8, 128));
   const Value view = turned(b, buffer(b.getLoc(), k_dim, type), turns);
+  if (outer_size != exact[1 - k_dim]) cast<AllocOp>(View(view).root).setHasPadding(true);
   fill(b, view, source, k_dim);
   return view;
 }

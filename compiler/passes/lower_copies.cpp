@@ -39,12 +39,16 @@ class CopyLowering {
     map_ = find_map(maps);
     block_index_ = block_index;
     auto load = dyn_cast<CopyInOp>(copy_);
+    const bool first_sends_all =
+        block_index && llvm::none_of(plan_.dims, std::mem_fn(&TmaPlan::Dim::is_shared_out));
     if (load && !load.getRaw()) {
       const int64_t elements = ShapedType::getNumElements(ref_type(shared_).getShape());
-      ExpectOp::create(b_, load.getBarrier(), b_.int32(layout_.bytes_of(elements)));
+      const int64_t others =
+          first_sends_all ? copy_->getParentOfType<KernelOp>().axis_size(Level::cluster) - 1 : 0;
+      ExpectOp::create(b_, load.getBarrier(), b_.int32(layout_.bytes_of(elements) + others));
+      if (others > 0) DeliverOp::create(b_, load.getBarrier(), 1, /*to_others=*/true);
     }
-    const auto is_shared_out = [](const TmaPlan::Dim& dim) { return dim.is_shared_out; };
-    if (block_index && llvm::none_of(plan_.dims, is_shared_out)) {
+    if (first_sends_all) {
       auto first_block = scf::IfOp::create(b_, b_.eq(block_index, 0), /*withElseRegion=*/false);
       b_.setInsertionPointToStart(first_block.thenBlock());
     }

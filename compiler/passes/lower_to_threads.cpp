@@ -8,6 +8,7 @@
 #include "inlay/compiler/lowering/barriers.h"
 #include "inlay/compiler/lowering/conversions.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
+#include "inlay/compiler/lowering/own_ptx.h"
 #include "inlay/compiler/lowering/print.h"
 #include "inlay/compiler/lowering/tensor_cores.h"
 #include "inlay/compiler/lowering/tile_access.h"
@@ -33,22 +34,17 @@ void describe_launch(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
                         ? size
                         : Expr{Expr::Kind::multiply, 0, {launch.blocks, size}};
   }
-  kernel.walk([&](AllocOp alloc) {
-    if (!alloc.getOffset()) return;
-    launch.shared_buffers.push_back({alloc.getLabel().str(), describe_ref(alloc),
-                                     alloc.getOffsetAttr().getInt(), alloc.shared_layout().bytes(),
-                                     author_line(alloc.getLoc())});
-  });
 }
 
 class Lowering {
  public:
-  Lowering(KernelOp kernel, inlay::detail::LaunchRecipe& launch)
-      : b_(kernel, launch), protocol_(b_), tensor_cores_(b_) {}
+  Lowering(KernelOp kernel, const CompileOptions& options, inlay::detail::LaunchRecipe& launch)
+      : b_(kernel, options, launch), checks_(b_), protocol_(b_, checks_), tensor_cores_(b_) {}
 
   LogicalResult run() {
     lower_block(*b_.kernel.getBody());
     b_.locate(b_.kernel.getLoc());
+    checks_.leave();
     protocol_.leave();
     b_.finish();
     return status_;
@@ -58,7 +54,8 @@ class Lowering {
   void lower_block(Block& block) {
     for (Operation& op : block) {
       // Stored IR leaves out an empty yield, and with it its line.
-      if (!isa<scf::YieldOp>(op)) b_.locate(op.getLoc());
+      if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
+      checks_.check_bounds(&op);
       lower_op(&op);
     }
   }
@@ -99,14 +96,19 @@ class Lowering {
         .Case([&](WgmmaWaitOp wait) { tensor_cores_.wait(wait); })
         .Case([&](SignalOp signal) { protocol_.signal(signal); })
         .Case([&](AwaitOp await) { protocol_.await(await); })
-        .Case([&](DrawOp draw) { protocol_.draw(draw); })
-        .Case([&](AssertOp assertion) { protocol_.check(assertion); })
+        .Case([&](DrawOp draw) { checks_.unless_lost([&] { protocol_.draw(draw); }); })
+        .Case([&](AssertOp assertion) { checks_.check(assertion); })
+        .Case([&](WaitOp wait) { checks_.wait(wait); })
+        .Case<ArriveOp, ExpectOp, DeliverOp>(
+            [&](auto arrival) { checks_.unless_lost([&] { lower(b_, arrival); }); })
+        .Case([&](RunPtxOp text) { lower(b_, text, protocol_, tensor_cores_); })
         .Case([&](SetRegistersOp request) { set_registers(request.getCountAttr().getInt()); })
-        .Case<TmaLoadOp, TmaStoreOp>(
-            [&](auto box) { lower(b_, box, protocol_.reach(box.getRank())); })
-        .Case<ConvertOp, IotaOp, RearrangeOp, ReduceOp, PrintOp, DeliverOp, TensorMapOp,
-              CopyOutCommitOp, CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp, ArriveOp,
-              ExpectOp, WaitOp, SyncOp, ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
+        .Case<TmaLoadOp, TmaStoreOp>([&](auto box) {
+          checks_.unless_lost([&] { lower(b_, box, protocol_.reach(box.getRank())); });
+        })
+        .Case<ConvertOp, IotaOp, RearrangeOp, ReduceOp, PrintOp, TensorMapOp, CopyOutCommitOp,
+              CopyOutWaitOp, InitBarriersOp, InvalidateBarriersOp, SyncOp, ProxyFenceOp>(
+            [&](auto typed) { lower(b_, typed); })
         .Default([&](Operation*) { lower_arithmetic(b_, op); });
   }
 
@@ -256,6 +258,7 @@ class Lowering {
   }
 
   Emitter b_;
+  DeviceChecks checks_;
   LaunchProtocol protocol_;
   TensorCores tensor_cores_;
   DenseMap<Value, SmallVector<Value>> variables_;
@@ -264,9 +267,10 @@ class Lowering {
 
 }  // namespace
 
-LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch) {
+LogicalResult lower_to_threads(KernelOp kernel, const CompileOptions& options,
+                               inlay::detail::LaunchRecipe& launch) {
   describe_launch(kernel, launch);
-  if (failed(Lowering(kernel, launch).run())) return failure();
+  if (failed(Lowering(kernel, options, launch).run())) return failure();
   const size_t bytes =
       parameter_offsets(launch.parameters, static_cast<int>(kernel.axis_size(Level::rank))).back();
   if (bytes > hardware::max_parameter_bytes) {

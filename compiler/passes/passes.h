@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inlay/compiler/ir/dialect.h"
-#include "inlay/runtime/compiled_kernel.h"
+#include "inlay/compiler/kernel.h"
 
 namespace inlay::ir {
 
@@ -44,7 +44,8 @@ LogicalResult lower_copies(KernelOp kernel);
 LogicalResult lower_thread_copies(KernelOp kernel);
 
 /// Replaces the kernel by an LLVM function for one thread, and describes how to launch that.
-LogicalResult lower_to_threads(KernelOp kernel, inlay::detail::LaunchRecipe& launch);
+LogicalResult lower_to_threads(KernelOp kernel, const CompileOptions& options,
+                               inlay::detail::LaunchRecipe& launch);
 
 /// Turns that function's loops and branches into blocks.
 LogicalResult flatten_control_flow(ModuleOp module);

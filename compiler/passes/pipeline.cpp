@@ -33,7 +33,7 @@ class OwnPass : public PassWrapper<OwnPass, OperationPass<ModuleOp>> {
 
 }  // namespace
 
-std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch) {
+std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::LaunchRecipe& launch) {
   std::vector<Stage> stages;
   const auto add = [&](StringRef name, std::unique_ptr<Pass> pass) {
     stages.push_back({name, std::move(pass)});
@@ -60,7 +60,8 @@ std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch) {
   own("order-accesses", order_accesses);
   own("lower-copies", lower_copies);
   own("lower-thread-copies", lower_thread_copies);
-  own("lower-to-threads", [&launch](KernelOp kernel) { return lower_to_threads(kernel, launch); });
+  own("lower-to-threads",
+      [options, &launch](KernelOp kernel) { return lower_to_threads(kernel, options, launch); });
   add("convert-scf", std::make_unique<OwnPass>(flatten_control_flow));
   add("convert-arith", createArithToLLVMConversionPass());
   add("convert-cf", createConvertControlFlowToLLVMPass());

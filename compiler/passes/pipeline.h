@@ -1,7 +1,7 @@
 #pragma once
 
 #include "inlay/compiler/ir/dialect.h"
-#include "inlay/runtime/compiled_kernel.h"
+#include "inlay/compiler/kernel.h"
 
 namespace inlay::ir {
 
@@ -11,7 +11,7 @@ struct Stage {
 };
 
 /// Every pass over a module of one kernel, in order. Running them fills in `launch`.
-std::vector<Stage> pipeline(inlay::detail::LaunchRecipe& launch);
+std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::LaunchRecipe& launch);
 
 /// A context with the dialects of recorded IR.
 std::unique_ptr<MLIRContext> create_context();

@@ -20,7 +20,10 @@ void copy_by_threads(IntegerBuilder& b, Operation* copy) {
     DeliverOp::create(b, load.getBarrier(),
                       (elements * storage_bits(type.getElementType()) + 7) / 8);
   } else {
-    ExpectOp::create(b, load.getBarrier(), b.int32(0));
+    const int64_t blocks = copy->getParentOfType<KernelOp>().axis_size(Level::cluster);
+    const int64_t others = load.getMulticast() ? blocks - 1 : 0;
+    ExpectOp::create(b, load.getBarrier(), b.int32(others));
+    if (others > 0) DeliverOp::create(b, load.getBarrier(), 1, /*to_others=*/true);
   }
 }
 

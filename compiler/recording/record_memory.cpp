@@ -224,6 +224,11 @@ void Builder::print(const std::vector<std::string>& texts, const Handles& values
                         r[values], llvm::map_to_vector(types, is_unsigned_integer), mlir::Value());
 }
 
+void Builder::run_ptx(std::string_view text, const Handles& inputs, bool leader_only) const {
+  Recording& r = at();
+  r.create<ir::RunPtxOp>(text, r[inputs], leader_only);
+}
+
 void Builder::check(Handle condition, std::string_view message) const {
   Recording& r = at();
   r.create<ir::AssertOp>(r[condition], message);

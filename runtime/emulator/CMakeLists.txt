@@ -2,15 +2,28 @@ set(sources
   access.cpp
   backend.cpp
   barrier_ops.cpp
+  checker/accumulator_watch.cpp
+  checker/barrier_watch.cpp
+  checker/checker.cpp
+  checker/clock.cpp
+  checker/findings.cpp
+  checker/history.cpp
+  checker/knowledge.cpp
+  checker/recorder.cpp
+  checker/remedies.cpp
+  checker/watch.cpp
   decoder.cpp
   float_ops.cpp
   floats.cpp
   global_memory.cpp
+  handicap.cpp
   integer_ops.cpp
   lexer.cpp
   mbarrier.cpp
   memory_ops.cpp
   parser.cpp
+  places.cpp
+  program.cpp
   reconvergence.cpp
   report.cpp
   scheduler.cpp
@@ -21,6 +34,6 @@ set(sources
   wgmma.cpp)
 target_sources(inlay_runtime PRIVATE ${sources})
 
-# These hold the loops over lanes and matrix columns, which -O2 leaves scalar.
-set_source_files_properties(warp.cpp wgmma.cpp
+# These hold the loops over lanes, matrix columns and clocks, which -O2 leaves scalar.
+set_source_files_properties(checker/clock.cpp warp.cpp wgmma.cpp
   TARGET_DIRECTORY inlay_runtime PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,5 +1,6 @@
 #include "inlay/runtime/emulator/access.h"
 
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/report.h"
 
 namespace inlay::emulator {
@@ -23,27 +24,14 @@ class Lookup {
   Lookup(const Origin& origin, AccessKind kind, const Range& range)
       : origin_(origin), kind_(kind), range_(range), owner_(origin.block) {}
 
-  std::byte* find() {
+  Location find() {
     std::byte* data = find_in_space();
     if ((range_.address & (range_.alignment - 1)) != 0) {
-      reject(text("it is misaligned, for it needs a multiple of {}", range_.alignment));
+      reject(FindingKind::misaligned,
+             text("it is misaligned, for it needs a multiple of {}", range_.alignment));
     }
-    return data;
-  }
-
-  Access describe() const {
-    const Block& block = *origin_.block;
-    const bool by_thread = origin_.agent == Agent::thread;
-    return {.actor = {block.grid().rank, block.index, origin_.thread, origin_.agent},
-            .kind = kind_,
-            .proxy = by_thread ? Proxy::generic : Proxy::async,
-            .order = origin_.instruction->order,
-            .scope = origin_.instruction->scope,
-            .space = is_shared() ? Space::shared : range_.space,
-            .owner = owner_->index,
-            .address = is_shared() ? shared_offset() : range_.address,
-            .bytes = range_.bytes,
-            .instruction = origin_.instruction};
+    if (is_shared()) return {data, Space::shared, owner_, shared_offset(range_.address)};
+    return {data, range_.space, nullptr, range_.address};
   }
 
  private:
@@ -51,20 +39,21 @@ class Lookup {
     return range_.space == Space::shared || range_.space == Space::shared_cluster;
   }
 
-  uint64_t shared_offset() const { return map_to_block(range_.address, 0) - reserved_shared_bytes; }
-
-  [[noreturn]] void reject(const std::string& reason) const {
-    std::string place = text("global address {:#x}", range_.address);
-    if (is_shared()) place = describe_shared(*origin_.block, range_.address);
+  [[noreturn]] void reject(FindingKind finding, const std::string& reason) const {
+    std::string place = origin_.block->grid().memory.describe(range_.address);
+    if (is_shared()) place = describe_shared(origin_, range_.address);
     if (range_.space == Space::local) place = text("local offset {}", range_.address);
     if (range_.space == Space::param) place = text("parameter offset {}", range_.address);
-    fault(origin_, text("cannot {} {} bytes at {}: {}",
-                        kind_ == AccessKind::read ? "read" : "write", range_.bytes, place, reason));
+    fault(origin_,
+          text("cannot {} {} bytes at {}: {}", kind_ == AccessKind::read ? "read" : "write",
+               range_.bytes, place, reason),
+          finding);
   }
 
   std::byte* within(std::byte* start, size_t size, uint64_t offset) const {
     if (offset > size || range_.bytes > size - offset) {
-      reject(text("it is out of bounds of the {} bytes that there are", size));
+      reject(FindingKind::out_of_bounds,
+             text("it is out of bounds of the {} bytes that there are", size));
     }
     return start + offset;
   }
@@ -79,12 +68,16 @@ class Lookup {
                     range_.address);
     }
     if (range_.space == Space::param) {
-      if (kind_ != AccessKind::read) reject("parameters are read-only");
+      if (kind_ != AccessKind::read) reject(FindingKind::fault, "parameters are read-only");
       return within(grid.parameters.data(), grid.parameters.size(), range_.address);
     }
     GlobalMemory& memory = grid.machine.memory;
     std::byte* data = memory.find(grid.device, range_.address, range_.bytes);
-    if (data == nullptr) reject(memory.explain_miss(grid.device, range_.address, range_.bytes));
+    if (data == nullptr) {
+      reject(FindingKind::out_of_bounds,
+             memory.explain_miss(grid.device, range_.address, range_.bytes));
+    }
+    if (origin_.instruction->order == Order::weak) grid.machine.note_progress();
     return data;
   }
 
@@ -93,13 +86,16 @@ class Lookup {
     if (rank != static_cast<uint64_t>(owner_->rank_in_cluster)) {
       std::deque<Block>& blocks = owner_->cluster.blocks;
       if (rank >= blocks.size()) {
-        reject(text("it is out of bounds of a cluster of {} blocks", blocks.size()));
+        reject(FindingKind::out_of_bounds,
+               text("it is out of bounds of a cluster of {} blocks", blocks.size()));
       }
-      if (range_.space == Space::shared) reject("another block's memory needs `.shared::cluster`");
+      if (range_.space == Space::shared) {
+        reject(FindingKind::out_of_bounds, "another block's memory needs `.shared::cluster`");
+      }
       owner_ = &blocks[rank];
     }
-    if (owner_->exited) reject(text("block {} has exited", owner_->index));
-    return within(owner_->shared.data(), owner_->shared.size(), shared_offset());
+    if (owner_->exited) reject(FindingKind::early_exit, text("block {} has exited", owner_->index));
+    return within(owner_->shared.data(), owner_->shared.size(), shared_offset(range_.address));
   }
 
   const Origin& origin_;
@@ -124,11 +120,22 @@ uint64_t window_of(Space space) {
   }
 }
 
+Location locate(const Origin& origin, AccessKind kind, Range range) {
+  return Lookup(origin, kind, without_generic_address(range)).find();
+}
+
+void observe(const Origin& origin, AccessKind kind, const Location& location, size_t bytes) {
+  WarpWatch* watch = watch_of(origin);
+  if (watch == nullptr || (location.space != Space::global && location.owner == nullptr)) return;
+  watch->access(watch->event(*origin.instruction, kind),
+                location.owner != nullptr ? location.owner->watch.get() : nullptr, location.address,
+                bytes);
+}
+
 std::byte* access(const Origin& origin, AccessKind kind, Range range) {
-  Lookup lookup(origin, kind, without_generic_address(range));
-  std::byte* data = lookup.find();
-  if (const Observer& observer = origin.block->machine().observer) observer(lookup.describe());
-  return data;
+  const Location location = locate(origin, kind, range);
+  observe(origin, kind, location, range.bytes);
+  return location.data;
 }
 
 }  // namespace inlay::emulator

@@ -1,4 +1,4 @@
-// The one door to memory: every access by a thread, TMA or wgmma is checked and observed here.
+// The one door to memory: every access by a thread, TMA or wgmma is checked here.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +18,11 @@ constexpr uint64_t map_to_block(uint64_t shared_address, uint64_t rank) {
   return rank << cluster_rank_shift | (shared_address & low_bits(cluster_rank_shift));
 }
 
+/// How far an address is into its block's dynamic shared memory.
+constexpr uint64_t shared_offset(uint64_t shared_address) {
+  return map_to_block(shared_address, 0) - reserved_shared_bytes;
+}
+
 /// Where TMA and wgmma keep the 16 bytes that would be at `address` without swizzling.
 constexpr uint64_t swizzle(uint64_t address, uint64_t swizzle_bytes) {
   return swizzle_bytes == 0 ? address : address ^ (address >> 3 & (swizzle_bytes - 16));
@@ -33,7 +38,18 @@ struct Range {
   size_t alignment = bytes;
 };
 
-/// The range's bytes on the host. Throws DeviceFault if the origin may not access them.
+struct Location {
+  std::byte* data = nullptr;    ///< On the host.
+  Space space = Space::global;  ///< Global, shared, local or param.
+  Block* owner = nullptr;       ///< Of shared memory.
+  uint64_t address = 0;         ///< Outside global memory, the offset into the space.
+};
+
+/// Throws DeviceFault if the origin may not access the range.
+Location locate(const Origin& origin, AccessKind kind, Range range);
+/// Tells the checker, if there is one, of a thread's own access.
+void observe(const Origin& origin, AccessKind kind, const Location& location, size_t bytes);
+/// Does both.
 std::byte* access(const Origin& origin, AccessKind kind, Range range);
 
 }  // namespace inlay::emulator

@@ -2,9 +2,12 @@
 #include "inlay/runtime/backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 
+#include "inlay/runtime/emulator/checker/checked_machine.h"
+#include "inlay/runtime/emulator/checker/checker.h"
 #include "inlay/runtime/emulator/scheduler.h"
 #include "inlay/runtime/emulator/text.h"
 #include "inlay/runtime/emulator/tma.h"
@@ -21,9 +24,20 @@ struct Host {
   Host(int devices, const EmulatorOptions& options)
       : machine{options}, scheduler(machine, devices) {}
 
+  void wait_for(const std::function<bool(uint32_t stream, int device)>& is_awaited) {
+    scheduler.drain([&](const WorkQueue& queue) { return is_awaited(queue.stream, queue.device); });
+    if (machine.checker) machine.checker->wait_for(is_awaited);
+  }
+
+  /// The checker takes what the host and its copies write to come before everything.
+  void note_write(DeviceAddress address, size_t bytes) const {
+    if (machine.checker) machine.checker->write(address, bytes);
+  }
+
   std::mutex mutex;
   Machine machine;
   Scheduler scheduler;
+  std::atomic<uint32_t> streams = 0;
 };
 
 void check_launch_shape(const Program& program) {
@@ -92,6 +106,7 @@ class Stream final : public detail::BackendStream {
   Stream(std::shared_ptr<Host> host, int device)
       : host_(std::move(host)), queue_(std::make_shared<WorkQueue>()) {
     queue_->device = device;
+    queue_->stream = host_->streams++;
   }
 
   void launch(const detail::BackendModule& module, const detail::Launch& launch) override {
@@ -101,6 +116,7 @@ class Stream final : public detail::BackendStream {
     auto grid = std::make_unique<Grid>(
         Grid{host_->machine, emulated->program(), queue_->device, launch.rank, launch.blocks});
     grid->parameters.assign(launch.parameters.begin(), launch.parameters.end());
+    grid->memory = LaunchMemory::of(*grid->program->kernel, launch);
     const std::scoped_lock lock(host_->mutex);
     host_->scheduler.enqueue(queue_, {.grid = std::move(grid)});
   }
@@ -110,18 +126,24 @@ class Stream final : public detail::BackendStream {
     const std::scoped_lock lock(host_->mutex);
     std::byte* target = host_->machine.memory.find_for_copy(to, bytes);
     const std::byte* source = host_->machine.memory.find_for_copy(from, bytes);
-    host_->scheduler.enqueue(queue_, {.copy = [=] { std::memmove(target, source, bytes); }});
+    host_->scheduler.enqueue(queue_, {.copy = [=, &host = *host_] {
+                               std::memmove(target, source, bytes);
+                               host.note_write(to, bytes);
+                             }});
   }
 
   void zero(DeviceAddress to, size_t bytes) override {
     const std::scoped_lock lock(host_->mutex);
     std::byte* target = host_->machine.memory.find_for_copy(to, bytes);
-    host_->scheduler.enqueue(queue_, {.copy = [=] { std::memset(target, 0, bytes); }});
+    host_->scheduler.enqueue(queue_, {.copy = [=, &host = *host_] {
+                               std::memset(target, 0, bytes);
+                               host.note_write(to, bytes);
+                             }});
   }
 
   void synchronize() override {
     const std::scoped_lock lock(host_->mutex);
-    host_->scheduler.drain([&](const WorkQueue& queue) { return &queue == queue_.get(); });
+    host_->wait_for([&](uint32_t stream, int) { return stream == queue_->stream; });
   }
 
   void* native_handle() const override { return nullptr; }
@@ -142,6 +164,7 @@ class EmulatedDevice final : public detail::Backend {
 
   DeviceAddress allocate(size_t bytes) override {
     const std::scoped_lock lock(host_->mutex);
+    if (host_->machine.checker) host_->machine.checker->allocate(bytes);
     return host_->machine.memory.allocate(info_.ordinal, bytes);
   }
 
@@ -152,7 +175,10 @@ class EmulatedDevice final : public detail::Backend {
   }
 
   void write(DeviceAddress to, std::span<const std::byte> from) override {
-    transfer(to, from.size(), [&](std::byte* data) { std::copy(from.begin(), from.end(), data); });
+    transfer(to, from.size(), [&](std::byte* data) {
+      std::copy(from.begin(), from.end(), data);
+      host_->note_write(to, from.size());
+    });
   }
 
   void read(std::span<std::byte> to, DeviceAddress from) override {
@@ -167,7 +193,10 @@ class EmulatedDevice final : public detail::Backend {
   }
 
   void fill(DeviceAddress to, std::byte value, size_t bytes) override {
-    transfer(to, bytes, [&](std::byte* data) { std::fill_n(data, bytes, value); });
+    transfer(to, bytes, [&](std::byte* data) {
+      std::fill_n(data, bytes, value);
+      host_->note_write(to, bytes);
+    });
   }
 
   std::unique_ptr<detail::BackendStream> create_stream() override {
@@ -192,15 +221,10 @@ class EmulatedDevice final : public detail::Backend {
     host_->machine.memory.enable_peer_access(info_.ordinal, other->info_.ordinal);
   }
 
-  void observe(Observer observer) {
-    const std::scoped_lock lock(host_->mutex);
-    host_->machine.observer = std::move(observer);
-  }
-
  private:
   void transfer(DeviceAddress address, size_t bytes, const auto& use) {
     const std::scoped_lock lock(host_->mutex);
-    host_->scheduler.drain([&](const WorkQueue& queue) { return queue.device == info_.ordinal; });
+    host_->wait_for([&](uint32_t, int device) { return device == info_.ordinal; });
     if (bytes != 0) use(host_->machine.memory.find_for_copy(address, bytes));
   }
 
@@ -208,22 +232,7 @@ class EmulatedDevice final : public detail::Backend {
   DeviceInfo info_;
 };
 
-}  // namespace
-
-void set_observer(detail::Backend& device, Observer observer) {
-  auto* emulated = dynamic_cast<EmulatedDevice*>(&device);
-  if (emulated == nullptr) {
-    throw ArgumentError(
-        text("only an emulated device can be observed, not {}", device.info().name));
-  }
-  emulated->observe(std::move(observer));
-}
-
-}  // namespace inlay::emulator
-
-std::vector<std::shared_ptr<inlay::detail::Backend>> inlay::detail::open_emulated_machine(
-    int devices, const EmulatorOptions& options) {
-  using namespace emulator;
+std::shared_ptr<Host> create_host(int devices, const EmulatorOptions& options) {
   if (devices < 1 || devices > max_devices) {
     throw ArgumentError(
         text("an emulated machine has 1 to {} devices, not {}", max_devices, devices));
@@ -232,8 +241,30 @@ std::vector<std::shared_ptr<inlay::detail::Backend>> inlay::detail::open_emulate
     throw ArgumentError(
         text("an emulated device has 1 to {} SMs, not {}", max_sms, options.sm_count));
   }
-  const auto host = std::make_shared<Host>(devices, options);
-  std::vector<std::shared_ptr<Backend>> backends(devices);
-  for (int i = 0; i < devices; ++i) backends[i] = std::make_shared<EmulatedDevice>(host, i);
+  return std::make_shared<Host>(devices, options);
+}
+
+std::vector<std::shared_ptr<detail::Backend>> devices_of(const std::shared_ptr<Host>& host,
+                                                         int count) {
+  std::vector<std::shared_ptr<detail::Backend>> backends(count);
+  for (int i = 0; i < count; ++i) backends[i] = std::make_shared<EmulatedDevice>(host, i);
   return backends;
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<detail::Backend>> open_checked_machine(
+    const CheckOptions& options, uint64_t seed, std::shared_ptr<Findings> findings) {
+  const std::shared_ptr<Host> host = create_host(options.ranks, {options.sm_count, seed});
+  host->machine.checker = std::make_shared<Checker>(std::move(findings));
+  host->machine.handicap = {seed, options.ranks};
+  host->machine.max_instructions = options.max_instructions;
+  return devices_of(host, options.ranks);
+}
+
+}  // namespace inlay::emulator
+
+std::vector<std::shared_ptr<inlay::detail::Backend>> inlay::detail::open_emulated_machine(
+    int devices, const EmulatorOptions& options) {
+  return emulator::devices_of(emulator::create_host(devices, options), devices);
 }

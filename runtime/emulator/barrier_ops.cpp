@@ -1,6 +1,7 @@
 // Named barriers, the cluster barrier, and the register pool of setmaxnreg.
 #include <algorithm>
 
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/report.h"
 
@@ -34,6 +35,14 @@ void release_if_complete(Cluster& cluster) {
   if (warps_yet_to_arrive(cluster) == 0) ++cluster.barrier_completions;
 }
 
+void release(Warp& warp, Releases& to) {
+  warp.watch->release(to, warp.watch->event(warp.instruction()), warp.instruction().order);
+}
+
+void acquire(const Warp& warp, const Instruction& wait, const Releases& from) {
+  warp.watch->acquire(from, warp.watch->event(wait), wait.order);
+}
+
 void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool waits) {
   Block& block = warp.block();
   if (id >= block.barriers.size())
@@ -45,17 +54,28 @@ void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool wai
   }
   NamedBarrier& barrier = block.barriers[id];
   if (barrier.arrived != 0 && std::cmp_not_equal(barrier.expected, threads)) {
-    fault(warp.origin(), text("barrier {} is in use for {} threads, and this arrival says {}", id,
-                              barrier.expected, threads));
+    fault(warp.origin(),
+          text("barrier {} is in use for {} threads, and this arrival says {}", id,
+               barrier.expected, threads),
+          FindingKind::barrier_misuse);
   }
   barrier.expected = static_cast<int>(threads);
   barrier.arrived += warp_size;
+  if (warp.watch != nullptr) {
+    if (!barrier.releases) barrier.releases = std::make_shared<Releases>();
+    release(warp, *barrier.releases);
+  }
   if (waits) {
-    warp.wait([&barrier, before = barrier.completions] { return barrier.completions > before; },
-              [&barrier, id] {
-                return text("barrier {}, at which {} of {} threads have arrived", id,
-                            barrier.arrived, barrier.expected);
-              });
+    warp.wait(
+        [&warp, &barrier, before = barrier, &wait = warp.instruction()] {
+          if (barrier.completions == before.completions) return false;
+          if (before.releases) acquire(warp, wait, *before.releases);
+          return true;
+        },
+        [&barrier, id] {
+          return text("barrier {}, at which {} of {} threads have arrived", id, barrier.arrived,
+                      barrier.expected);
+        });
   }
   release_if_complete(block, barrier);
   warp.note_effect();
@@ -64,6 +84,7 @@ void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool wai
 Action decode_named_barrier(Decoder& d) {
   d.accept("cta");
   const bool waits = d.require_one_of({"sync", "arrive"}) == 0;
+  d.ordering(Order::acq_rel, Scope::cta);
   const Operand id = d.source(word_type);
   std::optional<Operand> count;
   if (d.has_operand() || !waits) count = d.source(word_type);
@@ -75,7 +96,11 @@ Action decode_named_barrier(Decoder& d) {
 
 void arrive_at_cluster_barrier(Warp& warp) {
   if (warp.cluster_arrivals++ != warp.cluster_waits) {
-    fault(warp.origin(), "it arrives at the cluster barrier again without having waited");
+    fault(warp.origin(), "it arrives at the cluster barrier again without having waited",
+          FindingKind::barrier_misuse);
+  }
+  if (warp.watch != nullptr) {
+    release(warp, warp.block().cluster.barrier_releases[warp.cluster_waits % 2]);
   }
   release_if_complete(warp.block().cluster);
   warp.note_effect();
@@ -83,11 +108,16 @@ void arrive_at_cluster_barrier(Warp& warp) {
 
 void wait_at_cluster_barrier(Warp& warp) {
   const Cluster& cluster = warp.block().cluster;
-  warp.wait([&cluster, turn = warp.cluster_waits++] { return cluster.barrier_completions > turn; },
-            [&cluster] {
-              return text("the cluster barrier, at which {} warps have yet to arrive",
-                          warps_yet_to_arrive(cluster));
-            });
+  warp.wait(
+      [&warp, &cluster, turn = warp.cluster_waits++, &wait = warp.instruction()] {
+        if (cluster.barrier_completions <= turn) return false;
+        if (warp.watch != nullptr) acquire(warp, wait, cluster.barrier_releases[turn % 2]);
+        return true;
+      },
+      [&cluster] {
+        return text("the cluster barrier, at which {} warps have yet to arrive",
+                    warps_yet_to_arrive(cluster));
+      });
   warp.note_effect();
 }
 

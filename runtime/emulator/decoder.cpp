@@ -220,14 +220,14 @@ Operand Decoder::typed(Operand operand, Type type) const {
 
 Operand Decoder::as_source(const Operand& operand, Type type) const {
   if (operand.kind == Operand::Kind::sink) refuse(text("operand {} cannot be `_`", next_));
-  return typed(operand, type);
+  return instruction_.uses.emplace_back(Instruction::Use{typed(operand, type)}).operand;
 }
 
 Operand Decoder::as_destination(const Operand& operand, Type type) const {
   if (operand.kind != Operand::Kind::reg && operand.kind != Operand::Kind::sink) {
     refuse(text("operand {} has to be a register", next_));
   }
-  return typed(operand, type);
+  return instruction_.uses.emplace_back(Instruction::Use{typed(operand, type), true}).operand;
 }
 
 }  // namespace inlay::emulator

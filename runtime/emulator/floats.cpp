@@ -55,6 +55,14 @@ double float_value(Type::Kind kind, uint64_t bits, bool flush) {
 }
 
 uint64_t float_bits(Type::Kind kind, double value, Rounding rounding) {
+  // The common cases. A NaN is not equal to itself.
+  const auto narrow = static_cast<float>(value);
+  if (const auto bits = std::bit_cast<uint32_t>(narrow); narrow == value) {
+    if (kind == Type::Kind::f32) return bits;
+    if (kind == Type::Kind::bf16 && rounding == Rounding::nearest_even) {
+      return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+  }
   return round_to(format_of(kind), value, rounding);
 }
 

@@ -185,6 +185,8 @@ Action decode_move(Decoder& d) {
   const Type part = packs ? part_of(d, type) : type;
   const std::vector<Operand> parts = d.sources(part, packs ? d.next_length() : 1);
   return [=](Warp& warp) {
+    if (!packs && warp.is_uniform(parts[0]))
+      return warp.write_uniform(whole, warp.read_lane(parts[0]));
     Values values = warp.read(parts[0]);
     for (size_t i = 1; i < parts.size(); ++i) {
       const Values next = warp.read(parts[i]);
@@ -241,25 +243,33 @@ Action decode_comparison(Decoder& d) {
   const Bits truth = result.is_float() ? float_bits(result.kind, 1) : ~Bits{0};
   const bool packs = type.paired && result.bits == 32;
 
+  const auto compare = [=](Bits a, Bits b, Bits c) {
+    const auto combine = [&, other = c != 0](bool holds) {
+      if (logic == 0) return holds && other ? truth : 0;
+      return (logic == 1 ? holds || other : holds != other) ? truth : 0;
+    };
+    const bool holds = (relation(a, b) & wanted) != 0;
+    const Bits first = combine(holds);
+    const Bits second = combine(type.paired ? (relation(a >> 16, b >> 16) & wanted) != 0 : !holds);
+    return std::pair(packs ? second << 16 | (first & 0xffff) : first, Bits{second != 0});
+  };
+
   return [=](Warp& warp) {
+    if (warp.is_uniform(left) && warp.is_uniform(right) && warp.is_uniform(extra)) {
+      const auto [first, second] =
+          compare(warp.read_lane(left), warp.read_lane(right), warp.read_lane(extra));
+      warp.write_uniform(results[0], first);
+      return warp.write_uniform(results[1], second);
+    }
     const Values a = warp.read(left);
     const Values b = warp.read(right);
-    const Values c = logic ? warp.read(extra) : Values{};
+    const Values c = warp.read(extra);
     Values first{};
     Values second{};
     for_each_lane(warp.active(), [&](int lane) {
-      const auto combine = [&, other = c[lane] != 0](bool holds) {
-        if (logic == 0) return holds && other ? truth : 0;
-        return (logic == 1 ? holds || other : holds != other) ? truth : 0;
-      };
-      const bool holds = (relation(a[lane], b[lane]) & wanted) != 0;
-      first[lane] = combine(holds);
-      second[lane] =
-          combine(type.paired ? (relation(a[lane] >> 16, b[lane] >> 16) & wanted) != 0 : !holds);
-      if (packs) first[lane] = second[lane] << 16 | (first[lane] & 0xffff);
+      std::tie(first[lane], second[lane]) = compare(a[lane], b[lane], c[lane]);
     });
     warp.write(results[0], first);
-    for (Bits& value : second) value = value != 0 ? 1 : 0;
     warp.write(results[1], second);
   };
 }

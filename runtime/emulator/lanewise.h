@@ -21,7 +21,11 @@ Action lanewise(Decoder& decoder, Function function, Type result, Types... sourc
       for (int lane = 0; lane < warp_size; ++lane) results[lane] = function(values[lane]...);
       warp.write(destination, results);
     };
-    std::apply([&](const auto&... operands) { compute(warp.read(operands)...); }, sources);
+    const auto execute = [&](const auto&... operands) {
+      if (!(warp.is_uniform(operands) && ...)) return compute(warp.read(operands)...);
+      warp.write_uniform(destination, function(warp.read_lane(operands)...));
+    };
+    std::apply(execute, sources);
   };
 }
 

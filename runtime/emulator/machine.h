@@ -7,13 +7,16 @@
 #include <memory>
 #include <vector>
 
+#include "inlay/runtime/emulator/checker/knowledge.h"
 #include "inlay/runtime/emulator/global_memory.h"
-#include "inlay/runtime/emulator/observer.h"
+#include "inlay/runtime/emulator/handicap.h"
 #include "inlay/runtime/emulator/timeline.h"
 #include "inlay/runtime/emulator/warp.h"
 
 namespace inlay::emulator {
 
+class BlockWatch;
+class Checker;
 struct Cluster;
 struct Grid;
 
@@ -21,17 +24,32 @@ struct Machine {
   EmulatorOptions options;
   Timeline timeline{options.seed};
   GlobalMemory memory{};
-  Observer observer{};
   /// %globaltimer. It stands still unless deadlines are made to expire.
   uint64_t clock = 1'000'000'000;
   /// Counts what warps have done that others could see.
   uint64_t effects = 0;
+
+  // Only a machine that is being checked has these.
+  std::shared_ptr<Checker> checker{};
+  Handicap handicap{};
+  int64_t max_instructions = INT64_MAX;
+  int64_t instructions = 0;
+
+  /// A spin with a barrier in it has effects, and so is never parked. It is told by its polls
+  /// instead, which go on while nobody does any work with memory.
+  uint64_t progress = 0;
+  int longest_spin = 0;  ///< The most polls of one warp since the last progress.
+  void note_progress() {
+    ++progress;
+    longest_spin = 0;
+  }
 };
 
 struct NamedBarrier {
   int expected = 0;  ///< Threads.
   int arrived = 0;
   uint64_t completions = 0;
+  std::shared_ptr<Releases> releases{};  ///< For the checker, by those that have arrived.
 };
 
 /// A wgmma runs for the whole warpgroup, once each of its warps has issued it.
@@ -42,6 +60,7 @@ struct Wgmma {
   bool accumulates = false;
   int issuers = 0;
   std::function<void()> execute{};
+  std::vector<Sighting> sources{};  ///< For the checker: the writes of its operands.
 };
 
 struct WgmmaQueue {
@@ -62,6 +81,7 @@ struct Block {
   std::array<NamedBarrier, 16> barriers{};
   std::array<WgmmaQueue, 8> wgmmas{};  ///< For each warpgroup.
   int spare_registers = 0;             ///< The pool of setmaxnreg, in registers a lane.
+  std::shared_ptr<BlockWatch> watch{};
 
   Grid& grid() const;
   Machine& machine() const;
@@ -75,6 +95,10 @@ struct Cluster {
   std::deque<Block> blocks{};
   uint64_t barrier_completions = 0;
   int pending_events = 0;
+  /// Nothing in it could run when it was last tried, and only one of its events can change that.
+  bool is_stalled = false;
+  /// For the checker. A warp is at most one barrier ahead of another.
+  std::array<Releases, 2> barrier_releases{};
 
   /// Runs `event` at a moment that the seed picks.
   void post(std::function<void()> event);
@@ -88,6 +112,8 @@ struct Grid {
   int rank = 0;
   int64_t blocks = 0;
   std::vector<std::byte> parameters{};
+  LaunchMemory memory{};
+  LaunchRecord* record = nullptr;  ///< The checker's.
 
   int64_t started_blocks = 0;
   std::list<Cluster> clusters{};
@@ -98,6 +124,11 @@ struct Grid {
 inline Grid& Block::grid() const { return cluster.grid; }
 inline Machine& Block::machine() const { return cluster.grid.machine; }
 inline const Program& Block::program() const { return *cluster.grid.program; }
+
+/// Null unless the machine is being checked.
+inline WarpWatch* watch_of(const Origin& origin) {
+  return origin.block->watch ? origin.block->warps[origin.thread / warp_size].watch : nullptr;
+}
 
 /// Completes the block's and its cluster's barriers that no warp is left to arrive at.
 void release_barriers(Block& block);

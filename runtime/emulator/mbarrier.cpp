@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/report.h"
 
@@ -37,19 +38,54 @@ struct State {
   }
 };
 
+/// Whatever its instruction's scope, the hardware updates a barrier atomically.
+void observe_use(const Origin& origin, Event event, const Location& location) {
+  event.scope = Scope::cluster;
+  watch_of(origin)->access(event, location.owner->watch.get(), location.address, barrier_bytes);
+}
+
+Location locate_barrier(const Origin& origin, AccessKind kind, Space space, uint64_t address) {
+  const Location location = locate(origin, kind, {space, address, barrier_bytes});
+  if (location.owner == nullptr) fault(origin, "an mbarrier has to be in shared memory");
+  return location;
+}
+
+/// Null unless the machine is being checked.
+BarrierWatch* watch_at(const Location& location) {
+  return location.owner->watch ? &location.owner->watch->barrier_at(location.address) : nullptr;
+}
+
 /// An initialised barrier, as one thread or TMA operation uses it.
 class Barrier {
  public:
   Barrier(const Origin& origin, AccessKind kind, Space space, uint64_t address)
       : origin_(origin),
         address_(address & low_bits(32)),
-        data_(access(origin, kind, {space, address, barrier_bytes})),
-        state_(State::load(data_)) {
+        location_(locate_barrier(origin, kind, space, address)),
+        state_(State::load(location_.data)),
+        watch_(watch_at(location_)) {
+    if (watch_ != nullptr && origin.agent == Agent::thread) {
+      observe_use(origin, watch_of(origin)->event(*origin.instruction, kind), location_);
+    }
     if (state_.tag != State::valid_tag) reject("is not initialised");
   }
 
   uint64_t parity() const { return state_.parity; }
-  Poll poll() const { return {Poll::Kind::mbarrier, origin_, address_, data_, barrier_bytes, 1}; }
+
+  Poll poll() const {
+    return {Poll::Kind::mbarrier, origin_, address_, location_.data, barrier_bytes, 1};
+  }
+
+  bool try_wait(uint64_t parity) const {
+    if (state_.parity == (parity & 1)) return false;
+    if (watch_ != nullptr) watch_->pass(*watch_of(origin_), *origin_.instruction);
+    return true;
+  }
+
+  void land(int64_t bytes) {
+    if (watch_ != nullptr) watch_->land(bytes);
+    expect(-bytes);
+  }
 
   void expect(int64_t bytes) {
     state_.bytes += bytes;
@@ -67,26 +103,35 @@ class Barrier {
     settle();
   }
 
-  void invalidate() { State{.tag = 0}.store(data_); }
+  void invalidate() {
+    observe(origin_, AccessKind::write, location_, barrier_bytes);
+    State{.tag = 0}.store(location_.data);
+  }
 
  private:
   void settle() {
+    if (watch_ != nullptr && origin_.agent == Agent::thread) {
+      watch_->contribute(*watch_of(origin_), *origin_.instruction);
+    }
     if (state_.pending == 0 && state_.bytes == 0) {
       state_.parity ^= 1;
       state_.pending = state_.expected;
+      origin_.block->machine().note_progress();
+      if (watch_ != nullptr) watch_->end_phase();
     }
-    state_.store(data_);
+    state_.store(location_.data);
   }
 
   [[noreturn]] void reject(const std::string& problem) const {
-    fault(origin_,
-          text("the mbarrier at {} {}", describe_shared(*origin_.block, address_), problem));
+    fault(origin_, text("barrier {} {}", describe_shared(origin_, address_), problem),
+          FindingKind::barrier_misuse);
   }
 
   Origin origin_;
   uint64_t address_;
-  std::byte* data_;
+  Location location_;
   State state_;
+  BarrierWatch* watch_;
 };
 
 /// Changes each active lane's barrier by `change(barrier, operand)`. The result is the parity of
@@ -94,13 +139,11 @@ class Barrier {
 Action update(Space space, Operand result, const Address& address, Operand amount,
               void (*change)(Barrier&, int64_t)) {
   return [=](Warp& warp) {
-    const Values addresses = warp.read(address);
-    const Values amounts = warp.read(amount);
     Values parities{};
     for_each_lane(warp.active(), [&](int lane) {
-      Barrier barrier(warp.origin(lane), AccessKind::update, space, addresses[lane]);
+      Barrier barrier(warp.origin(lane), AccessKind::update, space, warp.read_lane(address, lane));
       parities[lane] = barrier.parity();
-      change(barrier, static_cast<int64_t>(amounts[lane]));
+      change(barrier, static_cast<int64_t>(warp.read_lane(amount, lane)));
     });
     warp.write(result, parities);
     warp.note_effect();
@@ -118,8 +161,10 @@ Action decode_init(Decoder& d, Space space) {
       if (arrivals < 1 || arrivals > max_count) {
         fault(origin, text("an mbarrier counts 1 to {} arrivals, not {}", max_count, arrivals));
       }
-      State{.expected = arrivals, .pending = arrivals}.store(
-          access(origin, AccessKind::write, {space, addresses[lane], barrier_bytes}));
+      const Location location = locate_barrier(origin, AccessKind::write, space, addresses[lane]);
+      observe(origin, AccessKind::write, location, barrier_bytes);
+      if (BarrierWatch* watch = watch_at(location)) watch->init();
+      State{.expected = arrivals, .pending = arrivals}.store(location.data);
     });
     warp.note_effect();
   };
@@ -144,6 +189,15 @@ Action decode_arrive(Decoder& d, Space space) {
                 [](Barrier& barrier, int64_t n) { barrier.arrive(n); });
 }
 
+/// Whether the next instruction only branches back to this wait while it fails.
+bool is_retried(const Warp& warp) {
+  const Instruction& wait = warp.instruction();
+  const Instruction& next = (&wait)[1];
+  return !wait.guard && next.guard && next.guard->negated &&
+         next.guard->value == wait.uses[0].operand.value && next.targets.size() == 1 &&
+         &warp.block().program().instructions[next.targets[0]] == &wait;
+}
+
 Action decode_wait(Decoder& d, Space space) {
   if (space == Space::shared_cluster) d.refuse("only a block's own mbarriers can be waited for");
   d.ordering(Order::acquire, Scope::cta);
@@ -152,12 +206,20 @@ Action decode_wait(Decoder& d, Space space) {
   const Operand phase = d.source(d.accept("parity") ? word_type : long_type);
   if (d.has_operand()) d.source(word_type);  // How long it may suspend.
   return [=](Warp& warp) {
-    const Values addresses = warp.read(address);
-    const Values parities = warp.read(phase);
+    const auto barrier_of = [&](int lane) {
+      return Barrier(warp.origin(lane), AccessKind::read, space, warp.read_lane(address, lane));
+    };
+    if (warp.is_uniform(address.base) && warp.is_uniform(phase)) {
+      const Barrier barrier = barrier_of(warp.first_active());
+      const bool has_ended = barrier.try_wait(warp.read_lane(phase));
+      if (!has_ended && is_retried(warp)) return warp.park_before_retry(barrier.poll());
+      warp.note_poll(barrier.poll());
+      return warp.write_uniform(result, has_ended ? 1 : 0);
+    }
     Values ended{};
     for_each_lane(warp.active(), [&](int lane) {
-      const Barrier barrier(warp.origin(lane), AccessKind::read, space, addresses[lane]);
-      ended[lane] = barrier.parity() ^ (parities[lane] & 1);
+      const Barrier barrier = barrier_of(lane);
+      ended[lane] = barrier.try_wait(warp.read_lane(phase, lane)) ? 1 : 0;
       warp.note_poll(barrier.poll());
     });
     warp.write(result, ended);
@@ -171,19 +233,40 @@ void check_signals_own_block(const Origin& origin, uint64_t destination, uint64_
   fault(origin, "the destination and the mbarrier have to be in the same block");
 }
 
+Event observe_transaction(const Origin& origin, uint64_t address, int64_t bytes) {
+  const Location location =
+      locate_barrier(origin, AccessKind::update, Space::shared_cluster, address);
+  const Event copy = watch_at(location)->start_copy(*watch_of(origin), *origin.instruction, bytes);
+  Event count = copy;
+  count.kind = AccessKind::merge;
+  observe_use(origin, count, location);
+  return copy;
+}
+
 void complete_transaction(const Origin& origin, uint64_t address, int64_t bytes) {
-  Barrier(origin, AccessKind::update, Space::shared_cluster, address).expect(-bytes);
+  Barrier(origin, AccessKind::update, Space::shared_cluster, address).land(bytes);
 }
 
 std::string describe_mbarrier_wait(const Poll& poll) {
   const State state = State::load(poll.data);
-  return text("the mbarrier at {}, whose phase of parity {} lacks {} of {} arrivals and {} bytes",
-              describe_shared(*poll.origin.block, poll.address), state.parity, state.pending,
-              state.expected, state.bytes);
+  const detail::SharedBuffer* buffer =
+      find_buffer(poll.origin.block->program(), *poll.origin.instruction,
+                  static_cast<int64_t>(shared_offset(poll.address)));
+  // Each of a warpgroup's warps may arrive by itself, and the author counts them as one.
+  const int64_t arrivals =
+      buffer != nullptr && buffer->arrivals != 0 ? buffer->arrivals : state.expected;
+  const double arrived = 1.0 * (state.expected - state.pending) * arrivals / state.expected;
+  std::string result =
+      text("barrier {}, whose phase of parity {} has {} of {} arrivals",
+           describe_shared(poll.origin, poll.address), state.parity, arrived, arrivals);
+  if (state.bytes > 0) result += text(", and lacks {} bytes", state.bytes);
+  if (state.bytes < 0) result += text(", and {} bytes more than it expects", -state.bytes);
+  return result;
 }
 
 Action decode_mbarrier_op(Decoder& d) {
   if (d.opcode() != "mbarrier") return {};
+  d.instruction().uses_mbarrier = true;
   d.require("b64");
   const Space space = d.space();
   if (d.accept("init")) return decode_init(d, space);

@@ -1,9 +1,10 @@
 // Loads, stores, atomics, fences and address conversions. Each takes effect at once, so memory is
-// sequentially consistent among threads; the orders and scopes are kept for the observer.
+// sequentially consistent among threads; the orders and scopes are for the checker.
 #include <algorithm>
 #include <cstring>
 
 #include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/floats.h"
 #include "inlay/runtime/emulator/lanewise.h"
 #include "inlay/runtime/emulator/report.h"
@@ -94,6 +95,7 @@ Action decode_store(Decoder& d) {
       }
     });
     warp.note_effect();
+    if (warp.instruction().order != Order::weak) warp.block().machine().note_progress();
   };
 }
 
@@ -128,6 +130,20 @@ Bits updated(Update update, Type type, Bits old, Bits b, Bits c) {
   return old;
 }
 
+/// A nibble is stored by `and` and `or` on its word, which leave the other bytes alone.
+void observe_update(const Origin& origin, Update update, Location location, size_t bytes, Bits b) {
+  const bool is_bitwise = update == Update::bit_and || update == Update::bit_or;
+  if (is_bitwise && origin.instruction->order == Order::relaxed) {
+    const Bits changed = (update == Update::bit_and ? ~b : b) & low_bits(8 * bytes);
+    if (changed == 0) return;
+    const size_t first = std::countr_zero(changed) / 8;
+    location.address += first;
+    bytes = (std::bit_width(changed) + 7) / 8 - first;
+  }
+  const bool merges = is_bitwise || update == Update::exch || update == Update::cas;
+  observe(origin, merges ? AccessKind::merge : AccessKind::update, location, bytes);
+}
+
 Action decode_atomic(Decoder& d, bool returns) {
   d.ordering(Order::relaxed, Scope::gpu);
   const auto update = static_cast<Update>(
@@ -156,7 +172,9 @@ Action decode_atomic(Decoder& d, bool returns) {
     Values olds{};
     for_each_lane(warp.active(), [&](int lane) {
       const Origin origin = warp.origin(lane);
-      std::byte* data = access(origin, AccessKind::update, transfer.at(addresses[lane]));
+      const Location location = locate(origin, AccessKind::update, transfer.at(addresses[lane]));
+      observe_update(origin, update, location, bytes, b[lane]);
+      std::byte* data = location.data;
       const Bits old = olds[lane] = type.extend(load_bits(data, bytes));
       const Bits value =
           type.extend(type.is_float() ? add_floats(old, b[lane])
@@ -166,6 +184,7 @@ Action decode_atomic(Decoder& d, bool returns) {
       }
       std::memcpy(data, &value, bytes);
       warp.note_effect();
+      warp.block().machine().note_progress();
     });
     warp.write(result, olds);
   };
@@ -225,16 +244,21 @@ Action decode_map_address(Decoder& d) {
   return lanewise(d, map, type, type, word_type);
 }
 
+void fence(Warp& warp) {
+  if (warp.watch != nullptr) warp.watch->fence(warp.instruction());
+}
+
 Action decode_fence(Decoder& d) {
   if (d.accept("proxy")) {
     d.require("async");
-    d.accept_one_of({"global", "shared::cta", "shared::cluster"});
-  } else {
-    d.accept_one_of({"sc", "mbarrier_init"});
-    d.ordering(Order::acq_rel, Scope::none);
-    if (d.instruction().scope == Scope::none) d.refuse("it needs a scope");
+    return [space = d.space()](Warp& warp) {
+      if (warp.watch != nullptr) warp.watch->fence_proxy(space);
+    };
   }
-  return do_nothing;
+  d.accept_one_of({"sc", "mbarrier_init"});
+  d.ordering(Order::acq_rel, Scope::none);
+  if (d.instruction().scope == Scope::none) d.refuse("it needs a scope");
+  return fence;
 }
 
 /// The emulator has no caches, so every policy is the same.
@@ -260,8 +284,9 @@ Action decode_memory_op(Decoder& d) {
   if (op == "fence") return decode_fence(d);
   if (op == "createpolicy") return decode_create_policy(d);
   if (op == "membar") {
-    d.require_one_of({"cta", "gl", "sys"});
-    return do_nothing;
+    constexpr std::array scopes{Scope::cta, Scope::gpu, Scope::sys};
+    d.ordering(Order::acq_rel, scopes.at(d.require_one_of({"cta", "gl", "sys"})));
+    return fence;
   }
   return {};
 }

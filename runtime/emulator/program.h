@@ -80,6 +80,12 @@ struct Instruction {
   /// The lanes that have to reach the instruction before any executes it.
   enum class Gather : uint8_t { none, members, warp };
 
+  struct Use {
+    Operand operand{};
+    bool writes = false;
+    bool is_lent_to_wgmma = false;  ///< Whether some wgmma has it as its accumulator or its A.
+  };
+
   Action action{};
   std::optional<Operand> guard{};
 
@@ -93,6 +99,12 @@ struct Instruction {
 
   Order order = Order::weak;
   Scope scope = Scope::none;
+
+  // For the checker and for reports.
+  std::vector<Use> uses{};  ///< All operands, in order.
+  bool is_wgmma = false;
+  bool touches_wgmma_registers = false;  ///< Without being a wgmma.
+  bool uses_mbarrier = false;
 
   std::string name{};  ///< With its modifiers, as in "ld.global.b32".
   int ptx_line = 0;
@@ -118,10 +130,18 @@ struct Program {
   int required_cluster_size = 0;
   int min_blocks_per_sm = 0;
   int max_registers = 0;
+
+  /// The one that the column of its `.loc` indexes, or null.
+  const detail::CallSite* find_site(const Instruction& instruction) const;
+  /// Failing that, one made of the `.loc`'s own file and line.
+  detail::CallSite site_of(const Instruction& instruction) const;
 };
 
 /// Throws DeviceError for PTX that is malformed or outside the emulator's subset.
 Program parse_program(std::shared_ptr<const CompiledKernel> kernel);
+
+/// Sets each `is_lent_to_wgmma` and `touches_wgmma_registers`.
+void find_wgmma_registers(Program& program);
 
 /// Sets each branch's `join` to its immediate post-dominator, or past the end if it has none.
 void find_joins(std::vector<Instruction>& instructions);

@@ -1,12 +1,12 @@
 #include "inlay/runtime/emulator/report.h"
 
 #include <algorithm>
-#include <cstring>
 #include <fmt/format.h>
 #include <set>
 
 #include "inlay/runtime/control_block.h"
 #include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/checker/checker.h"
 #include "inlay/runtime/emulator/mbarrier.h"
 
 namespace inlay::emulator {
@@ -16,16 +16,6 @@ constexpr size_t max_listed_waits = 32;
 constexpr size_t max_listed_polls = 3;
 
 using Indices = std::set<int64_t>;
-
-SourceLine source_line(const Program& program, const Instruction& instruction) {
-  const auto& [file, line, column] = instruction.location;
-  const std::vector<detail::CallSite>& sites = program.kernel->launch.call_sites;
-  if (column >= 1 && column <= std::ssize(sites) && !sites[column - 1].empty()) {
-    return sites[column - 1].back();
-  }
-  const auto name = program.files.find(file);
-  return name == program.files.end() ? SourceLine{} : SourceLine{name->second, line};
-}
 
 /// As in "block 3" or "blocks 0-2, 5".
 std::string list(std::string_view noun, const Indices& indices) {
@@ -40,54 +30,30 @@ std::string list(std::string_view noun, const Indices& indices) {
   return result;
 }
 
-/// The address of the launch's own control block, if it has one.
-std::optional<DeviceAddress> control_block_of(const Grid& grid) {
-  const CompiledKernel& kernel = *grid.program->kernel;
-  const std::vector<detail::Parameter>& parameters = kernel.launch.parameters;
-  const std::vector<size_t> offsets = parameter_offsets(parameters, kernel.signature.ranks);
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].kind != detail::Parameter::Kind::control_block) continue;
-    DeviceAddress address = 0;
-    const size_t offset =
-        offsets[i] + (parameters[i].of_every_rank ? grid.rank * sizeof address : 0);
-    if (offset + sizeof address > grid.parameters.size()) break;
-    std::memcpy(&address, &grid.parameters[offset], sizeof address);
-    return address;
+/// The count that a poll waits for, if the next instruction compares with one.
+std::optional<int64_t> awaited_count(const Poll& poll) {
+  const Instruction& load = *poll.origin.instruction;
+  const Instruction& next = (&load)[1];
+  if (next.name != "setp.ge.s32" || next.uses[1].operand.kind != Operand::Kind::reg ||
+      next.uses[1].operand.value != load.uses[0].operand.value) {
+    return std::nullopt;
   }
-  return std::nullopt;
-}
-
-/// Names a polled word of the control block; the fault word's name is empty.
-std::optional<std::string> name_in_control_block(const Grid& grid, DeviceAddress address) {
-  using detail::ControlBlock;
-  const std::optional<DeviceAddress> start = control_block_of(grid);
-  if (!start) return std::nullopt;
-  const uint64_t offset = address - *start;
-  if (offset == offsetof(ControlBlock, fault)) return "";
-  const uint64_t rank = (offset - offsetof(ControlBlock, progress)) / sizeof(uint32_t);
-  if (rank < detail::max_ranks) return text("the progress of rank {} through its launches", rank);
-
-  const std::vector<detail::SemaphoreArray>& arrays = grid.program->kernel->launch.semaphores;
-  int64_t bank = 0;
-  for (const auto& array : arrays) bank = std::max(bank, array.first + array.count);
-  const auto counter = static_cast<int64_t>((offset - sizeof(ControlBlock)) / sizeof(uint32_t));
-  if (counter >= 2 * bank) return std::nullopt;
-  for (const auto& array : arrays) {
-    const int64_t index = counter % bank - array.first;
-    if (index >= 0 && index < array.count) return text("semaphore `{}`[{}]", array.name, index);
-  }
-  return std::nullopt;
+  const Warp& warp = poll.origin.block->warps[poll.origin.thread / warp_size];
+  return warp.read_lane(next.uses[2].operand, poll.origin.thread % warp_size);
 }
 
 std::string describe_poll(const Poll& poll) {
-  const Block& block = *poll.origin.block;
-  if (poll.kind == Poll::Kind::clock) return "";
+  const LaunchMemory& memory = poll.origin.block->grid().memory;
+  // Every wait with a deadline also looks at these two.
+  const DeviceAddress fault_word = memory.control_block + offsetof(detail::ControlBlock, fault);
+  if (poll.kind == Poll::Kind::clock || poll.address == fault_word) return "";
   if (poll.kind == Poll::Kind::mbarrier) return describe_mbarrier_wait(poll);
-  std::string name = poll.address < GlobalMemory::first_address
-                         ? describe_shared(block, poll.address & low_bits(32))
-                         : name_in_control_block(block.grid(), poll.address)
-                               .value_or(text("global address {:#x}", poll.address));
-  return name.empty() ? name : text("{} to change from {}", name, poll.seen);
+  const std::string name = poll.address < GlobalMemory::first_address
+                               ? describe_shared(poll.origin, poll.address & low_bits(32))
+                               : memory.describe(poll.address);
+  const std::optional<int64_t> count = awaited_count(poll);
+  if (!count) return text("{} to change from {}", name, poll.current());
+  return text("{} to reach {}, and it has {}", name, *count, static_cast<int32_t>(poll.current()));
 }
 
 /// Everybody of one launch who waits for the same thing at the same line.
@@ -96,17 +62,29 @@ struct FoldedWait {
   Waiter waiter{};
   std::map<int64_t, Indices> warpgroups_of_block{};
 
-  SourceLine where() const { return source_line(*grid->program, *waiter.instruction); }
+  detail::CallSite site() const { return grid->program->site_of(*waiter.instruction); }
 };
 
-void fold_waits(const Block& block, std::vector<FoldedWait>& waits) {
+// When one thread polls for its warpgroup, the others only wait for that thread.
+std::vector<Waiter> waiters_of(const Block& block, int warpgroup) {
+  std::vector<Waiter> all;
   for (const Warp& warp : block.warps) {
-    for (const Waiter& waiter : warp.waiters()) {
+    if (warp.index() / warpgroup_warps != warpgroup) continue;
+    std::ranges::copy(warp.waiters(), std::back_inserter(all));
+  }
+  if (std::ranges::any_of(all, &Waiter::polls_memory))
+    std::erase_if(all, std::not_fn(&Waiter::polls_memory));
+  return all;
+}
+
+void fold_waits(const Block& block, std::vector<FoldedWait>& waits) {
+  for (int warpgroup = 0; warpgroup * warpgroup_size < block.launch().threads; ++warpgroup) {
+    for (const Waiter& waiter : waiters_of(block, warpgroup)) {
       auto same = std::find_if(waits.begin(), waits.end(), [&](const FoldedWait& other) {
         return other.grid == &block.grid() && other.waiter == waiter;
       });
       if (same == waits.end()) same = waits.insert(same, {&block.grid(), waiter});
-      same->warpgroups_of_block[block.index].insert(warp.index() / warpgroup_warps);
+      same->warpgroups_of_block[block.index].insert(warpgroup);
     }
   }
 }
@@ -116,12 +94,14 @@ std::string describe_wait(const FoldedWait& wait) {
   for (const auto& [block, warpgroups] : wait.warpgroups_of_block) {
     blocks_with[warpgroups].insert(block);
   }
-  std::string where = to_string(wait.where());
-  if (where.empty()) where = text("PTX line {}", wait.waiter.instruction->ptx_line);
+  const detail::CallSite site = wait.site();
+  const std::string where = site.lines.empty() ? describe_site(site, *wait.waiter.instruction)
+                                               : to_string(site.author_line());
+  const std::string helper = site.lines.size() > 1 ? ", in " + to_string(site.lines.front()) : "";
   std::string lines;
   for (const auto& [warpgroups, blocks] : blocks_with) {
-    lines += text("\n  {}: rank {}, {}, {}: waiting for {}", where, wait.grid->rank,
-                  list("block", blocks), list("warpgroup", warpgroups), wait.waiter.what);
+    lines += text("\n  {}: rank {}, {}, {}{}: waiting for {}", where, wait.grid->rank,
+                  list("block", blocks), list("warpgroup", warpgroups), helper, wait.waiter.what);
   }
   return lines;
 }
@@ -132,15 +112,20 @@ std::string text_from(fmt::string_view pattern, fmt::format_args arguments) {
   return fmt::vformat(pattern, arguments);
 }
 
-void fault(const Origin& origin, const std::string& problem) {
+void fault(const Origin& origin, const std::string& problem, FindingKind kind) {
   const Block& block = *origin.block;
-  throw DeviceFault(
-      text("`{}` faulted in rank {}, block {}, warpgroup {}: {}\n"
+  const detail::CallSite site = block.program().site_of(*origin.instruction);
+  const std::string helpers =
+      site.lines.size() > 1 ? "\n  at " + describe_site(site, *origin.instruction) : "";
+  const DeviceFault error(
+      text("`{}` faulted in rank {}, block {}, warpgroup {}: {}{}\n"
            "  in thread {}, at `{}` on PTX line {}, with seed {}",
            block.program().kernel->name, block.grid().rank, block.index,
-           origin.thread / warpgroup_size, problem, origin.thread, origin.instruction->name,
-           origin.instruction->ptx_line, block.machine().options.seed),
-      source_line(block.program(), *origin.instruction));
+           origin.thread / warpgroup_size, problem, helpers, origin.thread,
+           origin.instruction->name, origin.instruction->ptx_line, block.machine().options.seed),
+      site.author_line());
+  if (const auto& checker = block.machine().checker) checker->findings().add_failure(kind, error);
+  throw DeviceFault(error);
 }
 
 void report_deadlock(std::span<const Grid* const> grids) {
@@ -167,18 +152,31 @@ void report_deadlock(std::span<const Grid* const> grids) {
   if (waits.size() > max_listed_waits) {
     message += text("\n  and {} more waits", waits.size() - max_listed_waits);
   }
-  throw DeadlockError(message + unstarted, waits.empty() ? SourceLine{} : waits.front().where());
+  std::vector<SourceLine> lines;
+  for (const FoldedWait& wait : waits) lines.push_back(wait.site().author_line());
+  const DeadlockError error(message + unstarted, lines.empty() ? SourceLine{} : lines.front());
+  if (const auto& checker = blamed.machine.checker) {
+    const bool lacks_room = !unstarted.empty() && cause != waits.end();
+    checker->findings().add_failure(lacks_room ? FindingKind::not_resident : FindingKind::deadlock,
+                                    error, lines);
+  }
+  throw DeadlockError(error);
 }
 
-std::string describe_shared(const Block& block, uint64_t address) {
-  const auto offset = static_cast<int64_t>(map_to_block(address, 0) - reserved_shared_bytes);
-  std::string names;
-  for (const detail::SharedBuffer& buffer : block.launch().shared_buffers) {
-    if (offset < buffer.offset || offset >= buffer.offset + buffer.bytes) continue;
-    names += text("{}`{}` + {}", names.empty() ? "" : " or ", buffer.name, offset - buffer.offset);
-  }
-  std::string result = text("shared offset {}", offset);
-  if (!names.empty()) result += text(" ({})", names);
+void report_overrun(const Warp& warp) {
+  const Block& block = warp.block();
+  throw ResourceError(
+      text("`{}` is still running here, in rank {}, block {}, after all the instructions that a "
+           "schedule may take; give smaller sizes, or look for a loop that never ends",
+           block.program().kernel->name, block.grid().rank, block.index),
+      block.machine().instructions, block.machine().max_instructions,
+      block.program().site_of(warp.position()).author_line());
+}
+
+std::string describe_shared(const Origin& origin, uint64_t address) {
+  const Block& block = *origin.block;
+  const auto offset = static_cast<int64_t>(shared_offset(address));
+  std::string result = find_in_shared(block.program(), *origin.instruction, offset).element;
   const uint64_t rank = address >> cluster_rank_shift;
   if (std::cmp_not_equal(rank, block.rank_in_cluster)) result += text(" of cluster rank {}", rank);
   return result;

@@ -4,19 +4,24 @@
 #include <span>
 #include <string>
 
+#include "inlay/runtime/check.h"
 #include "inlay/runtime/emulator/machine.h"
 #include "inlay/runtime/emulator/text.h"
 
 namespace inlay::emulator {
 
-/// Throws DeviceFault.
-[[noreturn]] void fault(const Origin& origin, const std::string& problem);
+/// Throws DeviceFault, after telling the checker, if there is one.
+[[noreturn]] void fault(const Origin& origin, const std::string& problem,
+                        FindingKind kind = FindingKind::fault);
 
 /// Throws DeadlockError with what each warp of these grids waits for.
 [[noreturn]] void report_deadlock(std::span<const Grid* const> grids);
 
-/// A shared address as `block` uses it, with the names of the buffers that lie there.
-std::string describe_shared(const Block& block, uint64_t address);
+/// Throws ResourceError, for a schedule that has used up its instructions.
+[[noreturn]] void report_overrun(const Warp& warp);
+
+/// The element at a shared address, as the origin uses it.
+std::string describe_shared(const Origin& origin, uint64_t address);
 
 /// What a loop that keeps reading these waits for.
 std::string describe_spin(std::span<const Poll> polls);

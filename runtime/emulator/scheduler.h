@@ -30,6 +30,7 @@ struct Work {
 
 struct WorkQueue {
   int device = 0;
+  uint32_t stream = 0;  ///< Unique in the machine.
   std::deque<Work> work{};
 };
 
@@ -46,13 +47,16 @@ class Scheduler {
 
  private:
   // Each returns whether anything happened.
-  bool run_round();
+  bool run_round(bool includes_handicapped);
   bool run_queue(WorkQueue& queue);
   bool run_grid(Grid& grid);
+  bool run_cluster(Cluster& cluster);
   bool run_block(Block& block);
   bool start_cluster(Grid& grid);
   bool sleeps(const Grid& grid, Timeline::Time& until, uint64_t odds);
+  bool run_warp(Warp& warp);
 
+  std::vector<const Grid*> running_grids() const;
   void break_stall();
   bool expire_deadlines();
   void drop_work();
@@ -62,6 +66,7 @@ class Scheduler {
   std::vector<std::vector<SmResources>> sms_;       ///< For each device.
   std::vector<std::shared_ptr<WorkQueue>> queues_;  ///< Those that have work.
   Timeline::Time next_waking_ = Timeline::never;
+  bool includes_handicapped_ = false;
   uint64_t effects_at_last_jump_ = 0;
   int fruitless_jumps_ = 0;
 };

@@ -1,7 +1,6 @@
 #include "inlay/runtime/emulator/spin_detector.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace inlay::emulator {
 namespace {
@@ -16,10 +15,13 @@ constexpr int max_fruitless_trips = 1 << 16;
 
 }  // namespace
 
-uint64_t Poll::current() const {
-  uint64_t value = 0;
-  std::memcpy(&value, data, bytes);
-  return value & mask;
+void SpinDetector::note_effect() {
+  lap_.reset();
+  lap_length_ = 1;
+  polled_ = false;
+  quiet_trips_ = 0;
+  previous_readings_.clear();
+  fruitless_trips_ = 0;
 }
 
 void SpinDetector::note_poll(Poll poll) {
@@ -30,10 +32,12 @@ void SpinDetector::note_poll(Poll poll) {
 }
 
 std::optional<std::vector<Poll>> SpinDetector::close_loop(const Instruction& branch, LaneMask lanes,
-                                                          std::span<const Row> registers) {
+                                                          const RegisterFile& registers) {
   const bool sampled = ++quiet_trips_ % sampling_period == 0;
   if (lap_) {
-    const auto unchanged = [&](const auto& old) { return registers[old.first] == old.second; };
+    const auto unchanged = [&](const auto& old) {
+      return registers.words(old.first) == old.second;
+    };
     if (lap_->branch == &branch && lap_->lanes == lanes &&
         std::all_of(lap_->old_rows.begin(), lap_->old_rows.end(), unchanged)) {
       return conclude();
@@ -53,7 +57,7 @@ std::optional<std::vector<Poll>> SpinDetector::close_loop(const Instruction& bra
 
 std::vector<Poll> SpinDetector::conclude() {
   std::vector<Poll> polls = std::move(lap_->polls);
-  *this = {};
+  note_effect();
   return polls;
 }
 

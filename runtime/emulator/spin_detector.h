@@ -3,14 +3,15 @@
 // on the way changes it can only do the same again, so it can be parked.
 #pragma once
 
+#include <cstring>
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <utility>
 #include <vector>
 
 #include "inlay/runtime/emulator/origin.h"
+#include "inlay/runtime/emulator/register_file.h"
 
 namespace inlay::emulator {
 
@@ -26,20 +27,26 @@ struct Poll {
   uint64_t mask = ~uint64_t{0};
   uint64_t seen = 0;
 
-  uint64_t current() const;
+  uint64_t current() const {
+    uint64_t value = 0;
+    // A constant size saves a call, and parked warps look in every round.
+    bytes == sizeof value ? std::memcpy(&value, data, sizeof value)
+                          : std::memcpy(&value, data, bytes);
+    return value & mask;
+  }
 };
 
 class SpinDetector {
  public:
-  void note_effect() { *this = {}; }
+  void note_effect();
   void note_poll(Poll poll);
-  void note_write(size_t row, const Row& old_contents) {
-    if (lap_) lap_->old_rows.try_emplace(row, old_contents);
+  void note_write(size_t row, const RegisterFile& before) {
+    if (lap_) lap_->old_rows.try_emplace(row, before.words(row));
   }
 
   /// The lanes have taken a backward branch. If they spin, returns what they poll.
   std::optional<std::vector<Poll>> close_loop(const Instruction& branch, LaneMask lanes,
-                                              std::span<const Row> registers);
+                                              const RegisterFile& registers);
 
  private:
   using Readings = std::set<std::pair<const void*, uint64_t>>;

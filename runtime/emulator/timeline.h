@@ -24,9 +24,10 @@ class Timeline {
   uint64_t pick(uint64_t count) { return random_() % count; }
   bool one_in(uint64_t count) { return pick(count) == 0; }
 
-  /// Runs `event` at once, soon, or so late that everybody who can has long been waiting for it.
-  void post(std::function<void()> event) {
-    const Time longest_delay = Time{1} << (4 * pick(4));
+  /// Runs `event` at once; or if it `may_lag`, perhaps soon, or so late that everybody who can has
+  /// long been waiting for it.
+  void post(bool may_lag, std::function<void()> event) {
+    const Time longest_delay = may_lag ? Time{1} << (4 * pick(4)) : 1;
     events_.emplace(now_ + pick(longest_delay), std::move(event));
   }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/mbarrier.h"
 #include "inlay/runtime/emulator/report.h"
@@ -66,7 +67,7 @@ std::optional<std::string> find_flaw(const TensorMapDescription& map) {
 TensorMapDescription read_map(const Origin& origin, uint64_t address) {
   EncodedMap map;
   const Range range{Space::generic, address, sizeof(detail::TensorMap), 64};
-  std::memcpy(static_cast<void*>(&map), access(origin, AccessKind::read, range), sizeof map);
+  std::memcpy(static_cast<void*>(&map), locate(origin, AccessKind::read, range).data, sizeof map);
   if (map.tag != EncodedMap::magic || find_flaw(map.description)) {
     fault(origin, text("there is no tensor map at {:#x}", address));
   }
@@ -78,19 +79,22 @@ TensorMapDescription read_map(const Origin& origin, uint64_t address) {
 class Box {
  public:
   Box(const Warp& warp, int lane, const Address& tensor)
-      : origin_(warp.origin(lane, Agent::tma)), map_(read_map(origin_, warp.read(tensor)[lane])) {
+      : origin_(warp.origin(lane, Agent::tma)),
+        map_(read_map(origin_, warp.read_lane(tensor, lane))) {
     if (std::ssize(tensor.coordinates) != map_.rank) {
       fault(origin_, text("it gives {} coordinates to a tensor map of rank {}",
                           tensor.coordinates.size(), map_.rank));
     }
     for (int i = 0; i < map_.rank; ++i) {
-      start_[i] = static_cast<int64_t>(warp.read(tensor.coordinates[i])[lane]);
+      start_[i] = static_cast<int64_t>(warp.read_lane(tensor.coordinates[i], lane));
       if (i > 0) rows_ *= map_.box[i];
     }
     if (first_byte() % unit != 0) {
-      fault(origin_, text("the box is misaligned: it starts at byte {} of its rows, and needs a "
-                          "multiple of 16",
-                          first_byte()));
+      fault(origin_,
+            text("the box is misaligned: it starts at byte {} of its rows, and needs a "
+                 "multiple of 16",
+                 first_byte()),
+            FindingKind::misaligned);
     }
   }
 
@@ -118,35 +122,54 @@ class Box {
 
   void check_shared_alignment(uint64_t address) const {
     if (address % 128 == 0) return;
-    fault(origin_, text("{} is misaligned, for TMA needs a multiple of 128",
-                        describe_shared(*origin_.block, address)));
+    fault(origin_,
+          text("{} is misaligned, for TMA needs a multiple of 128",
+               describe_shared(origin_, address)),
+          FindingKind::misaligned);
   }
 
-  /// Skips what lies outside the tensor.
   void move_global(AccessKind kind, std::byte* dense) const {
-    int64_t width = static_cast<int64_t>(map_.sizes[0]) * element_bytes(map_);
-    if (kind == AccessKind::write) width = (width + unit - 1) / unit * unit;  // As the H100 does.
-    const int64_t begin = std::max<int64_t>(first_byte(), 0);
-    const int64_t end = std::min(first_byte() + row_bytes(), width);
-    if (begin >= end) return;
-    for (int64_t row = 0; row < rows_; ++row) {
-      const std::optional<DeviceAddress> address = row_address(row);
-      if (!address) continue;
-      const auto count = static_cast<size_t>(end - begin);
-      move(kind, access(origin_, kind, {Space::global, *address + begin, count, 1}),
-           dense + row * row_bytes() + (begin - first_byte()), count);
-    }
+    for_each_row(kind, [&](int64_t row, DeviceAddress address, int64_t skipped, size_t count) {
+      move(kind, locate(origin_, kind, {Space::global, address, count, 1}).data,
+           dense + row * row_bytes() + skipped, count);
+    });
   }
 
-  /// A swizzled row takes the swizzle's whole span, even if the box is narrower.
   void move_shared(AccessKind kind, Space space, uint64_t address, std::byte* dense) const {
-    const size_t pitch = map_.swizzle_bytes != 0 ? map_.swizzle_bytes : row_bytes();
-    for (int64_t row = 0; row < rows_; ++row, address += pitch) {
-      std::byte* data = access(origin_, kind, {space, address, pitch, unit});
+    for (int64_t row = 0; row < rows_; ++row, address += pitch()) {
+      std::byte* data = locate(origin_, kind, {space, address, pitch(), unit}).data;
       for (int64_t byte = 0; byte < row_bytes(); byte += unit, dense += unit) {
         move(kind, data + (swizzle(address + byte, map_.swizzle_bytes) - address), dense, unit);
       }
     }
+  }
+
+  void observe_load(uint64_t destination, uint64_t barrier) const {
+    WarpWatch& watch = *watch_of(origin_);
+    Event copy = observe_transaction(origin_, barrier, bytes());
+    Recorder reads(watch, copy, nullptr);
+    for_each_row(AccessKind::read, [&](int64_t, DeviceAddress address, int64_t, size_t count) {
+      reads.add(address, count);
+    });
+    copy.kind = AccessKind::write;
+    const Location target = locate(origin_, copy.kind, {Space::shared_cluster, destination, unit});
+    Recorder(watch, copy, target.owner->watch.get()).add(target.address, rows_ * pitch());
+  }
+
+  /// What is clipped does not count as read: it need not have been written.
+  void observe_store(uint64_t source) const {
+    WarpWatch& watch = *watch_of(origin_);
+    const auto event = [&](AccessKind kind) {
+      return watch.store(*origin_.instruction, origin_.thread % warp_size, kind);
+    };
+    Recorder reads(watch, event(AccessKind::read), &watch.block());
+    Recorder writes(watch, event(AccessKind::write), nullptr);
+    for_each_row(AccessKind::write, [&](int64_t row, DeviceAddress address, int64_t, size_t count) {
+      writes.add(address, count);
+      for (size_t byte = 0; byte < count; byte += unit) {
+        reads.add(shared_offset(swizzle(source + row * pitch() + byte, map_.swizzle_bytes)), unit);
+      }
+    });
   }
 
  private:
@@ -155,8 +178,23 @@ class Box {
     std::memcpy(memory, dense, bytes);
   }
 
-  int64_t row_bytes() const { return map_.box[0] * element_bytes(map_); }
-  int64_t first_byte() const { return start_[0] * element_bytes(map_); }
+  /// Visits what lies inside the tensor: `count` bytes, from `skipped` into the box's row.
+  void for_each_row(AccessKind kind, const auto& visit) const {
+    int64_t width = static_cast<int64_t>(map_.sizes[0]) * element_bytes_;
+    if (kind == AccessKind::write) width = (width + unit - 1) / unit * unit;  // As the H100 does.
+    const int64_t begin = std::max<int64_t>(first_byte(), 0);
+    const int64_t end = std::min(first_byte() + row_bytes(), width);
+    for (int64_t row = 0; row < rows_ && begin < end; ++row) {
+      if (const std::optional<DeviceAddress> address = row_address(row)) {
+        visit(row, *address + begin, begin - first_byte(), static_cast<size_t>(end - begin));
+      }
+    }
+  }
+
+  /// In shared memory a swizzled row takes the swizzle's whole span, even if the box is narrower.
+  size_t pitch() const { return map_.swizzle_bytes != 0 ? map_.swizzle_bytes : row_bytes(); }
+  int64_t row_bytes() const { return map_.box[0] * element_bytes_; }
+  int64_t first_byte() const { return start_[0] * element_bytes_; }
 
   std::optional<DeviceAddress> row_address(int64_t row) const {
     DeviceAddress address = map_.base;
@@ -170,11 +208,13 @@ class Box {
 
   Origin origin_;
   TensorMapDescription map_;
+  int64_t element_bytes_ = element_bytes(map_);
   std::array<int64_t, max_rank> start_{};
   int64_t rows_ = 1;
 };
 
 void start_load(const Box& box, uint64_t destination, uint64_t barrier) {
+  if (watch_of(box.origin()) != nullptr) box.observe_load(destination, barrier);
   box.origin().block->cluster.post([=] {
     std::vector<std::byte> dense(box.bytes());
     box.move_global(AccessKind::read, dense.data());
@@ -205,11 +245,11 @@ Action decode_load(Decoder& d, size_t rank) {
   return [=](Warp& warp) {
     for_each_lane(warp.active(), [&](int lane) {
       const Box box(warp, lane, tensor);
-      const uint64_t to = warp.read(destination)[lane];
-      const uint64_t signal = warp.read(barrier)[lane];
+      const uint64_t to = warp.read_lane(destination, lane);
+      const uint64_t signal = warp.read_lane(barrier, lane);
       box.check_shared_alignment(to);
       box.check_load_base();
-      if (multicasts) return start_multicast(box, to, signal, warp.read(mask)[lane]);
+      if (multicasts) return start_multicast(box, to, signal, warp.read_lane(mask, lane));
       check_signals_own_block(box.origin(), to, signal);
       start_load(box, to, signal);
     });
@@ -218,6 +258,7 @@ Action decode_load(Decoder& d, size_t rank) {
 }
 
 void start_store(const Box& box, uint64_t source, const std::shared_ptr<BulkGroup>& group) {
+  if (watch_of(box.origin()) != nullptr) box.observe_store(source);
   ++group->unread;
   ++group->unwritten;
   Cluster& cluster = box.origin().block->cluster;
@@ -238,7 +279,7 @@ Action decode_store(Decoder& d, size_t rank) {
   return [=, source = d.address()](Warp& warp) {
     for_each_lane(warp.active(), [&](int lane) {
       const Box box(warp, lane, tensor);
-      const uint64_t from = warp.read(source)[lane];
+      const uint64_t from = warp.read_lane(source, lane);
       box.check_shared_alignment(from);
       box.check_store_start();
       auto& groups = warp.bulk_groups[lane];
@@ -252,17 +293,20 @@ Action decode_store(Decoder& d, size_t rank) {
 void commit_group(Warp& warp) {
   for (auto& [lane, groups] : warp.bulk_groups) {
     if ((warp.active() >> lane & 1) == 0) continue;
+    if (warp.watch != nullptr) warp.watch->commit_stores(lane);
     groups.push_back(std::make_shared<BulkGroup>());
     while (groups.size() > 1 && groups.front()->unwritten == 0) groups.pop_front();
   }
 }
 
 Action decode_wait_group(Decoder& d) {
-  const auto outstanding = d.accept("read") ? &BulkGroup::unread : &BulkGroup::unwritten;
+  const bool reads_only = d.accept("read");
+  const auto outstanding = reads_only ? &BulkGroup::unread : &BulkGroup::unwritten;
   return [=, newest = d.immediate(0, INT32_MAX)](Warp& warp) {
     std::vector<std::shared_ptr<BulkGroup>> awaited;
     for (const auto& [lane, groups] : warp.bulk_groups) {
       if ((warp.active() >> lane & 1) == 0) continue;
+      if (warp.watch != nullptr) warp.watch->wait_for_stores(lane, newest, reads_only);
       for (int64_t i = 0; i < std::ssize(groups) - 1 - newest; ++i) awaited.push_back(groups[i]);
     }
     const auto is_done = [=](const auto& group) { return (*group).*outstanding == 0; };

@@ -3,8 +3,8 @@
 #include "inlay/runtime/emulator/warp.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/machine.h"
 #include "inlay/runtime/emulator/report.h"
@@ -22,13 +22,10 @@ Warp::Warp(Block& block, int index)
     : block_(block),
       program_(block.program()),
       index_(index),
+      registers_(program_.register_rows, 0x0101'0101U * static_cast<uint32_t>(poison)),
       local_memory_(program_.local_bytes * warp_size, poison),
       live_(static_cast<LaneMask>(low_bits(block.launch().threads - index * warp_size))),
-      paths_{{0, live_}} {
-  Row poisoned;
-  std::memset(poisoned.data(), static_cast<int>(poison), sizeof poisoned);
-  registers_.assign(program_.register_rows, poisoned);
-}
+      paths_{{0, live_}} {}
 
 Origin Warp::origin(int lane, Agent agent) const {
   return {&block_, index_ * warp_size + lane, instruction_, agent};
@@ -36,17 +33,19 @@ Origin Warp::origin(int lane, Agent agent) const {
 
 Values Warp::read(const Operand& operand) const {
   Values values;
+  if (is_uniform(operand)) {
+    values.fill(read_lane(operand));
+    return values;
+  }
   if (operand.kind == Operand::Kind::reg) {
-    const Row& low = registers_[operand.value];
+    const Row low = registers_.words(operand.value);
     std::copy(low.begin(), low.end(), values.begin());
     if (operand.register_bits == 64) {
-      const Row& high = registers_[operand.value + 1];
+      const Row high = registers_.words(operand.value + 1);
       for (int lane = 0; lane < warp_size; ++lane) values[lane] |= uint64_t{high[lane]} << 32;
     }
-  } else if (operand.kind == Operand::Kind::special) {
-    for (int lane = 0; lane < warp_size; ++lane) values[lane] = operand.special(*this, lane);
   } else {
-    values.fill(operand.value);
+    for (int lane = 0; lane < warp_size; ++lane) values[lane] = operand.special(*this, lane);
   }
   const Type type = operand.type;
   const uint64_t flip = operand.negated ? 1 : 0;
@@ -61,7 +60,12 @@ Values Warp::read(const Address& address) const {
   return values;
 }
 
+uint64_t Warp::read_lane(const Address& address, int lane) const {
+  return address.base.type.extend(read_lane(address.base, lane) + address.offset);
+}
+
 uint64_t Warp::read_uniform(const Operand& operand) const {
+  if (is_uniform(operand)) return read_lane(operand);
   const Values values = read(operand);
   const uint64_t first = values[first_active()];
   for_each_lane(active_, [&](int lane) {
@@ -74,18 +78,29 @@ uint64_t Warp::read_uniform(const Operand& operand) const {
 }
 
 LaneMask Warp::read_predicate(const Operand& operand) const {
-  const Values values = read(operand);
+  if (is_uniform(operand)) return read_lane(operand) != 0 ? all_lanes : 0;
   LaneMask lanes = 0;
-  for (int lane = 0; lane < warp_size; ++lane) lanes |= static_cast<LaneMask>(values[lane]) << lane;
+  for (int lane = 0; lane < warp_size; ++lane) {
+    lanes |= static_cast<LaneMask>(read_lane(operand, lane)) << lane;
+  }
   return lanes;
 }
 
 void Warp::write_row(size_t index, const Values& values, int shift) {
-  Row& row = registers_[index];
-  spin_detector_.note_write(index, row);
+  spin_detector_.note_write(index, registers_);
+  Row& row = registers_.spread(index);
   const auto copy = [&](int lane) { row[lane] = static_cast<uint32_t>(values[lane] >> shift); };
-  if (active_ != all_lanes) return for_each_lane(active_, copy);
-  for (int lane = 0; lane < warp_size; ++lane) copy(lane);
+  if (active_ != all_lanes) {
+    for_each_lane(active_, copy);
+  } else {
+    for (int lane = 0; lane < warp_size; ++lane) copy(lane);
+  }
+  registers_.gather(index);
+}
+
+void Warp::fill_row(size_t index, uint32_t value) {
+  spin_detector_.note_write(index, registers_);
+  registers_.fill(index, value);
 }
 
 void Warp::write(const Operand& operand, const Values& values) {
@@ -98,9 +113,15 @@ void Warp::write(const Operand& operand, const Values& values) {
 }
 
 void Warp::write_uniform(const Operand& operand, uint64_t value) {
-  Values values;
-  values.fill(value);
-  write(operand, values);
+  if (operand.kind == Operand::Kind::sink) return;
+  if (active_ != all_lanes) {
+    Values values;
+    values.fill(value);
+    return write(operand, values);
+  }
+  value = operand.type.extend(value);
+  fill_row(operand.value, static_cast<uint32_t>(value));
+  if (operand.register_bits == 64) fill_row(operand.value + 1, value >> 32);
 }
 
 std::byte* Warp::local_memory(int lane) {
@@ -116,10 +137,15 @@ void Warp::note_effect() {
   ++block_.machine().effects;
 }
 
-bool Warp::run(int budget) {
+int Warp::run(int budget) {
   int executed = 0;
   for (; executed < budget && pick_path(); ++executed) step();
-  return executed > 0;
+  return executed;
+}
+
+bool Warp::polls_beyond_cluster() const {
+  return std::ranges::any_of(paths_,
+                             [](const Path& path) { return path.wait && path.wait->is_parked; });
 }
 
 bool Warp::abandon_joins() {
@@ -130,6 +156,7 @@ bool Warp::abandon_joins() {
 
 /// Moves a path that can run to the front.
 bool Warp::pick_path() {
+  if (paths_.size() == 1 && !paths_.front().wait && joins_.empty()) return true;
   for (Path& path : paths_) {
     if (path.wait && path.wait->try_finish()) path.wait.reset();
   }
@@ -179,6 +206,7 @@ LaneMask Warp::executing_lanes(const Path& path) const {
 LaneMask Warp::missing_lanes(const Path& path) const {
   const Instruction& next = program_.instructions[path.pc];
   if (next.gather == Instruction::Gather::none) return 0;
+  if (path.lanes == live_) return 0;
   const bool whole_warp = next.gather == Instruction::Gather::warp;
   const Values members = read(next.members);
   LaneMask needed = 0;
@@ -195,6 +223,9 @@ void Warp::step() {
   if (active_ == 0) return;
   if (instruction_->gather == Instruction::Gather::warp && active_ != live_) {
     fault(origin(), text("the whole warp has to execute it, but only lanes {:#010x} do", active_));
+  }
+  if (instruction_->touches_wgmma_registers && watch != nullptr) {
+    watch->accumulators.touch(*instruction_);
   }
   switch (instruction_->flow) {
     case Instruction::Flow::next:
@@ -235,6 +266,7 @@ void Warp::branch() {
 
 void Warp::exit_lanes() {
   note_effect();
+  block_.machine().note_progress();
   live_ &= ~active_;
   paths_.front().lanes &= ~active_;
   if (paths_.front().lanes == 0) paths_.erase(paths_.begin());
@@ -251,16 +283,31 @@ void Warp::close_loop() {
   }
 }
 
+void Warp::park_before_retry(Poll poll) {
+  poll.seen = poll.current();
+  wait([poll] { return poll.current() != poll.seen; },
+       [poll] { return describe_spin({&poll, 1}); });
+  --paths_.front().pc;
+}
+
+void Warp::count_poll(const Poll& poll) {
+  if (poll.kind != Poll::Kind::memory || poll.origin.thread % warp_size != first_active()) return;
+  Machine& machine = block_.machine();
+  if (std::exchange(progress_seen_, machine.progress) != machine.progress) idle_polls_ = 0;
+  if (idle_polls_++ == 0) first_idle_poll_ = poll;
+  machine.longest_spin = std::max(machine.longest_spin, idle_polls_);
+}
+
 void Warp::park(std::vector<Poll> polls) {
   const auto shared = std::make_shared<const std::vector<Poll>>(std::move(polls));
   const auto changed = [](const Poll& poll) { return poll.current() != poll.seen; };
-  paths_.front().wait =
-      Wait{.instruction = shared->empty() ? instruction_ : shared->front().origin.instruction,
-           .try_finish = [=] { return std::any_of(shared->begin(), shared->end(), changed); },
-           .describe = [=] { return describe_spin(*shared); },
-           .polls_memory = std::any_of(shared->begin(), shared->end(), [](const Poll& poll) {
-             return poll.kind == Poll::Kind::memory;
-           })};
+  paths_.front().wait = Wait{
+      .instruction = shared->empty() ? instruction_ : shared->front().origin.instruction,
+      .try_finish = [=] { return std::any_of(shared->begin(), shared->end(), changed); },
+      .describe = [=] { return describe_spin(*shared); },
+      .polls_memory = std::any_of(shared->begin(), shared->end(),
+                                  [](const Poll& poll) { return poll.kind == Poll::Kind::memory; }),
+      .is_parked = true};
 }
 
 std::vector<Waiter> Warp::waiters() const {
@@ -269,8 +316,13 @@ std::vector<Waiter> Warp::waiters() const {
     if (!path.wait) continue;
     waiters.push_back({path.wait->instruction, path.wait->describe(), path.wait->polls_memory});
   }
+  const bool polls = std::ranges::any_of(waiters, &Waiter::polls_memory);
+  if (!polls && !exited() && progress_seen_ == block_.machine().progress && idle_polls_ > 1) {
+    return {{first_idle_poll_.origin.instruction, describe_spin({&first_idle_poll_, 1}), true}};
+  }
   if (!waiters.empty()) return waiters;  // Any other lanes only wait for these.
   for (const Path& path : paths_) {
+    if (missing_lanes(path) == 0) continue;
     const Instruction& next = program_.instructions[path.pc];
     waiters.push_back(
         {&next, text("lanes {:#010x} of its warp to reach `{}`", missing_lanes(path), next.name)});

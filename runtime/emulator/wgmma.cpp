@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "inlay/runtime/emulator/access.h"
+#include "inlay/runtime/emulator/checker/watch.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/floats.h"
 #include "inlay/runtime/emulator/report.h"
@@ -83,33 +84,48 @@ struct SharedLayout {
 
   /// `byte` runs along the contiguous axis and `line` along the other. Eight lines make a group.
   uint64_t address(bool k_major, uint64_t line, uint64_t byte) const {
-    const uint64_t span = swizzle_bytes != 0 ? swizzle_bytes : unit_bytes;
+    const int span_bits = std::countr_zero(swizzle_bytes != 0 ? swizzle_bytes : unit_bytes);
     const bool exchanged = !k_major && swizzle_bytes == 0;
     const uint64_t next_group = exchanged ? leading_offset : stride_offset;
     const uint64_t next_span = exchanged ? stride_offset : leading_offset;
-    return swizzle(
-        start + line / 8 * next_group + line % 8 * span + byte / span * next_span + byte % span,
-        swizzle_bytes);
+    return swizzle(start + line / 8 * next_group + (line % 8 << span_bits) +
+                       (byte >> span_bits) * next_span + (byte & low_bits(span_bits)),
+                   swizzle_bytes);
   }
 };
 
-void read_shared(const Origin& origin, const Input& input, uint64_t descriptor, Panel& panel) {
+/// Visits the input's units of 16 bytes: the address of each, its line, and its byte along that.
+void for_each_unit(const Input& input, uint64_t descriptor, const auto& visit) {
   const SharedLayout layout(descriptor);
-  const Element element = input.element;
-  const int lines = input.k_major ? input.extent : element.depth();
-  const int line_bytes = input.k_major ? depth_bytes : input.extent * element.bytes;
+  const int lines = input.k_major ? input.extent : input.element.depth();
+  const int line_bytes = input.k_major ? depth_bytes : input.extent * input.element.bytes;
   for (int line = 0; line < lines; ++line) {
     for (int byte = 0; byte < line_bytes; byte += unit_bytes) {
-      const uint64_t address =
-          map_to_block(layout.address(input.k_major, line, byte), origin.block->rank_in_cluster);
-      const std::byte* data =
-          access(origin, AccessKind::read, {Space::shared, address, unit_bytes});
-      const int along = byte / element.bytes;
-      element.widen(data, unit_bytes / element.bytes,
-                    input.k_major ? &panel[along][line] : &panel[line][along],
-                    input.k_major ? max_columns : 1);
+      visit(layout.address(input.k_major, line, byte), line, byte);
     }
   }
+}
+
+/// Only one that is going to fault needs to be looked up.
+const std::byte* unit_at(const Origin& origin, uint64_t address) {
+  const Block& block = *origin.block;
+  const uint64_t offset = shared_offset(address);
+  if (!block.exited && offset < block.shared.size() / unit_bytes * unit_bytes)
+    return &block.shared[offset];
+  return locate(origin, AccessKind::read,
+                {Space::shared, map_to_block(address, block.rank_in_cluster), unit_bytes})
+      .data;
+}
+
+void read_shared(const Origin& origin, const Input& input, uint64_t descriptor, Panel& panel) {
+  const Element element = input.element;
+  const int element_shift = std::countr_zero<unsigned>(element.bytes);
+  for_each_unit(input, descriptor, [&](uint64_t address, int line, int byte) {
+    const int along = byte >> element_shift;
+    element.widen(unit_at(origin, address), unit_bytes >> element_shift,
+                  input.k_major ? &panel[along][line] : &panel[line][along],
+                  input.k_major ? max_columns : 1);
+  });
 }
 
 Warp& warp_of(const Origin& origin, int index) {
@@ -159,8 +175,8 @@ struct Multiplication {
   float sign = 1;
 
   void execute(const Origin& origin, const Wgmma& issued) const {
-    const auto panels = std::make_unique_for_overwrite<std::array<Panel, 2>>();
-    auto& [a_panel, b_panel] = *panels;
+    Panel a_panel;
+    Panel b_panel;
     if (a.registers.empty()) {
       read_shared(origin, a, issued.a_descriptor, a_panel);
     } else {
@@ -176,26 +192,32 @@ struct Multiplication {
 
   /// Four lanes hold a row. Of every eight columns, each has two neighbouring ones.
   void accumulate(Warp& warp, int row, const ProductRow& product, bool adds) const {
-    const int first_lane = 4 * (row % 8);
-    for (int column = 0; column < b.extent; column += 8) {
-      const int pair = column / 4 + row / 8;
-      for (int odd = 0; odd < 2; ++odd) {
-        const bool packed = result == Type::Kind::f16;
-        uint32_t* words = &warp.row(accumulator[packed ? pair : 2 * pair + odd])[first_lane];
-        for (int lane = 0; lane < 4; ++lane) {
-          const float term = product[column + 2 * lane + odd];
-          uint32_t& word = words[lane];
-          if (packed) {
-            const int shift = 16 * odd;
-            const uint64_t sum = float_bits(result, adds ? f16_value(word >> shift) + term : term);
-            word = (word & (0xffff'0000U >> shift)) | static_cast<uint32_t>(sum << shift);
-          } else if (result == Type::Kind::signed_int) {
-            word = (adds ? word : 0) + static_cast<uint32_t>(static_cast<int32_t>(term));
-          } else {
-            word = std::bit_cast<uint32_t>(adds ? std::bit_cast<float>(word) + term : term);
+    const auto update = [&](int halves, const auto& add) {
+      for (int column = 0; column < b.extent; column += 8) {
+        for (int odd = 0; odd < 2; ++odd) {
+          const Operand& target = accumulator[(column / 2 + row / 8 * 2 + odd) / halves];
+          uint32_t* __restrict words = &warp.row(target)[4 * (row % 8)];
+          for (int lane = 0; lane < 4; ++lane) {
+            words[lane] = add(words[lane], product[column + 2 * lane + odd], 16 * odd);
           }
         }
       }
+    };
+    if (result == Type::Kind::f16) {
+      update(2, [&](uint32_t word, float term, int shift) {
+        const uint64_t sum = float_bits(result, adds ? f16_value(word >> shift) + term : term);
+        return (word & (0xffff'0000U >> shift)) | static_cast<uint32_t>(sum << shift);
+      });
+    } else if (result == Type::Kind::signed_int) {
+      update(1, [&](uint32_t word, float term, int) {
+        return (adds ? word : 0) + static_cast<uint32_t>(static_cast<int32_t>(term));
+      });
+    } else if (adds) {
+      update(1, [](uint32_t word, float term, int) {
+        return std::bit_cast<uint32_t>(std::bit_cast<float>(word) + term);
+      });
+    } else {
+      update(1, [](uint32_t, float term, int) { return std::bit_cast<uint32_t>(term); });
     }
   }
 };
@@ -212,6 +234,21 @@ uint64_t read_descriptor(const Warp& warp, const Input& input) {
           text("the emulator supports only a base offset of 0, not {}", base_offset));
   }
   return descriptor;
+}
+
+/// The first warp to issue a wgmma reads for all four. Each has to follow what was written.
+void observe_issue(Warp& warp, const Multiplication& multiplication, Wgmma& wgmma) {
+  WarpWatch& watch = *warp.watch;
+  watch.accumulators.issue(*wgmma.instruction, warp.wgmmas_issued);
+  Recorder reads(watch, watch.wgmma(*wgmma.instruction, warp.wgmmas_issued), &watch.block());
+  for (const auto& [write, address] : wgmma.sources) reads.check_follows(write, address);
+  if (wgmma.issuers > 0) return;
+  const auto add = [&](uint64_t address, int, int) {
+    reads.add(shared_offset(address), unit_bytes);
+  };
+  if (multiplication.a.registers.empty()) for_each_unit(multiplication.a, wgmma.a_descriptor, add);
+  for_each_unit(multiplication.b, wgmma.b_descriptor, add);
+  wgmma.sources = reads.sources();
 }
 
 void issue(Warp& warp, const Multiplication& multiplication) {
@@ -233,6 +270,7 @@ void issue(Warp& warp, const Multiplication& multiplication) {
           "the warps of a warpgroup have to issue the same wgmma with the same operands");
   }
   warp.note_effect();
+  if (warp.watch != nullptr) observe_issue(warp, multiplication, shared);
   if (++shared.issuers < warpgroup_warps) return;
   shared.execute = [origin, &multiplication, &shared] { multiplication.execute(origin, shared); };
   // Events come in any order, so each one runs whichever wgmma is the oldest.
@@ -275,6 +313,7 @@ void take_scales_and_majors(Decoder& d, Multiplication& m) {
 }
 
 Action decode_multiplication(Decoder& d) {
+  d.instruction().is_wgmma = true;
   Multiplication m;
   constexpr std::array results{Type::Kind::f32, Type::Kind::f16, Type::Kind::signed_int};
   m.result = results[d.require_one_of({"f32", "f16", "s32"})];
@@ -289,13 +328,14 @@ Action decode_multiplication(Decoder& d) {
 
   m.accumulator = d.destinations(word_type, m.b.extent / (m.result == Type::Kind::f16 ? 4 : 2));
   if (d.next_is(Argument::Form::vector)) {
-    m.a.registers = d.destinations(word_type, 4);
+    m.a.registers = d.sources(word_type, 4);
   } else {
     m.a.descriptor = d.source(long_type);
   }
   for (const std::vector<Operand>* operands : {&m.accumulator, &m.a.registers}) {
     for (const Operand& operand : *operands) {
-      if (operand.register_bits != 32) d.refuse("its vectors have to hold 32-bit registers");
+      if (operand.kind != Operand::Kind::reg || operand.register_bits != 32)
+        d.refuse("its vectors have to hold 32-bit registers");
     }
   }
   m.b.descriptor = d.source(long_type);
@@ -310,6 +350,7 @@ Action decode_wait_group(Decoder& d) {
     for (auto& groups = warp.wgmma_groups; std::ssize(groups) > newest; groups.pop_front()) {
       awaited = groups.front();
     }
+    if (warp.watch != nullptr) warp.watch->wait_for_wgmmas(awaited);
     warp.wait([&queue = queue_of(warp), awaited] { return queue.completed >= awaited; },
               [] { return "a wgmma that not all warps of the warpgroup have issued"; });
   };
@@ -322,7 +363,11 @@ Action decode_wgmma_op(Decoder& d) {
   d.require("sync");
   d.require("aligned");
   d.gather_warp();
-  if (d.accept("fence")) return do_nothing;
+  if (d.accept("fence")) {
+    return [](Warp& warp) {
+      if (warp.watch != nullptr) warp.watch->accumulators.fence();
+    };
+  }
   if (d.accept("wait_group")) return decode_wait_group(d);
   if (d.accept("commit_group")) {
     return [](Warp& warp) { warp.wgmma_groups.push_back(warp.wgmmas_issued); };

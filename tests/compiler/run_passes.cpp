@@ -27,7 +27,7 @@ std::string transform(StringRef source, ArrayRef<StringRef> names) {
   OwningOpRef<ModuleOp> module = parse(source.str());
   inlay::detail::LaunchRecipe launch;
   PassManager passes(context.get());
-  for (Stage& stage : pipeline(launch)) {
+  for (Stage& stage : pipeline({}, launch)) {
     if (llvm::is_contained(names, stage.name)) passes.addPass(std::move(stage.pass));
   }
   if (passes.size() != names.size()) throw ArgumentError("the file names an unknown pass");

@@ -4,7 +4,8 @@
 #include "inlay/runtime/instance.h"
 #include "inlay/tests/support/catch.h"
 #include "inlay/tests/support/devices.h"
-#include "inlay/tools/command/checker.h"
+#include "inlay/tools/command/check.h"
+#include "inlay/tools/command/result_checker.h"
 
 namespace inlay::test {
 namespace {
@@ -37,7 +38,7 @@ void check_against_reference(const KernelDescription& kernel, const Settings& se
     return operands.read_outputs();
   };
   const std::vector<Output> outputs = launch(poison);
-  const Checker checker(kernel, binding, inputs, /*seed=*/0, reference_reads);
+  const ResultChecker checker(kernel, binding, inputs, /*seed=*/0, reference_reads);
   const Verdict verdict = checker.check(outputs, launch);
   INFO(verdict.text);
   CHECK_FALSE(verdict.is_wrong);
@@ -52,6 +53,14 @@ const KernelDescription& kernel_named(const std::string& name) {
 TEST_CASE("each kernel of the tutorial matches its reference", "[device]") {
   REQUIRE_FALSE(tutorial_kernels().empty());
   for (const KernelDescription& kernel : tutorial_kernels()) check_against_reference(kernel);
+}
+
+TEST_CASE("the checker finds nothing in any kernel of the tutorial") {
+  for (const KernelDescription& kernel : tutorial_kernels()) {
+    const Request request{make_job(kernel, {}, {})};
+    INFO(kernel.name);
+    CHECK(to_string(CheckPlan(request, {}).run(compile(request.job.kernel))).empty());
+  }
 }
 
 TEST_CASE("the tutorial's cross entropy prints and asserts", "[device]") {

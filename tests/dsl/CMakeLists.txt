@@ -13,6 +13,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   indexed_test.cpp
   math_test.cpp
   misuse_test.cpp
+  ptx_test.cpp
   random_copies_test.cpp
   random_expressions_test.cpp
   random_misuse_test.cpp
@@ -35,7 +36,8 @@ inlay_add_test(kernels ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/block_matmul_test.cpp
   kernels/matmul_test.cpp
   kernels/products.cpp
-  kernels/row_kernels_test.cpp)
+  kernels/row_kernels_test.cpp
+  watchdog_test.cpp)
 set_source_files_properties(kernels/products.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_property(TEST dsl dsl.cuda blocks blocks.cuda kernels kernels.cuda
   APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)

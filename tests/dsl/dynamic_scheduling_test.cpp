@@ -58,27 +58,29 @@ TEST_CASE("dynamically scheduled tiles feed a pipeline, in two loops with carrie
   const uint64_t seed = GENERATE(range(0, 4));
   const Kernel kernel = record("triangle", [] {
     const Ref x = input("x", f32, {9, 4});
-    const Ref out = output("out", f32, {2, 9, 4});
+    const Ref out = output("out", f32, {2, 2, 9, 4});
     const Ref totals = in_out("totals", f32, {4});
     grid_axis("block", 3);
     const Axis warpgroup = warpgroup_axis("warpgroup", 3);
     run_scoped([&](Scope& scope) {
       const Pipeline pipeline(scope, warpgroup, {{"x", f32, {4}}}, {.stages = 3});
+      int64_t lap = 0;
       const auto prefix = [&](const LoopInfo& info, const Values& carries) {
         const Var total(full(f32, {4}, 0));
         pipeline.run(
             info.index[0] + 1, [&](const Value& row) { return std::vector{x[row]}; },
             [&](const Step& step) { total.store(total.load() + step.blocks[0].load()); });
-        pipeline.on_compute([&] { out[{warpgroup, info.index[0]}].store(total.load()); });
+        pipeline.on_compute([&] { out[{lap, warpgroup, info.index[0]}].store(total.load()); });
         return Values{carries[0] + total.load()};
       };
       const Values first = dynamic_scheduling_loop({9}, Values{full(f32, {4}, 0)}, prefix);
+      ++lap;
       const Values both = dynamic_scheduling_loop({9}, first, prefix);
       Elements(totals).atomic_add(both[0]);
     });
   });
   Numbers expected;
-  for (int row = 0; row < 18; ++row) expected.insert(expected.end(), 4, row % 9 + 1);
+  for (int row = 0; row < 36; ++row) expected.insert(expected.end(), 4, row % 9 + 1);
   const Arrays results =
       run(kernel, {{"x", Numbers(36, 1)}, {"totals", Numbers(4)}}, {.sms = 3, .seed = seed});
   CHECK_SAME(results.at("out"), expected);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <numeric>
 
+#include "inlay/runtime/emulator/checker/checked_machine.h"
 #include "inlay/tests/dsl/guarded.h"
 
 namespace inlay::test {
@@ -23,6 +24,24 @@ PrepareOptions prepare_options(const Setup& setup) {
   return options;
 }
 
+Mesh mesh_for(int ranks, const Setup& setup, const std::shared_ptr<emulator::Findings>& findings) {
+  const int sms = std::max(setup.sms, 2);
+  if (on_gpu() || setup.expires || !setup.is_checked) {
+    return test_mesh(ranks, {sms, setup.seed, setup.expires});
+  }
+  // Every third seed delays at random, as an emulator without the checker does.
+  const auto devices = emulator::open_checked_machine({ranks, sms}, 3 * setup.seed + 2, findings);
+  return Mesh(std::vector<Device>(devices.begin(), devices.end()));
+}
+
+// Many tests write only a part of an output, and then look at the rest.
+void check_is_clean(CheckReport report) {
+  std::erase_if(report.findings, [](const Finding& finding) {
+    return finding.kind == FindingKind::unwritten_output;
+  });
+  if (!report.is_clean()) FAIL_CHECK(to_string(report));
+}
+
 DType dtype_of(const Signature& signature, const std::string& name) {
   const auto spec = std::ranges::find(signature.operands, name, &OperandSpec::name);
   REQUIRE(spec != signature.operands.end());
@@ -32,10 +51,8 @@ DType dtype_of(const Signature& signature, const std::string& name) {
 }  // namespace
 
 Harness::Harness(const Kernel& kernel, const Setup& setup)
-    : mesh_(test_mesh(kernel.signature().ranks, {.sm_count = std::max(setup.sms, 2),
-                                                 .seed = setup.seed,
-                                                 .expire_deadlines = setup.expires})),
-      instance_(jit(kernel, mesh_, prepare_options(setup))),
+    : mesh_(mesh_for(kernel.signature().ranks, setup, findings_)),
+      instance_(jit(kernel, mesh_, prepare_options(setup), {setup.watchdog})),
       extents_(setup.extents) {}
 
 std::vector<BitArrays> Harness::launch_bits(const std::vector<BitArrays>& launches) const {
@@ -67,6 +84,7 @@ std::vector<BitArrays> Harness::launch_bits(const std::vector<BitArrays>& launch
   }
   for (const auto& by_rank : arguments) instance_.launch(by_rank);
   mesh_.synchronize();
+  check_is_clean(findings_->report());
   for (auto& [tensor, result] : tensors) {
     if (result == nullptr) continue;
     const bool guards_are_intact = tensor.read_into(*result);

@@ -1,4 +1,5 @@
-// Runs a recorded kernel on the test device, with poisoned outputs between guard bytes.
+// Runs a recorded kernel on the test device, with poisoned outputs between guard bytes. On the
+// emulator the checker watches, so each test also shows that the compiler has left no race.
 #pragma once
 
 #include <map>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "inlay/inlay.h"
+#include "inlay/runtime/emulator/checker/findings.h"
 #include "inlay/tests/support/catch.h"
 #include "inlay/tests/support/devices.h"
 
@@ -24,6 +26,8 @@ struct Setup {
   uint64_t seed = 0;
   /// Waits expire, after a short time, rather than being reported by the emulator.
   bool expires = false;
+  Watchdog watchdog = Watchdog::on;
+  bool is_checked = true;
 };
 
 class Harness {
@@ -35,10 +39,12 @@ class Harness {
   std::vector<BitArrays> launch_bits(const std::vector<BitArrays>& launches) const;
   std::vector<Arrays> launch(const std::vector<Arrays>& launches) const;
 
+  const Mesh& mesh() const { return mesh_; }
   /// For the launches that follow.
   void set_extent(const std::string& name, int64_t value) { extents_.at(name) = value; }
 
  private:
+  std::shared_ptr<emulator::Findings> findings_ = std::make_shared<emulator::Findings>();
   Mesh mesh_;
   MeshInstance instance_;
   std::map<std::string, int64_t> extents_;

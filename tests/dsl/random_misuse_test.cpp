@@ -534,6 +534,10 @@ class Program {
       const char* format = pick(random_, {"", "x", "{}", "{} {}", "{{}}", "{", "}", "{0}", "%s"});
       debug_print(format, terms(2));
     });
+    add("run_ptx", [this] {
+      const char* text = is_wild() ? pick(random_, {"$", "$1", "$9", "${0}", "\xff"}) : "// $0 $$";
+      run_ptx(text, {one_in(2) ? PtxOperand(ref()) : PtxOperand(value())}, {one_in(2)});
+    });
     add("device_assert", [this] { with(device_assert, {condition(), name()}); });
   }
 

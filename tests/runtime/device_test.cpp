@@ -185,7 +185,7 @@ wait:
 // stores what it saw. When `mute` is its rank it sends nothing, and the next one misses its
 // deadline.
 CompiledKernel ring_kernel(int ranks) {
-  static_assert(sizeof(detail::ControlBlock) == 104, "the counter's offset in the PTX");
+  static_assert(sizeof(detail::ControlBlock) == 168, "the counter's offset in the PTX");
   const std::string count = std::to_string(ranks);
   return {.name = "ring",
           .ptx = ptx_header + R"(
@@ -208,13 +208,13 @@ CompiledKernel ring_kernel(int ranks) {
   ld.param.u64 %rd1, [%rd1];
   ld.param.u32 %r3, [mute];
   setp.ne.s32 %p0, %r0, %r3;
-  @%p0 red.release.sys.global.add.u32 [%rd1+104], %r1;
+  @%p0 red.release.sys.global.add.u32 [%rd1+168], %r1;
   ld.param.u64 %rd2, [own];
   ld.param.u64 %rd3, [deadline];
   mov.u64 %rd4, %globaltimer;
   add.s64 %rd3, %rd3, %rd4;
 wait:
-  ld.acquire.sys.global.u32 %r1, [%rd2+104];
+  ld.acquire.sys.global.u32 %r1, [%rd2+168];
   setp.ne.s32 %p0, %r1, 0;
   @%p0 bra arrived;
   mov.u64 %rd4, %globaltimer;
@@ -241,7 +241,7 @@ done:
                                     {Kind::control_block},
                                     {Kind::control_block, 0, true}},
                      .semaphores = {{"token", 0, 1}},
-                     .call_sites = {{{"ring.cpp", 12}}}}};
+                     .call_sites = {{.lines = {{"ring.cpp", 12}}}}}};
 }
 
 std::vector<Buffer> one_word_each(const Mesh& mesh) {

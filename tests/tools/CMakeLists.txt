@@ -5,7 +5,7 @@ target_link_libraries(inlay_test_sandbox PUBLIC inlay_command inlay_test_main)
 add_dependencies(inlay_test_sandbox inlay_cli)
 
 inlay_add_test(command ON_DEVICES
-  SOURCES bench_test.cpp checker_test.cpp command_test.cpp npy_test.cpp operand_set_test.cpp
+  SOURCES bench_test.cpp command_test.cpp npy_test.cpp operand_set_test.cpp result_checker_test.cpp
   LIBRARIES inlay_test_sandbox)
 
 inlay_add_test(kernel_file SOURCES kernel_file_test.cpp LIBRARIES inlay_test_sandbox)

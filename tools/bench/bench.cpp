@@ -31,8 +31,11 @@ Device gpu_to_time() {
 
 class Session {
  public:
-  explicit Session(const BenchOptions& options)
-      : options_(options), commentary_(options.json ? stderr : stdout), device_(gpu_to_time()) {
+  Session(const BenchOptions& options, const CompileOptions& compiling)
+      : options_(options),
+        compiling_(compiling),
+        commentary_(options.json ? stderr : stdout),
+        device_(gpu_to_time()) {
     print_line(commentary_,
                fmt::format("{}, {} SMs", device_.info().name, device_.info().sm_count));
   }
@@ -74,11 +77,13 @@ class Session {
       if (!fastest || result.timing.us < fastest->timing.us) fastest = result;
     };
     const auto warn = [](std::string_view text) { fmt::print(stderr, "inlay: {}\n", text); };
-    measure(kernel, benchmark, group, {device_, time_on_gpu, options_.sustained, report, warn});
+    measure(kernel, benchmark, group,
+            {device_, time_on_gpu, options_.sustained, report, warn, compiling_});
     return fastest;
   }
 
   BenchOptions options_;
+  CompileOptions compiling_;
   std::FILE* commentary_;
   Device device_;
   std::set<Status> seen_;
@@ -89,7 +94,8 @@ class Session {
 ExitStatus bench(const KernelChoice& choice, const BenchOptions& options) {
   const Settings given = parse_settings(choice.parameters);
   if (choice.kernel == "compile") {
-    if (!given.empty() || choice.ranks || options.sustained) {
+    if (!given.empty() || choice.ranks || options.sustained ||
+        choice.compiling.watchdog != Watchdog::on) {
       throw ArgumentError("`bench compile` takes only --json");
     }
     bench_compile(options.json);
@@ -97,7 +103,7 @@ ExitStatus bench(const KernelChoice& choice, const BenchOptions& options) {
   }
 
   if (choice.kernel.empty()) {
-    Session session(options);
+    Session session(options, choice.compiling);
     for (const KernelDescription& kernel : library_kernels()) {
       const Benchmark benchmark = benchmark_of(kernel.name);
       const std::optional<int> ranks = kernel.ranks > 1 ? choice.ranks : std::nullopt;
@@ -109,7 +115,7 @@ ExitStatus bench(const KernelChoice& choice, const BenchOptions& options) {
   const KernelDescription kernel = find_kernel(choice.kernel);
   const Benchmark benchmark = benchmark_of(choice.kernel);
   const std::vector<SweepGroup> groups = plan_sweep(benchmark, given, choice.ranks);
-  Session session(options);
+  Session session(options, choice.compiling);
   session.sweep(kernel, benchmark, groups);
   return session.exit_status();
 }

@@ -178,7 +178,7 @@ void measure(const KernelDescription& kernel, const Benchmark& benchmark, const 
         result.all = overridden(benchmark.implied_settings(job.parameters), result.all);
       }
       if (benchmark.flops) result.flops = benchmark.flops(job.parameters);
-      const CompiledKernel compiled = compile(job.kernel);
+      const CompiledKernel compiled = compile(job.kernel, rig.compiling);
       if (!arena) arena.emplace(job, benchmark, rig);
       arena->measure(compiled, result);
     } catch (const ConfigError& error) {

@@ -27,6 +27,7 @@ struct Rig {
   bool sustained = false;
   std::function<void(const Measurement&)> report;
   std::function<void(std::string_view)> warn;
+  CompileOptions compiling{};
 };
 
 /// Reports a measurement for each configuration. One that is refused or wrong does not stop it.

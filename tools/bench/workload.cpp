@@ -9,7 +9,7 @@ constexpr uint64_t seed = 0;
 constexpr size_t fewest_sets = 2;
 constexpr size_t most_sets = 256;
 // The sample is smaller than `run` takes, because a baseline's result checks every element too.
-constexpr int64_t reference_budget = Checker::default_budget / 8;
+constexpr int64_t reference_budget = ResultChecker::default_budget / 8;
 
 std::vector<OperandSet> allocate_sets(const Binding& binding, const Mesh& mesh) {
   std::vector<OperandSet> sets{OperandSet(binding, mesh)};
@@ -39,7 +39,7 @@ std::vector<Output> Workload::run(const Contender& contender, std::byte filler) 
   return sets.front().read_outputs();
 }
 
-Checker::Rerun Workload::rerun(const Contender& contender) const {
+ResultChecker::Rerun Workload::rerun(const Contender& contender) const {
   return [this, &contender](std::byte filler) { return run(contender, filler); };
 }
 

@@ -5,7 +5,7 @@
 
 #include "inlay/runtime/instance.h"
 #include "inlay/tools/bench/timing.h"
-#include "inlay/tools/command/checker.h"
+#include "inlay/tools/command/result_checker.h"
 
 namespace inlay::command {
 
@@ -14,14 +14,14 @@ struct Workload {
 
   /// Runs the contender once on the first set, whose outputs are first filled with `filler`.
   std::vector<Output> run(const Contender& contender, std::byte filler = poison) const;
-  Checker::Rerun rerun(const Contender& contender) const;
+  ResultChecker::Rerun rerun(const Contender& contender) const;
 
   Mesh mesh;
   Binding binding;
   /// The same values at different addresses: together, twice what the L2 cache holds.
   std::vector<OperandSet> sets;
   HostArrays inputs;
-  Checker checker;
+  ResultChecker checker;
 };
 
 }  // namespace inlay::command

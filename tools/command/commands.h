@@ -6,11 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "inlay/compiler/kernel.h"
+
 namespace inlay::command {
 
 enum class ExitStatus : uint8_t {
   fine = 0,
-  wrong = 1,  ///< A wrong result or a device fault.
+  wrong = 1,  ///< A wrong result, a finding or a device fault.
   bad_input = 2,
 };
 
@@ -19,6 +21,7 @@ struct KernelChoice {
   std::string kernel{};  ///< Empty stands for the whole library.
   std::vector<std::string> parameters{};
   std::optional<int> ranks{};
+  CompileOptions compiling{};
 };
 
 struct DumpOptions {
@@ -27,13 +30,22 @@ struct DumpOptions {
   std::optional<std::string> output{};
 };
 
-struct RunOptions {
-  std::string device = "auto";
+/// What `run` and `check` both take.
+struct LaunchOptions {
   std::optional<int> sms{};
   std::optional<int> launches{};
   uint64_t seed = 0;
   std::vector<std::string> inputs{};
+};
+
+struct RunOptions : LaunchOptions {
+  std::string device = "auto";
+  std::optional<double> deadline_seconds{};
   std::vector<std::string> outputs{};
+};
+
+struct ScheduleOptions : LaunchOptions {
+  std::optional<int> schedules{};
 };
 
 struct BenchOptions {
@@ -44,6 +56,7 @@ struct BenchOptions {
 ExitStatus list(const KernelChoice& choice);
 ExitStatus dump(const KernelChoice& choice, const DumpOptions& options);
 ExitStatus run(const KernelChoice& choice, const RunOptions& options);
+ExitStatus check(const KernelChoice& choice, const ScheduleOptions& options);
 ExitStatus bench(const KernelChoice& choice, const BenchOptions& options);
 
 }  // namespace inlay::command

@@ -120,8 +120,8 @@ ExitStatus dump(const KernelChoice& choice, const DumpOptions& options) {
   if (options.output) file.emplace(*options.output);
 
   const Kernel kernel = make_job(find_kernel(choice.kernel), given, choice.ranks).kernel;
-  const std::string text =
-      options.after ? dump_after(kernel, *options.after) : inlay::dump(kernel, form);
+  const std::string text = options.after ? dump_after(kernel, *options.after, choice.compiling)
+                                         : inlay::dump(kernel, form, choice.compiling);
   if (file) {
     file->write(text);
   } else {

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int most_ranks = 16;
 constexpr int most_sms = 1024;
+constexpr int most_schedules = 100'000;
 constexpr int most_launches = 1'000'000;
 
 CLI::App* add_subcommand(CLI::App& app, const char* name, const char* description,
@@ -28,6 +29,19 @@ CLI::App* add_subcommand(CLI::App& app, const char* name, const char* descriptio
   return command;
 }
 
+void add_options(CLI::App& command, CompileOptions& options) {
+  const auto pick = [&options](const std::string& name) {
+    options.watchdog = name == "off"  ? Watchdog::off
+                       : name == "on" ? Watchdog::on
+                                      : Watchdog::debug;
+  };
+  command
+      .add_option_function<std::string>("--watchdog", pick,
+                                        "on (the default): semaphore waits have a deadline; debug: "
+                                        "barrier waits too, and indices are checked")
+      ->check(CLI::IsMember({"off", "on", "debug"}));
+}
+
 void add_options(CLI::App& command, DumpOptions& options) {
   command.get_option("KERNEL")->required();
   command.add_option("--emit", options.emit, "ir (the default), lowered, llvm, ptx or resources");
@@ -35,21 +49,35 @@ void add_options(CLI::App& command, DumpOptions& options) {
   command.add_option("-o,--output", options.output, "Write to this file")->type_name("FILE");
 }
 
-void add_options(CLI::App& command, RunOptions& options) {
+void add_launch_options(CLI::App& command, LaunchOptions& options, const char* seed_help) {
   command.get_option("KERNEL")->required();
-  command.add_option("--device", options.device, "auto: a Hopper GPU, or else the emulator")
-      ->check(CLI::IsMember({"auto", "cuda", "emulator"}));
   command.add_option("--sms", options.sms, "SMs for each rank")->check(CLI::Range(1, most_sms));
   command.add_option("--launches", options.launches, "Launch this often, with new random data")
       ->check(CLI::Range(1, most_launches));
-  command.add_option("--seed", options.seed, "Of the random data and the emulator's schedule")
+  command.add_option("--seed", options.seed, seed_help)
       ->check(CLI::Range(int64_t{0}, int64_t{UINT32_MAX}));
   command.add_option("--in", options.inputs, "An input's whole array; others are random")
       ->type_name("NAME=FILE.npy")
       ->allow_extra_args(false);
+}
+
+void add_options(CLI::App& command, RunOptions& options) {
+  command.add_option("--device", options.device, "auto: a Hopper GPU, or else the emulator")
+      ->check(CLI::IsMember({"auto", "cuda", "emulator"}));
+  add_launch_options(command, options, "Of the random data and the emulator's schedule");
   command.add_option("--out", options.outputs, "Where to write an output's whole array")
       ->type_name("NAME=FILE.npy")
       ->allow_extra_args(false);
+  command
+      .add_option("--deadline", options.deadline_seconds,
+                  "How long a wait may take on a GPU; 10 by default")
+      ->type_name("SECONDS");
+}
+
+void add_options(CLI::App& command, ScheduleOptions& options) {
+  add_launch_options(command, options, "Of the first schedule");
+  command.add_option("--schedules", options.schedules, "How many seeds to try; 2 by default")
+      ->check(CLI::Range(1, most_schedules));
 }
 
 void add_options(CLI::App& command, BenchOptions& options) {
@@ -61,21 +89,27 @@ void add_options(CLI::App& command, BenchOptions& options) {
 }
 
 ExitStatus parse_and_execute(int argc, char** argv) {
-  CLI::App app("Inspect, run and time Hopper kernels written with Inlay", "inlay");
+  CLI::App app("Inspect, run, check and time Hopper kernels written with Inlay", "inlay");
   app.set_version_flag("--version", "inlay " INLAY_VERSION);
   app.require_subcommand(0, 1);
 
   KernelChoice choice;
   DumpOptions dump_options;
   RunOptions run_options;
+  ScheduleOptions check_options;
   BenchOptions bench_options;
   CLI::App* listing = add_subcommand(app, "list", "Show operands, parameters and defaults", choice);
   CLI::App* dumping = add_subcommand(app, "dump", "Show a kernel's IR, PTX or resources", choice);
   CLI::App* running = add_subcommand(app, "run", "Run a kernel and check its result", choice);
+  CLI::App* checking =
+      add_subcommand(app, "check", "Find races, deadlocks and misuse, on the emulator", choice);
   CLI::App* timing = add_subcommand(app, "bench", "Time a kernel beside its baseline", choice);
   add_options(*dumping, dump_options);
   add_options(*running, run_options);
+  add_options(*checking, check_options);
   add_options(*timing, bench_options);
+  for (CLI::App* command : {dumping, running, checking, timing})
+    add_options(*command, choice.compiling);
 
   try {
     app.parse(argc, argv);
@@ -85,6 +119,7 @@ ExitStatus parse_and_execute(int argc, char** argv) {
   if (listing->parsed()) return list(choice);
   if (dumping->parsed()) return dump(choice, dump_options);
   if (running->parsed()) return run(choice, run_options);
+  if (checking->parsed()) return check(choice, check_options);
   if (timing->parsed()) return bench(choice, bench_options);
   std::fputs(app.help().c_str(), stderr);
   return ExitStatus::bad_input;

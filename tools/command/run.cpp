@@ -1,20 +1,17 @@
 // `run`: launches a kernel on files or on random data, and checks the result.
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "inlay/runtime/instance.h"
-#include "inlay/tools/command/checker.h"
-#include "inlay/tools/command/commands.h"
 #include "inlay/tools/command/files.h"
 #include "inlay/tools/command/npy.h"
+#include "inlay/tools/command/request.h"
+#include "inlay/tools/command/result_checker.h"
 
 namespace inlay::command {
 namespace {
-
-// Admits a 2048^3 matmul, which is 64 times the work of the 512^3 that takes about a second.
-constexpr int64_t most_emulated_elements = int64_t{1} << 24;
 
 struct Placement {
   Mesh mesh;
@@ -49,32 +46,12 @@ Placement place(const RunOptions& options, int ranks, int sms) {
   return {Mesh::emulated(ranks, emulator), emulator.sm_count, "emulator" + reason};
 }
 
-void check_size_for_emulator(const Binding& binding) {
-  int64_t elements = 0;
-  for (const BoundOperand& operand : binding.operands) {
-    const int64_t own = element_count({operand.footprint(), binding.parameters.ranks()});
-    elements = element_count({elements + own});
-  }
-  if (elements <= most_emulated_elements) return;
-  throw ResourceError(
-      fmt::format("the operands have {} elements, and the command emulates at most {}; give "
-                  "smaller sizes (a few hundred a side take seconds), or run on a Hopper GPU",
-                  elements, most_emulated_elements),
-      elements, most_emulated_elements);
-}
-
-// `kind` is input or output; an in-out operand counts as both.
-const OperandSpec& operand_for_file(const Job& job, const std::string& name, OperandKind kind) {
-  std::vector<std::string_view> candidates;
-  for (const OperandSpec& operand : job.kernel.signature().operands) {
-    if (operand.kind != kind && operand.kind != OperandKind::in_out) continue;
-    if (operand.name == name) return operand;
-    candidates.emplace_back(operand.name);
-  }
-  throw ArgumentError(
-      fmt::format("{} has no {} '{}'; it has {}", job.description.name,
-                  kind == OperandKind::input ? "input" : "output", name,
-                  candidates.empty() ? "none" : fmt::to_string(fmt::join(candidates, ", "))));
+std::chrono::nanoseconds deadline_of(const RunOptions& options) {
+  if (!options.deadline_seconds) return PrepareOptions().deadline;
+  const double seconds = *options.deadline_seconds;
+  if (seconds >= 1e-6 && seconds <= 1e6)
+    return std::chrono::nanoseconds(std::llround(seconds * 1e9));
+  throw ArgumentError(fmt::format("--deadline is from 1e-6 to 1e6 seconds, not {}", seconds));
 }
 
 std::map<std::string, OutputFile> open_outputs(const std::vector<std::string>& words) {
@@ -125,7 +102,7 @@ Outcome launch_and_check(const Job& job, const Binding& binding, const Mesh& mes
     for (size_t i = 0; i < inputs.size(); ++i) instance.launch(sets[i].arguments_by_rank());
     for (size_t i = 0; i < inputs.size(); ++i, ++done) {
       outcome.outputs = sets[i].read_outputs();
-      const Checker checker(job.description, binding, inputs[i], seed + done);
+      const ResultChecker checker(job.description, binding, inputs[i], seed + done);
       outcome.verdict = checker.check(outcome.outputs, [&](std::byte filler) {
         sets[i].reset_outputs(inputs[i], filler);
         // The user did not ask for this launch, so its lines would only puzzle.
@@ -148,47 +125,33 @@ Outcome launch_and_check(const Job& job, const Binding& binding, const Mesh& mes
 }  // namespace
 
 ExitStatus run(const KernelChoice& choice, const RunOptions& options) {
-  const Settings given = parse_settings(choice.parameters);
+  const std::chrono::nanoseconds deadline = deadline_of(options);
   const std::map<std::string, OutputFile> output_files = open_outputs(options.outputs);
-  std::map<std::string, NpyArray> input_files;
-  Shapes shapes;
-  for (const auto& [name, path] : parse_settings(options.inputs, "--in NAME=FILE.npy")) {
-    shapes[name] = input_files.try_emplace(name, read_file(path), path).first->second.shape();
-  }
-
-  const Job job = make_job(find_kernel(choice.kernel), given, choice.ranks, shapes);
+  const Request request = read_request(choice, options);
+  const Job& job = request.job;
   for (const auto& [name, file] : output_files) operand_for_file(job, name, OperandKind::output);
-  HostArrays from_files;
-  for (const auto& [name, file] : input_files) {
-    from_files.emplace(name,
-                       file.convert_to(operand_for_file(job, name, OperandKind::input).dtype));
-  }
-  input_files.clear();
 
-  const int ranks = job.parameters.ranks();
   const auto [mesh, sm_count, where] =
-      place(options, ranks, options.sms.value_or(job.description.sms));
-  const Binding binding = bind_operands(job, sm_count, shapes);
-  if (mesh.device(0).info().kind == DeviceKind::emulator) check_size_for_emulator(binding);
+      place(options, job.parameters.ranks(), options.sms.value_or(job.description.sms));
+  const Binding binding = bind_operands(job, sm_count, request.shapes);
+  if (mesh.device(0).info().kind == DeviceKind::emulator) {
+    check_size_for_emulator(request, binding, sm_count);
+  }
 
   const bool stdout_is_taken = std::ranges::any_of(
       output_files, [](const auto& entry) { return entry.second.is_standard_output(); });
   std::FILE* report = stdout_is_taken ? stderr : stdout;
   KernelLines lines{report};
-  const MeshInstance instance(compile(job.kernel), mesh,
+  const MeshInstance instance(compile(job.kernel, choice.compiling), mesh,
                               {.sm_count = sm_count,
+                               .deadline = deadline,
                                .largest_extents = binding.extents,
                                .print = [&](std::string_view line) { lines.print(line); }});
 
-  const Settings& settings = binding.parameters.settings();
-  fmt::print(report, "kernel  {}{}{}\n", job.description.name, settings.empty() ? "" : " ",
-             spell(settings));
-  fmt::print(report, "device  {}\n", where);
-  fmt::print(report, "ranks   {} of {} SM{}\n", ranks, sm_count, sm_count == 1 ? "" : "s");
-  std::fflush(report);
+  print_heading(report, job, binding, where, sm_count);
 
   const auto [verdict, outputs] =
-      launch_and_check(job, binding, mesh, instance, from_files,
+      launch_and_check(job, binding, mesh, instance, request.inputs,
                        options.launches.value_or(job.description.launches), options.seed, lines);
   for (const Output& output : outputs) {
     const auto file = output_files.find(output.spec.name);

@@ -100,6 +100,8 @@ inlay.kernel "arrays" attributes {format = 1 : i64} {
     %v = inlay.gather %x [%at] : (!x, tensor<8xi64>) -> !tile
     // CHECK: inlay.inline_ptx "setp.ne.b32 $0, $1, 0;"
     %mask = inlay.inline_ptx "setp.ne.b32 $0, $1, 0;" (%v) : (!tile) -> tensor<8xi1>
+    // CHECK: inlay.run_ptx "prefetch.global.L2 [$0];"(%{{.*}} : !inlay.ref<global, {{.*}}>) {leader_only}
+    inlay.run_ptx "prefetch.global.L2 [$0];" (%x : !x) {leader_only}
     // CHECK: inlay.scatter {{.*}} if %{{.*}} : tensor<8xi1>
     inlay.scatter %v, %x [%at : tensor<8xi64>] if %mask : tensor<8xi1> : !tile, !x
     // CHECK: inlay.atomic max

@@ -49,8 +49,8 @@ inlay.kernel "released" {
 // -----
 // Nibbles widen to bytes, k is padded with zeros, and b is stored with k along its rows.
 // CHECK-LABEL: "ragged"
-// CHECK-DAG: inlay.alloc "dot's a" : !inlay.ref<shared, 1x64x32xi8, swizzle 32>
-// CHECK-DAG: inlay.alloc "dot's b" : !inlay.ref<shared, 1x48x32xi8, swizzle 32>
+// CHECK-DAG: inlay.alloc "dot's a" {has_padding} : !inlay.ref<shared, 1x64x32xi8, swizzle 32>
+// CHECK-DAG: inlay.alloc "dot's b" {has_padding} : !inlay.ref<shared, 1x48x32xi8, swizzle 32>
 // CHECK: arith.extui
 // CHECK: inlay.splat %{{.*}} : tensor<64x27xi8>
 // CHECK: arith.extsi

@@ -45,7 +45,7 @@ CompiledKernel ring_kernel(int ranks) {
                                    .byte_strides = {times(n, 4)},
                                    .box = {4, 1}}},
                   .semaphores = {{"ready", 0, 1}, {"arrived", 1, 4}},
-                  .call_sites = {{}, {{"helper.h", 9}, {"ring.cpp", 30}}}}});
+                  .call_sites = {{}, {.lines = {{"helper.h", 9}, {"ring.cpp", 30}}}}}});
 }
 
 TensorView vector_of(int64_t size) { return {0x1000, f32, {size}}; }

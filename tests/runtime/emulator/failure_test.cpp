@@ -105,11 +105,11 @@ TEST_CASE("misuse faults") {
       {"ld.global.b32 %r0, [%rd0];", "out of bounds of every allocation"},
       {"st.global.v2.b32 [%out+4], {0, 0};", "needs a multiple of 8"},
       {"st.shared.b32 [%smem+1024], 0;", "shared offset 1024: it is out of bounds"},
-      {"st.shared.b32 [%smem+6], 0;", "(`stage` + 6): it is misaligned"},
+      {"st.shared.b32 [%smem+6], 0;", "byte 6 of `stage`: it is misaligned"},
       {"st.shared::cluster.b32 [%smem+16777216], 0;", "a cluster of 1 blocks"},
       {"ld.local.b32 %r0, [0];", "local offset 0"},
       {"st.b32 [%map0], 0;", "parameters are read-only"},
-      {"mbarrier.arrive.shared.b64 _, [%smem];", "(`stage` + 0) is not initialised"},
+      {"mbarrier.arrive.shared.b64 _, [%smem];", "barrier `stage` is not initialised"},
       {"mbarrier.init.shared.b64 [%smem], 0;", "arrivals, not 0"},
       {"mbarrier.init.shared.b64 [%smem], 1; mbarrier.arrive.shared.b64 _, [%smem], 2;",
        "gets 2 arrivals"},
@@ -144,7 +144,7 @@ TEST_CASE("a fault names its place, and leaves the machine usable") {
     return message_of<DeviceFault>([&] { rig.stream().synchronize(); });
   };
   CHECK_CONTAINS(fault(), "probe.cpp:41: `probe` faulted in rank 7, block 2, warpgroup 1: ");
-  kernel.launch.call_sites = {{{"helper.h", 3}, {"author.cpp", 12}}};
+  kernel.launch.call_sites = {{.lines = {{"helper.h", 3}, {"author.cpp", 12}}}};
   CHECK_CONTAINS(fault(), "author.cpp:12: ");
   CHECK(rig.download(out, 1) == Words{0});
   rig.launch(store, {.out = out});
@@ -221,8 +221,8 @@ TEST_CASE("a deadlock's report folds those who wait alike") {
       )" + wait_for_mbarrier("%smem+16", "0");
   CHECK(failure_of<DeadlockError>({body, 384, 6, 1, 200'000}, {.seed = 3}) ==
         "probe.cpp:57: deadlock in `probe`, with seed 3\n"
-        "  probe.cpp:57: rank 0, blocks 0-3, warpgroups 1-2: waiting for the mbarrier at shared "
-        "offset 16 (`stage` + 16), whose phase of parity 0 lacks 1 of 2 arrivals and 512 bytes\n"
+        "  probe.cpp:57: rank 0, blocks 0-3, warpgroups 1-2: waiting for barrier byte 16 of "
+        "`stage`, whose phase of parity 0 has 1 of 2 arrivals, and lacks 512 bytes\n"
         "  rank 0: 2 of 6 blocks cannot start until others exit");
 }
 

@@ -3,7 +3,6 @@
 #include <set>
 #include <thread>
 
-#include "inlay/runtime/emulator/observer.h"
 #include "inlay/tests/runtime/emulator/probe.h"
 #include "inlay/tests/support/catch.h"
 
@@ -149,57 +148,6 @@ TEST_CASE("host threads share a machine") {
   }
   for (std::thread& thread : threads) thread.join();
   CHECK(owner.download(count, 1) == Words{4 * 25 * 32});
-}
-
-TEST_CASE("the observer is told each access's actor, proxy, scope and instruction") {
-  using namespace emulator;
-  const Probe probe{R"(
-      setp.eq.u32 %p0, %t, 37;
-      @%p0 st.shared.b32 [%smem+8], 1;
-      @%p0 red.release.sys.global.add.u32 [%in+4], 1;
-      @%p0 cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%map0, {0}], [%smem+128];
-      cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;
-      wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%r0, %r1}, {%t, %t, %t, %t}, 0x80040, 0, 1, 1, 0;
-      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)",
-                    128};
-  Rig rig = emulated();
-  const DeviceAddress tensor = rig.upload(Words(4));
-  const ProbeArguments arguments{
-      tensor, 0, {rig.device().encode({tensor, u32, 1, {4}, {}, {4}})}, 5};
-  std::vector<Access> seen;
-  std::vector<std::string> names;
-  set_observer(rig.device(), [&](const Access& access) {
-    if (access.space == Space::param) return;
-    seen.push_back(access);
-    names.push_back(access.instruction->name);
-  });
-  rig.launch(probe, arguments);
-  rig.stream().synchronize();
-
-  REQUIRE(seen.size() == 4 + 16);
-  const auto summary = [](const Access& a) {
-    return std::tuple(a.actor.thread, a.actor.agent, a.proxy, a.kind, a.space, a.address, a.bytes);
-  };
-  using enum AccessKind;
-  CHECK(summary(seen[0]) ==
-        std::tuple(37, Agent::thread, Proxy::generic, write, Space::shared, 8U, 4U));
-  CHECK(summary(seen[1]) ==
-        std::tuple(37, Agent::thread, Proxy::generic, update, Space::global, tensor + 4, 4U));
-  CHECK(summary(seen[2]) ==
-        std::tuple(37, Agent::tma, Proxy::async, read, Space::shared, 128U, 16U));
-  CHECK(summary(seen[3]) ==
-        std::tuple(37, Agent::tma, Proxy::async, write, Space::global, tensor, 16U));
-  CHECK(summary(seen[5]) ==
-        std::tuple(0, Agent::wgmma, Proxy::async, read, Space::shared, 128U, 16U));
-  CHECK((seen[0].order == Order::weak && seen[0].scope == Scope::none));
-  CHECK((seen[1].order == Order::release && seen[1].scope == Scope::sys));
-  CHECK(seen[1].actor.rank == 5);
-  CHECK(names[1] == "red.release.sys.global.add.u32");
-
-  set_observer(rig.device(), {});
-  rig.launch(probe, arguments);
-  rig.stream().synchronize();
-  CHECK(seen.size() == 4 + 16);
 }
 
 }  // namespace

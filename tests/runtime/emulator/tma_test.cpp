@@ -193,7 +193,7 @@ TEST_CASE("tensor maps that the driver would refuse") {
 TEST_CASE("illegal TMA faults") {
   const auto [operation, problem] = GENERATE(table<std::string, std::string>({
       {"<store> [%map0, {0, -1}], [%smem];", "negative coordinate -1"},
-      {"<store> [%map0, {0, 0}], [%smem+64];", "shared offset 64 (`stage` + 64) is misaligned"},
+      {"<store> [%map0, {0, 0}], [%smem+64];", "byte 64 of `stage` is misaligned"},
       {"<store> [%map0, {2, 0}], [%smem];", "starts at byte 8"},
       {"<store> [%map0, {0, 0}], [%smem+896];", "out of bounds of the 1024 bytes"},
       {"<store> [%map0, {0, 8}], [%smem];", "at offset 2048 of an allocation of 2048 bytes"},

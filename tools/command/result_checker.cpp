@@ -1,4 +1,4 @@
-#include "inlay/tools/command/checker.h"
+#include "inlay/tools/command/result_checker.h"
 
 #include <algorithm>
 #include <cmath>
@@ -122,7 +122,7 @@ uint64_t element_of(std::byte filler, DType dtype) {
   return (0x0101010101010101 * static_cast<uint64_t>(filler)) >> (64 - bit_width(dtype));
 }
 
-Verdict check_all_written(const std::vector<Output>& outputs, const Checker::Rerun& rerun) {
+Verdict check_all_written(const std::vector<Output>& outputs, const ResultChecker::Rerun& rerun) {
   std::vector<Output> second_run;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Output& output = outputs[i];
@@ -149,8 +149,8 @@ Verdict check_all_written(const std::vector<Output>& outputs, const Checker::Rer
 
 }  // namespace
 
-Checker::Checker(const KernelDescription& description, const Binding& binding,
-                 const HostArrays& inputs, uint64_t seed, int64_t budget)
+ResultChecker::ResultChecker(const KernelDescription& description, const Binding& binding,
+                             const HostArrays& inputs, uint64_t seed, int64_t budget)
     : has_reference_(description.reference != nullptr), seed_(seed) {
   const CountedInputs counted(inputs, binding.parameters);
   for (const BoundOperand& operand : binding.operands) {
@@ -180,15 +180,16 @@ Checker::Checker(const KernelDescription& description, const Binding& binding,
   }
 }
 
-Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun) const {
+Verdict ResultChecker::check(const std::vector<Output>& outputs, const Rerun& rerun) const {
   return check(outputs, rerun, 0);
 }
 
-Verdict Checker::check_loosely(const std::vector<Output>& outputs, const Rerun& rerun) const {
+Verdict ResultChecker::check_loosely(const std::vector<Output>& outputs, const Rerun& rerun) const {
   return check(outputs, rerun, library_slack);
 }
 
-Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun, double slack) const {
+Verdict ResultChecker::check(const std::vector<Output>& outputs, const Rerun& rerun,
+                             double slack) const {
   if (Verdict written = check_all_written(outputs, rerun); written.is_wrong) return written;
   if (!has_reference_) {
     return {false,
@@ -218,8 +219,9 @@ Verdict Checker::check(const std::vector<Output>& outputs, const Rerun& rerun, d
                              total, checked, seed_)};
 }
 
-Verdict Checker::compare(const std::vector<Output>& outputs, const std::vector<Output>& others,
-                         std::string_view others_name) const {
+Verdict ResultChecker::compare(const std::vector<Output>& outputs,
+                               const std::vector<Output>& others,
+                               std::string_view others_name) const {
   for (size_t i = 0; i < outputs.size(); ++i) {
     const HostArray& ours = outputs[i].array;
     const HostArray& theirs = others.at(i).array;

@@ -1,4 +1,4 @@
-#include "inlay/tools/command/checker.h"
+#include "inlay/tools/command/result_checker.h"
 
 #include <algorithm>
 #include <cmath>
@@ -31,12 +31,12 @@ struct Listed {
 
   OperandSpec spec;
   Shape shape;
-  Checker checker;
+  ResultChecker checker;
 };
 
 // The library's matmul on random inputs, with products summed on the host.
 struct HostMatmul {
-  explicit HostMatmul(const Settings& settings, int64_t budget = Checker::default_budget)
+  explicit HostMatmul(const Settings& settings, int64_t budget = ResultChecker::default_budget)
       : job(make_job(find_kernel("matmul"), settings, {})),
         binding(bind_operands(job, 1)),
         inputs(make_inputs(binding, 3)),
@@ -62,7 +62,7 @@ struct HostMatmul {
   Job job;
   Binding binding;
   HostArrays inputs;
-  Checker checker;
+  ResultChecker checker;
 };
 
 TEST_CASE("a float may miss by its rounding, and an integer not at all") {

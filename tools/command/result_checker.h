@@ -18,14 +18,14 @@ struct Verdict {
 };
 
 /// The reference's values for one set of inputs.
-class Checker {
+class ResultChecker {
  public:
   /// A reference may read this many input elements for each output: enough for a 512^3 matmul.
   /// An output that needs more is sampled.
   static constexpr int64_t default_budget = int64_t{1} << 28;
 
-  Checker(const KernelDescription& description, const Binding& binding, const HostArrays& inputs,
-          uint64_t seed, int64_t budget = default_budget);
+  ResultChecker(const KernelDescription& description, const Binding& binding,
+                const HostArrays& inputs, uint64_t seed, int64_t budget = default_budget);
 
   /// Launches again with the same inputs, after filling the outputs with the given byte.
   using Rerun = std::function<std::vector<Output>(std::byte)>;

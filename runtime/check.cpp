@@ -1,0 +1,57 @@
+#include "inlay/runtime/check.h"
+
+#include <fmt/format.h>
+
+#include "inlay/runtime/emulator/checker/checked_machine.h"
+
+namespace inlay {
+namespace {
+
+constexpr size_t most_shown = 20;
+
+void check_options(const CheckOptions& options) {
+  if (options.schedules >= 1 && options.max_instructions >= 1) return;
+  throw ArgumentError(fmt::format("schedules and max_instructions are at least 1, not {} and {}",
+                                  options.schedules, options.max_instructions));
+}
+
+}  // namespace
+
+std::string to_string(const CheckReport& report) {
+  std::string text;
+  for (size_t at = 0; at < std::min(report.findings.size(), most_shown); ++at) {
+    const Finding& finding = report.findings[at];
+    text += fmt::format("{}{}\n  seen {}; seed {} replays it\n", at > 0 ? "\n" : "", finding.text,
+                        finding.count == 1 ? "once" : fmt::format("{} times", finding.count),
+                        finding.seed);
+  }
+  if (report.findings.size() > most_shown) {
+    text += fmt::format("\nand {} more\n", report.findings.size() - most_shown);
+  }
+  return text;
+}
+
+CheckReport check(const std::function<void(const Mesh&)>& scenario, const CheckOptions& options) {
+  check_options(options);
+  if (!scenario) throw ArgumentError("there is no scenario to check");
+  const auto findings = std::make_shared<emulator::Findings>();
+  for (int schedule = 0; schedule < options.schedules; ++schedule) {
+    const uint64_t seed = options.seed + schedule;
+    findings->begin_schedule(seed);
+    const auto devices = emulator::open_checked_machine(options, seed, findings);
+    const Mesh mesh(std::vector<Device>(devices.begin(), devices.end()));
+    try {
+      scenario(mesh);
+      mesh.synchronize();
+      // The scenario may have left work on streams of its own.
+      for (const auto& device : devices) device->read({}, 0);
+    } catch (const DeviceFault& fault) {
+      findings->add_failure(FindingKind::fault, fault);
+    } catch (const ResidencyError& error) {
+      findings->add_failure(FindingKind::not_resident, error);
+    }
+  }
+  return findings->report();
+}
+
+}  // namespace inlay

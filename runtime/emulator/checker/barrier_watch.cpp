@@ -1,0 +1,119 @@
+#include "inlay/runtime/emulator/checker/barrier_watch.h"
+
+#include <algorithm>
+
+#include "inlay/runtime/emulator/checker/watch.h"
+#include "inlay/runtime/emulator/text.h"
+
+namespace inlay::emulator {
+namespace {
+
+bool is_copy(const Event& event) { return event.agent == Agent::tma; }
+
+// A later event of an actor stands for its earlier ones.
+void remember(std::vector<Event>& events, const Event& event) {
+  std::erase_if(events, [&](const Event& other) { return other.end.actor == event.end.actor; });
+  events.push_back(event);
+}
+
+}  // namespace
+
+BarrierWatch::BarrierWatch(BlockWatch& owner, uint64_t offset)
+    : owner_(owner), offset_(offset), ended_{owner.add_actors(1)} {}
+
+void BarrierWatch::init() {
+  phases_ = {};
+  arriving_ = released_ = {};
+  waits_.clear();
+  bytes_in_flight_ = 0;
+}
+
+void BarrierWatch::contribute(WarpWatch& warp, const Instruction& instruction) {
+  const Event event = warp.event(instruction);
+  join_phase(warp, event);
+  warp.release(arriving_, event, instruction.order);
+}
+
+Event BarrierWatch::start_copy(WarpWatch& warp, const Instruction& instruction, int64_t bytes) {
+  Event issue = warp.event(instruction);
+  Event copy = issue;
+  copy.agent = Agent::tma;
+  copy.end = {ended_.actor, ended_.time + 1};
+  join_phase(warp, copy);
+  // Another block that sees the copy land knows that it was issued, but not what its issuer wrote.
+  issue.scope = Scope::cta;
+  warp.release(arriving_, issue, Order::release);
+  bytes_in_flight_ += bytes;
+  return copy;
+}
+
+void BarrierWatch::join_phase(const WarpWatch& warp, const Event& event) {
+  if (const Event* overtaken = find_overtaken(warp, 1)) {
+    report(
+        {is_copy(event) ? "bytes" : "arrival", event},
+        {is_copy(*overtaken) ? "the last phase's bytes" : "the last phase's arrival", *overtaken},
+        "the schedule decides which phase of {} this counts in",
+        "the right count of arrivals and bytes for a phase, or a wait for the last one first");
+  }
+  remember(phases_[0].contributions, event);
+  phases_[0].over.join(warp.knowledge().over);
+}
+
+void BarrierWatch::end_phase() {
+  const auto& [contributions, over] = phases_[0];
+  if (const auto copy = std::ranges::find_if(contributions, is_copy);
+      copy != contributions.end() && bytes_in_flight_ > 0) {
+    report({"last arrival",
+            *std::ranges::find_if_not(contributions.rbegin(), contributions.rend(), is_copy)},
+           {text("{} bytes on their way", bytes_in_flight_), *copy},
+           "a phase of {} ends before its copies have landed",
+           "their bytes in the count that the phase expects");
+  }
+  for (const Event& wait : waits_) {
+    if (wait.is_seen_by(over)) continue;
+    report({"wait", wait}, {"the next phase's end", contributions.back()},
+           "a wait for {} can miss its phase, and then never ends",
+           "an arrival by the waiter, which the next phase has to follow");
+  }
+  waits_.clear();
+  ++ended_.time;
+  released_ = arriving_;
+  std::ranges::rotate(phases_, phases_.end() - 1);
+  phases_[0] = {};
+}
+
+void BarrierWatch::pass(WarpWatch& warp, const Instruction& instruction) {
+  const Event wait = warp.event(instruction);
+  if (const Event* overtaken = find_overtaken(warp, 2)) {
+    report({"wait", wait}, {"the skipped phase's end", *overtaken},
+           "a wait for {} skips a phase, so it can pass on an older one of its parity",
+           "a wait for each phase in turn");
+  }
+  remember(waits_, wait);
+  warp.acquire(released_, wait, instruction.order);
+  warp.see(ended_);
+}
+
+const Event* BarrierWatch::find_overtaken(const WarpWatch& warp, uint32_t age) const {
+  const std::vector<Event>& contributions = phases_[age].contributions;
+  const Clock& over = warp.knowledge().over;
+  if (contributions.empty() || over.has_seen({ended_.actor, ended_.time + 1 - age})) return nullptr;
+  const auto is_seen = [&](const Event& event) { return event.is_seen_by(over); };
+  const auto found = std::ranges::find_if_not(contributions, is_seen);
+  return found != contributions.end() ? &*found : nullptr;
+}
+
+void BarrierWatch::report(const Explanation::Party& first, const Explanation::Party& second,
+                          std::string_view problem, const char* remedy) const {
+  Checker& checker = owner_.checker;
+  checker.findings().add(
+      FindingKind::barrier_misuse, first.event.instruction, second.event.instruction, [&] {
+        const Place place = BlockWatch::find(&owner_, first.event, offset_, checker);
+        return Explanation{text_from(problem, fmt::make_format_args(place.element)),
+                           {first, second},
+                           place,
+                           remedy};
+      });
+}
+
+}  // namespace inlay::emulator

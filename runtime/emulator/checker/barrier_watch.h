@@ -1,0 +1,58 @@
+// The phases of one mbarrier.
+//
+// The hardware counts arrivals and bytes into whichever phase is open, and a wait names only a
+// parity. So a kernel is right in every schedule only if
+// - each arrival and copy follows the end of the phase before its own,
+// - each wait follows the end of the phase before the one that it waits for, and
+// - each wait precedes the end of the phase after that one.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "inlay/runtime/emulator/checker/findings.h"
+#include "inlay/runtime/emulator/checker/knowledge.h"
+
+namespace inlay::emulator {
+
+class BlockWatch;
+class WarpWatch;
+
+class BarrierWatch {
+ public:
+  BarrierWatch(BlockWatch& owner, uint64_t offset);
+
+  void init();
+  /// An arrival, or bytes that a thread expects or delivers.
+  void contribute(WarpWatch& warp, const Instruction& instruction);
+  /// Returns the copy's read or write, which is over when this phase is.
+  Event start_copy(WarpWatch& warp, const Instruction& instruction, int64_t bytes);
+  void land(int64_t bytes) { bytes_in_flight_ -= bytes; }
+  void end_phase();
+  /// A wait has passed.
+  void pass(WarpWatch& warp, const Instruction& instruction);
+
+ private:
+  struct Phase {
+    std::vector<Event> contributions{};
+    Clock over{};  ///< To those who made them.
+  };
+
+  void join_phase(const WarpWatch& warp, const Event& event);
+  /// A contribution to the phase `age` before the open one that the warp may be ahead of.
+  const Event* find_overtaken(const WarpWatch& warp, uint32_t age) const;
+  void report(const Explanation::Party& first, const Explanation::Party& second,
+              std::string_view problem, const char* remedy) const;
+
+  BlockWatch& owner_;
+  uint64_t offset_;
+  /// Its time counts the phases that have ended, and runs on when the barrier is set up again.
+  Moment ended_;
+  std::array<Phase, 3> phases_;  ///< The open one, and the two before.
+  Releases arriving_;
+  Releases released_;
+  std::vector<Event> waits_;  ///< Each warp's latest for the last phase that ended.
+  int64_t bytes_in_flight_ = 0;
+};
+
+}  // namespace inlay::emulator

@@ -1,0 +1,157 @@
+#include "inlay/runtime/emulator/checker/checker.h"
+
+#include <ranges>
+
+#include "inlay/runtime/emulator/checker/watch.h"
+#include "inlay/runtime/emulator/machine.h"
+#include "inlay/runtime/emulator/text.h"
+
+namespace inlay::emulator {
+namespace {
+
+void count_against(int64_t limit, int64_t& total, uint64_t more, std::string_view what) {
+  const auto need = static_cast<int64_t>(total + std::min<uint64_t>(more, INT64_MAX - limit));
+  if (need > limit) {
+    throw ResourceError(
+        text("this takes {} {}, and the checker follows at most {}; give smaller sizes: a few "
+             "tiles for each block, and a few steps for each tile, show what more would",
+             need, what, limit),
+        need, limit);
+  }
+  total = need;
+}
+
+}  // namespace
+
+void Checker::allocate(size_t bytes) {
+  count_against(max_bytes, allocated_bytes_, bytes, "bytes of device memory");
+}
+
+void Checker::enqueue(Grid& grid, uint32_t stream) {
+  count_against(max_blocks, enqueued_blocks_, grid.blocks, "blocks");
+  StreamRecord& queue = streams_.try_emplace(stream, StreamRecord{grid.device}).first->second;
+  grid.record =
+      &launches_.emplace_back(LaunchRecord{.program = grid.program,
+                                           .memory = grid.memory,
+                                           .device = grid.device,
+                                           .rank = grid.rank,
+                                           .end = {{Actor::streams, stream}, ++queue.launches},
+                                           .known = host_});
+}
+
+void Checker::write(DeviceAddress address, size_t bytes) {
+  const History written = History().then({.era = era_, .kind = AccessKind::write});
+  global_memory_.update(address, bytes, [&](const History&, uint64_t) -> auto& { return written; });
+}
+
+void Checker::wait_for(const std::function<bool(uint32_t stream, int device)>& is_awaited) {
+  for (const auto& [id, stream] : streams_) {
+    if (is_awaited(id, stream.device)) host_.join(stream.known);
+  }
+}
+
+void Checker::start(const Grid& grid) {
+  LaunchRecord& launch = *grid.record;
+  launch.era = ++era_;
+  Clock& before = streams_.at(launch.end.actor.slot).known;
+  before.join(launch.known);
+  launch.known = before;
+  running_.push_back(&launch);
+}
+
+void Checker::start(Block& block) {
+  LaunchRecord& launch = *block.grid().record;
+  const auto group = static_cast<uint32_t>(blocks_.size() + 1);
+  blocks_.push_back({launch, block.index, group, group - block.rank_in_cluster});
+  block.watch = std::make_shared<BlockWatch>(*this, blocks_.back(), block.warps.size(),
+                                             streams_.at(launch.end.actor.slot).known);
+  for (Warp& warp : block.warps) warp.watch = &block.watch->warps[warp.index()];
+}
+
+void Checker::finish(const Block& block) {
+  LaunchRecord& launch = *block.grid().record;
+  Clock heard = block.watch->exit();
+  heard.forget([&](uint32_t group) {
+    return group != Actor::streams && &blocks_[group - 1].launch == &launch;
+  });
+  launch.known.join(heard);
+}
+
+void Checker::finish(const Grid& grid) {
+  LaunchRecord& launch = *grid.record;
+  std::erase(running_, &launch);
+  for (const Tensor& tensor : launch.memory.tensors) {
+    if (tensor.spec->kind == OperandKind::output) check_is_written(launch, tensor);
+  }
+  launch.known.see(launch.end);
+  // One moment stands for all the blocks of a launch that is over, which keeps clocks short.
+  Clock& known = streams_.at(launch.end.actor.slot).known = launch.known;
+  known.forget([&](uint32_t group) {
+    return group != Actor::streams && launch.known.has_seen(blocks_[group - 1].launch.end);
+  });
+  launch.known = {};
+}
+
+void Checker::drop_work() {
+  running_.clear();
+  for (const auto& [id, stream] : streams_) host_.see({{Actor::streams, id}, stream.launches});
+}
+
+Place Checker::find(const LaunchRecord& launch, DeviceAddress address) const {
+  if (const std::optional<Place> own = launch.memory.find(address)) return *own;
+  for (const LaunchRecord& other : std::views::reverse(launches_)) {
+    if (const std::optional<Place> place = other.memory.find(address)) return *place;
+  }
+  return {.element = text("global address {:#x}", address)};
+}
+
+uint32_t Checker::undefined_since(DeviceAddress address) const {
+  uint32_t since = 0;
+  for (const LaunchRecord* launch : running_) {
+    for (const Tensor& tensor : launch->memory.tensors) {
+      if (!tensor.index_at(address)) continue;
+      const OperandKind kind = tensor.spec->kind;
+      // One array may be passed both as an input and as an output.
+      if (kind != OperandKind::output && kind != OperandKind::scratch) return 0;
+      since = launch->era;
+    }
+  }
+  return since;
+}
+
+void Checker::check_is_written(const LaunchRecord& launch, const Tensor& output) {
+  const auto is_missed = [&](const History& history) {
+    return history.last_write() == nullptr || history.last_write()->event.era < launch.era;
+  };
+  int64_t missed = 0;
+  DeviceAddress first = 0;
+  const int bits = bit_width(output.spec->dtype);
+  const auto inspect = [&](int64_t offset, int64_t count) {
+    bool has_gap = false;
+    const DeviceAddress begin = output.address + offset * bits / 8;
+    const DeviceAddress end = output.address + ((offset + count) * bits + 7) / 8;
+    global_memory_.update(begin, end - begin, [&](const History& history, uint64_t) -> auto& {
+      has_gap |= is_missed(history);
+      return history;
+    });
+    return has_gap;
+  };
+  output.for_each_run([&](int64_t offset, int64_t count) {
+    if (!inspect(offset, count)) return;
+    for (int64_t element = offset; element < offset + count; ++element) {
+      if (inspect(element, 1) && missed++ == 0) first = output.address + element * bits / 8;
+    }
+  });
+  if (missed == 0) return;
+  const Place place = launch.memory.place_in(output, first);
+  findings_->add(
+      FindingKind::unwritten_output,
+      {.problem = text("launch {} never writes {} of the elements of an output, which is {}; "
+                       "the first is {}",
+                       launch.end.time, missed, place.type, place.element),
+       .place = place,
+       .remedy = "a block or a step for them, as ceil_div would give; or in_out, if they "
+                 "are meant to keep what they held"});
+}
+
+}  // namespace inlay::emulator

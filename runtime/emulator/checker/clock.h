@@ -1,0 +1,54 @@
+// Vector clocks. An actor is whatever does things in order: a stream, a warp, a warp's share of the
+// tensor cores, a thread's outgoing copies, or the copies that land on one barrier.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace inlay::emulator {
+
+struct Actor {
+  static constexpr uint32_t streams = 0;
+
+  uint32_t group = streams;  ///< Each block has one of its own.
+  uint32_t slot = 0;
+
+  auto operator<=>(const Actor&) const = default;
+};
+
+/// Times start at 1.
+struct Moment {
+  Actor actor{};
+  uint32_t time = 0;
+
+  bool operator==(const Moment&) const = default;
+};
+
+/// How far each actor is known to have got.
+///
+/// A clock holds only the groups that it has heard of, and copies share a group's times until one
+/// changes them. So a barrier costs as much as its block is large, however many blocks there are.
+class Clock {
+ public:
+  bool has_seen(const Moment& moment) const;
+  void see(const Moment& moment);
+  void join(const Clock& other);
+  void forget(const std::function<bool(uint32_t group)>& is_forgotten);
+
+ private:
+  struct Group {
+    uint32_t id = 0;
+    uint32_t size = 0;
+    std::shared_ptr<uint32_t[]> times{};
+
+    uint32_t* own_times(uint32_t least_size);
+    void join(const Group& other);
+  };
+
+  std::vector<Group> groups_;  ///< In order.
+};
+
+}  // namespace inlay::emulator

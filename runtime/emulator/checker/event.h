@@ -1,0 +1,70 @@
+// What the checker remembers of an access or an arrival. It outlives the block that made it.
+#pragma once
+
+#include <memory>
+
+#include "inlay/runtime/emulator/checker/clock.h"
+#include "inlay/runtime/emulator/origin.h"
+#include "inlay/runtime/emulator/places.h"
+
+namespace inlay::emulator {
+
+struct LaunchRecord {
+  std::shared_ptr<const Program> program{};
+  LaunchMemory memory{};
+  int device = 0;
+  int rank = 0;
+  /// Its stream, and its number there. Whoever has seen this has seen all that it did.
+  Moment end{};
+  uint32_t era = 0;  ///< How many launches had started, once it had.
+  Clock known{};     ///< What it follows; in the end, also what its blocks heard of others.
+};
+
+struct BlockRecord {
+  LaunchRecord& launch;
+  int64_t index = 0;
+  uint32_t group = 0;
+  uint32_t cluster = 0;  ///< The group of the cluster's first block.
+};
+
+/// The narrowest scope that holds both.
+inline Scope distance(const BlockRecord& a, const BlockRecord& b) {
+  if (a.cluster == b.cluster) return &a == &b ? Scope::cta : Scope::cluster;
+  return a.launch.device == b.launch.device ? Scope::gpu : Scope::sys;
+}
+
+struct Event {
+  const BlockRecord* block = nullptr;  ///< Null for a write by the host.
+  const Instruction* instruction = nullptr;
+  /// When it is over. A wgmma is over once each of four warps, from this one on, has waited.
+  Moment end{};
+  uint32_t era = 0;
+  uint8_t warp = 0;
+  Agent agent = Agent::thread;
+  AccessKind kind = AccessKind::read;
+  Scope scope = Scope::none;  ///< Within which it is atomic.
+
+  bool writes() const { return kind != AccessKind::read; }
+  bool is_atomic() const { return scope != Scope::none; }
+  /// TMA moves its data through the async proxy, but counts on a barrier through the generic one.
+  bool uses_async_proxy() const { return agent != Agent::thread && !is_atomic(); }
+
+  bool is_seen_by(const Clock& clock) const {
+    if (block == nullptr) return true;
+    bool is_seen = clock.has_seen(end);
+    for (uint32_t other = 1; agent == Agent::wgmma && other < warpgroup_warps; ++other) {
+      is_seen = is_seen && clock.has_seen({{end.actor.group, end.actor.slot + other}, end.time});
+    }
+    return is_seen || clock.has_seen(block->launch.end);
+  }
+
+  bool operator==(const Event&) const = default;
+};
+
+/// An event, and an address that it touched.
+struct Sighting {
+  Event event{};
+  uint64_t address = 0;
+};
+
+}  // namespace inlay::emulator

@@ -1,0 +1,62 @@
+// Writes findings out, and folds their repeats within a schedule and across schedules.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "inlay/runtime/check.h"
+#include "inlay/runtime/emulator/checker/event.h"
+
+namespace inlay::emulator {
+
+struct Explanation {
+  /// An event, and what it was: "earlier write".
+  struct Party {
+    std::string deed;
+    Event event;
+  };
+
+  std::string problem{};
+  std::vector<Party> parties{};  ///< The first one's line heads the text; or else the place's.
+  Place place{};
+  std::string remedy{};
+};
+
+/// "read", "write" or "atomic update", after `prefix`.
+Explanation::Party access_by(const Event& event, std::string_view prefix = {});
+
+class Findings {
+ public:
+  void begin_schedule(uint64_t seed);
+
+  /// `explain` is called only for the first finding of its kind at these instructions.
+  void add(FindingKind kind, const Instruction* first, const Instruction* second,
+           const std::function<Explanation()>& explain);
+  void add(FindingKind kind, const Explanation& explanation);
+  /// Adds what ended the schedule. Only the first counts: the others are its echoes.
+  void add_failure(FindingKind kind, const Error& error,
+                   const std::vector<SourceLine>& other_lines = {});
+
+  CheckReport report() const;
+
+ private:
+  bool is_symptom(size_t index) const;
+  size_t fold(const std::string& identity, Finding finding);
+  size_t fold(FindingKind kind, const Explanation& explanation);
+
+  uint64_t seed_ = 0;
+  bool has_failed_ = false;
+  std::vector<Finding> findings_;
+  /// A read that wins a race finds nothing there, and a copy that nobody waits for finds its block
+  /// gone. They are left out if the mistake itself is reported at their line.
+  std::set<size_t> possible_symptoms_;
+  std::map<std::pair<FindingKind, std::string>, size_t> by_identity_;
+  std::map<std::tuple<FindingKind, const Instruction*, const Instruction*>, size_t>
+      by_instructions_;
+};
+
+}  // namespace inlay::emulator

@@ -1,0 +1,186 @@
+#include "inlay/runtime/emulator/checker/recorder.h"
+
+#include "inlay/runtime/emulator/checker/remedies.h"
+#include "inlay/runtime/emulator/checker/watch.h"
+#include "inlay/runtime/emulator/text.h"
+
+namespace inlay::emulator {
+namespace {
+
+const detail::LaunchRecipe& recipe_of(const Event& event) {
+  return event.block->launch.program->kernel->launch;
+}
+
+std::span<const int> buffers_of(const Event& event) {
+  const detail::CallSite* site = event.block->launch.program->find_site(*event.instruction);
+  return site != nullptr ? site->shared_buffers : std::span<const int>();
+}
+
+// A nibble is stored through the word around it, which the planner leaves room for.
+bool holds(const detail::SharedBuffer& buffer, uint64_t address, size_t bytes) {
+  const uint64_t size = buffer.element_bits < 8 ? (buffer.bytes + 3) / 4 * 4 : buffer.bytes;
+  return address - buffer.offset <= size && bytes <= size - (address - buffer.offset);
+}
+
+// Each role has its own copy of a buffer's description.
+bool was_meant_for(const Event& write, const detail::SharedBuffer& buffer) {
+  const std::span<const int> buffers = buffers_of(write);
+  return buffers.empty() || std::ranges::any_of(buffers, [&](int index) {
+           const detail::SharedBuffer& other = recipe_of(write).shared_buffers[index];
+           return other.offset == buffer.offset && other.declared_at == buffer.declared_at;
+         });
+}
+
+// A lone nibble is loaded with its byte, whose other half somebody else may well be storing.
+bool may_be_other_nibble(const Event& load, const Event& store) {
+  return store.kind == AccessKind::merge && store.agent == Agent::thread && !load.writes() &&
+         load.agent == Agent::thread && load.instruction->uses.front().operand.type.bits == 8;
+}
+
+}  // namespace
+
+Recorder::Recorder(WarpWatch& warp, const Event& event, BlockWatch* owner)
+    : warp_(warp), event_(event), owner_(owner) {
+  if (owner != nullptr) buffers_ = buffers_of(event);
+}
+
+void Recorder::add(uint64_t address, size_t bytes) {
+  if (owner_ != nullptr) {
+    if (buffer_ == nullptr || !holds(*buffer_, address, bytes)) check_bounds(address, bytes);
+    const bool is_visit = event_.agent != Agent::thread || event_.block != &owner_->record;
+    if (is_visit && !std::exchange(has_visited_, true)) {
+      owner_->visitors[event_.end.actor] = {event_, address};
+    }
+  }
+  Shadow& shadow =
+      owner_ != nullptr ? owner_->shared_memory : warp_.block().checker.global_memory();
+  shadow.update(address, bytes, [this](const History& before, uint64_t at) -> auto& {
+    return latest_ != nullptr && latest_->before == before ? latest_->after : take_step(before, at);
+  });
+}
+
+const History& Recorder::take_step(const History& before, uint64_t address) {
+  for (const std::optional<Step>& known : steps_) {
+    if (known && known->before == before) return (latest_ = &*known)->after;
+  }
+  const Order order = event_.instruction->order;
+  const bool synchronizes =
+      event_.is_atomic() && event_.agent == Agent::thread && !event_.instruction->uses_mbarrier;
+  const History::Entry* source = event_.kind != AccessKind::write ? before.last_write() : nullptr;
+  std::shared_ptr<const Releases> releases = source != nullptr ? source->releases : nullptr;
+  if (synchronizes && releases) warp_.acquire(*releases, event_, order);
+
+  check_is_initialized(before, address);
+  check_conflicts(before, address);
+  if (event_.agent == Agent::wgmma && source != nullptr)
+    sources_.push_back({source->event, address});
+
+  // An update carries on what earlier ones released.
+  if (!synchronizes || !event_.writes()) {
+    releases.reset();
+  } else if (warp_.has_release(order)) {
+    auto more = std::make_shared<Releases>(releases ? *releases : Releases());
+    warp_.release(*more, event_, order);
+    releases = std::move(more);
+  }
+  const bool repeats = step_count_ > 0 && event_.writes() && !event_.is_atomic();
+  Step step{before, repeats ? steps_[0]->after : before.then(event_, std::move(releases))};
+  latest_ = &steps_[step_count_++ % steps_.size()].emplace(std::move(step));
+  return latest_->after;
+}
+
+void Recorder::check_bounds(uint64_t address, size_t bytes) {
+  if (buffers_.empty()) return;
+  const std::vector<detail::SharedBuffer>& all = recipe_of(event_).shared_buffers;
+  for (const int index : buffers_) {
+    buffer_ = &all[index];
+    if (holds(*buffer_, address, bytes)) return;
+  }
+  buffer_ = nullptr;
+  warp_.block().checker.findings().add(
+      FindingKind::out_of_bounds, event_.instruction, nullptr, [&] {
+        const auto start = static_cast<int64_t>(address);
+        const detail::SharedBuffer& meant =
+            *find_buffer(*event_.block->launch.program, *event_.instruction, start);
+        return Explanation{
+            text("out of bounds of `{}`, which has {} bytes: an access to {} from byte {}",
+                 meant.name, meant.bytes, bytes, start - meant.offset),
+            {access_by(event_)},
+            {meant.name, meant.type, meant.declared_at},
+            "a bound on a run-time index: shared memory is not clipped"};
+      });
+}
+
+void Recorder::check_is_initialized(const History& before, uint64_t address) const {
+  const bool needs_value = event_.kind == AccessKind::read || event_.kind == AccessKind::update;
+  if (!needs_value || event_.instruction->uses_mbarrier) return;
+  if (buffer_ != nullptr && buffer_->has_padding) return;
+  Checker& checker = warp_.block().checker;
+  const History::Entry* write = before.last_write();
+  if (write != nullptr && owner_ != nullptr) {
+    if (buffer_ == nullptr || was_meant_for(write->event, *buffer_)) return;
+  } else if (write != nullptr) {
+    const uint32_t era = write->event.era;
+    if (era == checker.era() || era >= checker.undefined_since(address)) return;
+  }
+  checker.findings().add(FindingKind::uninitialized, event_.instruction, nullptr, [&] {
+    const Place place = place_at(address);
+    Explanation explanation{text("{} is read before anything is written to it", place.element),
+                            {access_by(event_)},
+                            place,
+                            "a store or a copy to it; outputs, scratch and shared memory start "
+                            "out holding anything"};
+    if (write != nullptr && write->event.block != nullptr) {
+      explanation.parties.push_back({"it holds what is left of a write", write->event});
+    }
+    return explanation;
+  });
+}
+
+void Recorder::check_conflicts(const History& before, uint64_t address) const {
+  const History::Entry* entry = before.newest();
+  if (entry == nullptr) return;
+  if (entry->plain_write != nullptr) check_follows(entry->plain_write->event, address);
+  if (!before.may_conflict(event_)) return;
+  for (; entry != nullptr && entry->count > 0; entry = entry->earlier.newest()) {
+    if (entry->event.writes() || event_.writes()) check_follows(entry->event, address);
+  }
+}
+
+void Recorder::check_follows(const Event& earlier, uint64_t address) const {
+  if (earlier.block == nullptr) return;
+  const bool are_atomic = earlier.is_atomic() && event_.is_atomic();
+  if (std::min(earlier.scope, event_.scope) >= distance(*earlier.block, *event_.block)) return;
+  const Knowledge& known = warp_.knowledge();
+  if (!earlier.is_seen_by(known.over)) {
+    if (may_be_other_nibble(earlier, event_) || may_be_other_nibble(event_, earlier)) return;
+    return report(are_atomic ? FindingKind::narrow_scope : FindingKind::race, earlier, address);
+  }
+
+  // Shared memory has no cache, so only a store into another block's can still be on its way.
+  const bool is_global = owner_ == nullptr;
+  const bool may_linger = is_global || (earlier.agent == Agent::thread && earlier.writes() &&
+                                        earlier.block != &owner_->record);
+  if (may_linger && !earlier.is_seen_by(known.visible)) {
+    return report(FindingKind::narrow_scope, earlier, address);
+  }
+  const bool needs_fence =
+      !earlier.uses_async_proxy() || (is_global && earlier.block != event_.block);
+  if (event_.uses_async_proxy() && needs_fence &&
+      !earlier.is_seen_by(is_global ? known.fenced_global : known.fenced_shared)) {
+    report(FindingKind::missing_proxy_fence, earlier, address);
+  }
+}
+
+void Recorder::report(FindingKind kind, const Event& earlier, uint64_t address) const {
+  warp_.block().checker.findings().add(kind, event_.instruction, earlier.instruction, [&] {
+    return explain(kind,
+                   {earlier, event_, warp_.knowledge(), place_at(address), owner_ != nullptr});
+  });
+}
+
+Place Recorder::place_at(uint64_t address) const {
+  return BlockWatch::find(owner_, event_, address, warp_.block().checker);
+}
+
+}  // namespace inlay::emulator

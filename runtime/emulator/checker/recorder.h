@@ -1,0 +1,60 @@
+// Checks one access against the histories of its bytes, and adds it to them.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "inlay/runtime/emulator/checker/findings.h"
+#include "inlay/runtime/emulator/checker/history.h"
+
+namespace inlay::emulator {
+
+class BlockWatch;
+class WarpWatch;
+
+class Recorder {
+ public:
+  /// `owner` is the block whose shared memory it is, or null for global memory.
+  Recorder(WarpWatch& warp, const Event& event, BlockWatch* owner);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() = default;
+
+  bool is_for(const Event& event, const BlockWatch* owner) const {
+    return event == event_ && owner == owner_;
+  }
+  void add(uint64_t address, size_t bytes);
+
+  /// The writes that a wgmma has read so far. Each warp that issues it has to follow them.
+  const std::vector<Sighting>& sources() const { return sources_; }
+  void check_follows(const Event& earlier, uint64_t address) const;
+
+ private:
+  struct Step {
+    History before;
+    History after;
+  };
+
+  const History& take_step(const History& before, uint64_t address);
+  void check_bounds(uint64_t address, size_t bytes);
+  void check_is_initialized(const History& before, uint64_t address) const;
+  void check_conflicts(const History& before, uint64_t address) const;
+  void report(FindingKind kind, const Event& earlier, uint64_t address) const;
+  Place place_at(uint64_t address) const;
+
+  WarpWatch& warp_;
+  Event event_;
+  BlockWatch* owner_;
+  std::span<const int> buffers_;                  ///< That the instruction is meant for.
+  const detail::SharedBuffer* buffer_ = nullptr;  ///< That the latest bytes were in.
+  bool has_visited_ = false;
+  /// Neighbouring bytes mostly have one past, so a few steps are all that an access takes.
+  std::array<std::optional<Step>, 4> steps_;
+  size_t step_count_ = 0;
+  const Step* latest_ = nullptr;
+  std::vector<Sighting> sources_;
+};
+
+}  // namespace inlay::emulator

@@ -1,0 +1,71 @@
+// A history for each byte of an address space.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <unordered_map>
+
+#include "inlay/runtime/emulator/checker/history.h"
+
+namespace inlay::emulator {
+
+class Shadow {
+ public:
+  /// Replaces each history in the range by `next(history, address)`.
+  void update(uint64_t address, uint64_t bytes, const auto& next) {
+    for (const uint64_t end = address + bytes; address < end;) {
+      const uint64_t count = std::min(end - address, line_bytes - address % line_bytes);
+      line_at(address).update(address, count, next);
+      address += count;
+    }
+  }
+
+ private:
+  static constexpr uint64_t line_bytes = 16;
+  static constexpr uint64_t page_lines = 256;
+
+  /// Most are only ever accessed whole, and have one history for all their bytes.
+  class Line {
+   public:
+    void update(uint64_t address, uint64_t count, const auto& next) {
+      if (bytes_ || count != line_bytes) return update_bytes(address, count, next);
+      whole_ = next(whole_, address);
+    }
+
+   private:
+    using Bytes = std::array<History, line_bytes>;
+
+    [[gnu::noinline]] void update_bytes(uint64_t address, uint64_t count, const auto& next) {
+      if (!bytes_) {
+        if (next(whole_, address) == whole_) return;
+        bytes_ = std::make_unique<Bytes>();
+        bytes_->fill(std::exchange(whole_, {}));
+      }
+      for (const uint64_t end = address + count; address < end; ++address) {
+        History& history = (*bytes_)[address % line_bytes];
+        history = next(history, address);
+      }
+      if (!std::equal(bytes_->rbegin() + 1, bytes_->rend(), bytes_->rbegin())) return;
+      whole_ = bytes_->front();
+      bytes_.reset();
+    }
+
+    History whole_;
+    std::unique_ptr<Bytes> bytes_;
+  };
+
+  using Page = std::array<Line, page_lines>;
+
+  Line& line_at(uint64_t address) {
+    const uint64_t number = address / line_bytes / page_lines;
+    if (recent_ == nullptr || number != recent_number_) recent_ = &pages_[recent_number_ = number];
+    return (*recent_)[address / line_bytes % page_lines];
+  }
+
+  std::unordered_map<uint64_t, Page> pages_;
+  Page* recent_ = nullptr;
+  uint64_t recent_number_ = 0;
+};
+
+}  // namespace inlay::emulator

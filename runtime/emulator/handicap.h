@@ -1,0 +1,32 @@
+// The checker's unfair schedules. A counting wait hides its race when every signal happens to come
+// first, so one block or one rank runs only when nothing else can.
+#pragma once
+
+#include <cstdint>
+
+namespace inlay::emulator {
+
+struct Grid;
+class Warp;
+
+class Handicap {
+ public:
+  Handicap() = default;
+  /// Seeds take the three kinds in turn, and each kind goes through its victims in turn.
+  Handicap(uint64_t seed, int ranks);
+
+  bool is_fair() const { return kind_ == Kind::none; }
+  bool holds_back(const Grid& grid) const;
+  bool holds_back(const Warp& warp) const;
+
+ private:
+  enum class Kind : uint8_t { starved_block, late_rank, none };
+
+  bool picks(uint64_t turn, int64_t index, int64_t count) const;
+
+  Kind kind_ = Kind::none;
+  uint64_t turn_ = 0;
+  int ranks_ = 1;
+};
+
+}  // namespace inlay::emulator

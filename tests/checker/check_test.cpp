@@ -1,0 +1,212 @@
+// The checker from C++.
+#include "inlay/inlay.h"
+#include "inlay/tests/support/catch.h"
+
+namespace inlay::test {
+namespace {
+
+Buffer zeros(const Device& device, DType dtype, const Shape& shape) {
+  const Buffer buffer = device.allocate(dtype, shape);
+  buffer.fill_bytes(std::byte{0});
+  return buffer;
+}
+
+// For a kernel whose operands have constant shapes, without gaps.
+CheckReport check_once(const Kernel& kernel, const CheckOptions& options = {}) {
+  const CompiledKernel compiled = compile(kernel);
+  const auto scenario = [&](const Mesh& mesh) {
+    std::vector<Buffer> buffers;
+    for (const OperandSpec& operand : kernel.signature().operands) {
+      Shape shape;
+      for (const Expr& size : operand.shape) shape.push_back(*size.as_constant());
+      buffers.push_back(zeros(mesh.device(0), operand.dtype, shape));
+    }
+    const std::vector<Argument> arguments(buffers.begin(), buffers.end());
+    Instance(compiled, mesh.device(0)).launch(mesh.stream(0), arguments);
+  };
+  return check(scenario, options);
+}
+
+Finding only_finding(const CheckReport& report, FindingKind kind) {
+  INFO(to_string(report));
+  REQUIRE(report.findings.size() == 1);
+  CHECK(report.findings.front().kind == kind);
+  return report.findings.front();
+}
+
+Kernel increment(const char* name) {
+  return record(name, [] {
+    const Ref x = input("x", f32, {256});
+    output("out", f32, {256}).store(x.load() + 1);
+  });
+}
+
+TEST_CASE("launches are ordered by their stream and by the host, and by nothing else") {
+  enum class Order : uint8_t { one_stream, synchronized, read_between, none };
+  const Order order =
+      GENERATE(Order::one_stream, Order::synchronized, Order::read_between, Order::none);
+  const CheckReport report = check([&](const Mesh& mesh) {
+    const Device& device = mesh.device(0);
+    const Instance first(compile(increment("first")), device);
+    const Instance second(compile(increment("second")), device);
+    const std::array buffers{zeros(device, f32, {256}), zeros(device, f32, {256}),
+                             zeros(device, f32, {256})};
+    const Stream own = device.create_stream();
+    first(own, buffers[0], buffers[1]);
+    if (order == Order::synchronized) own.synchronize();
+    if (order == Order::read_between) buffers[0].read();
+    second(order == Order::one_stream ? own : device.create_stream(), buffers[1], buffers[2]);
+  });
+  CHECK(report.is_clean() == (order != Order::none));
+  if (order != Order::none) return;
+  const std::string text = only_finding(report, FindingKind::race).text;
+  for (const char* part : {"in `first`", "in `second`", "one stream for the two launches"}) {
+    CHECK_CONTAINS(text, part);
+  }
+}
+
+TEST_CASE("an input that nobody wrote is uninitialised, and one array may be input and output") {
+  const CompiledKernel kernel = compile(increment("increment"));
+  const auto in_place = [&](bool is_written) {
+    return check([&](const Mesh& mesh) {
+      const Buffer x = mesh.device(0).allocate(f32, {256});
+      if (is_written) mesh.stream(0).copy(x, zeros(mesh.device(0), f32, {256}));
+      Instance(kernel, mesh.device(0))(mesh.stream(0), x, x);
+    });
+  };
+  CHECK(in_place(true).is_clean());
+  CHECK_CONTAINS(only_finding(in_place(false), FindingKind::uninitialized).text, "`x`[");
+}
+
+TEST_CASE("each launch has to write its output again, but for the gaps") {
+  const CompiledKernel kernel = compile(record("rows", [] {
+    const Ref out = output("out", u4, {3, 6}, {.strides = {16, 1}});
+    loop(scalar("rows", i64), [&](const Value& row) { out[row].store(15); });
+  }));
+  const auto twice = [&](int later_rows) {
+    return check([&](const Mesh& mesh) {
+      const Buffer storage = mesh.device(0).allocate(u4, {3, 16});
+      const TensorView out{storage.view().address, u4, {3, 6}, {16, 1}};
+      const Instance instance(kernel, mesh.device(0));
+      instance(mesh.stream(0), out, 3);
+      instance(mesh.stream(0), out, later_rows);
+    });
+  };
+  CHECK(twice(3).is_clean());
+  const Finding finding = only_finding(twice(1), FindingKind::unwritten_output);
+  CHECK_CONTAINS(finding.text, "launch 2 never writes 12 of");
+  CHECK_CONTAINS(finding.text, "`out`[1, 0]");
+}
+
+TEST_CASE("a report gives the author's index, whatever the layout") {
+  const int64_t swizzle = GENERATE(0, 16, 32, 64, 128);
+  const auto [row, column] = GENERATE(table<int, int>({{0, 0}, {5, 9}, {11, 70}, {15, 127}}));
+  const Kernel kernel = record("one_element", [&, row = row, column = column] {
+    warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      scope.shared("before", u8, {3}).store(0);
+      scope.shared("tile", f16, {3, 16, 128}, {swizzle})[{2, row, column}].store(1);
+    });
+  });
+  CHECK_CONTAINS(to_string(check_once(kernel)), "data race on `tile`[2, " + std::to_string(row) +
+                                                    ", " + std::to_string(column) + "]");
+}
+
+TEST_CASE("repeats are folded, also when C++ has unrolled them") {
+  const int line = __LINE__ + 4;
+  const Kernel kernel = record("repeats", [] {
+    const Ref out = output("out", f32, {8, 128});
+    grid_axis("block", 5);
+    for (int row = 0; row < 8; ++row) out[row].store(row);
+  });
+  const Finding finding =
+      only_finding(check_once(kernel, {.schedules = 4, .seed = 7}), FindingKind::race);
+  CHECK(finding.lines == std::vector<SourceLine>(2, {__FILE__, line}));
+  CHECK(finding.count >= 4 * 4 * 8);
+  CHECK(finding.seed == 7);
+}
+
+TEST_CASE("an old read is remembered behind many others") {
+  const int64_t careless = GENERATE(-1, 0, 57, 98);
+  const Kernel kernel = record("readers", [&] {
+    const Ref table = in_out("table", f32, {});
+    const Ref out = output("out", f32, {100});
+    const Semaphore done = semaphores("done");
+    const Axis block = grid_axis("block", 100);
+    when(block == careless, [&] { semaphore_signal(done); });
+    out[block].store(table.load());
+    when(block != careless, [&] { semaphore_signal(done); });
+    when(block == 99, [&] {
+      semaphore_wait(done, 100);
+      table.store(1);
+    });
+  });
+  CHECK(check_once(kernel, {.sm_count = 8, .schedules = 3}).is_clean() == (careless < 0));
+}
+
+TEST_CASE("a pipeline is clean when a multicast is too small to share out, or goes by threads") {
+  const int64_t width = GENERATE(4, 5);
+  const Kernel kernel = record("small", [&] {
+    const Ref x = input("x", f32, {7, width});
+    const Ref out = output("out", f32, {4, 2, 7, width});
+    const Axis block = cluster_axis("block", 4);
+    const Axis warpgroup = warpgroup_axis("warpgroup", 3);
+    run_scoped([&](Scope& scope) {
+      Pipeline(scope, warpgroup, {{"rows", f32, {width}, 0, block}})
+          .run(
+              7, [&](const Value& row) { return std::vector{x[row]}; },
+              [&](const Step& step) {
+                out[{block, warpgroup, step.index}].store(step.blocks[0].load());
+              });
+    });
+  });
+  CHECK(to_string(check_once(kernel, {.schedules = 9})).empty());
+}
+
+TEST_CASE("a wait for an atomic is not taken for a deadlock while its partner is starved") {
+  const Kernel kernel = record("patient", [] {
+    const Ref flag = in_out("flag", i32, {});
+    const Axis block = grid_axis("block", 3);
+    when(block == 0, [&] { Elements(flag).atomic_add(1); });
+    while_loop([&] { return Elements(flag).atomic_add(0) == 0; }, [] {});
+  });
+  CHECK(to_string(check_once(kernel, {.schedules = 12})).empty());
+}
+
+TEST_CASE("a failed assertion is a finding, and a mistake of the host is an exception") {
+  const Kernel kernel = record(
+      "asserts", [] { device_assert(input("x", i32, {}).load() > 0, "x is 100% {positive}"); });
+  const Finding finding = only_finding(check_once(kernel), FindingKind::fault);
+  CHECK_CONTAINS(finding.text, "x is 100% {positive}");
+  CHECK(finding.count == 2);
+  const auto forgets_x = [&](const Mesh& mesh) { jit(kernel, mesh.device(0))(mesh.stream(0)); };
+  CHECK_THROWS_AS(check(forgets_x), ArgumentError);
+}
+
+TEST_CASE("a loop that never ends is given up, at its line") {
+  const int line = __LINE__ + 3;
+  const Kernel kernel = record("endless", [] {
+    const Ref count = in_out("count", u64, {});
+    while_loop([&] { return count.load() + 1 != 0; }, [&] { count.store(count.load() + 1); });
+  });
+  const std::string message =
+      message_of<ResourceError>([&] { check_once(kernel, {.max_instructions = 100'000}); });
+  CHECK_CONTAINS(message, to_string({__FILE__, line}) + ": `endless` is still running");
+}
+
+TEST_CASE("the checker refuses what is too large, and bad options") {
+  const auto allocates = [](const Mesh& mesh) { mesh.device(0).allocate(u8, {(1 << 28) + 256}); };
+  CHECK_CONTAINS(message_of<ResourceError>([&] { check(allocates); }),
+                 "follows at most 268435456; give smaller sizes");
+  const Kernel many = record("many", [] { grid_axis("block", 65'537); });
+  CHECK_CONTAINS(message_of<ResourceError>([&] { check_once(many); }), "65537 blocks");
+  const auto idles = [](const Mesh&) {};
+  CHECK_THROWS_AS(check(idles, {.ranks = 17}), ArgumentError);
+  CHECK_THROWS_AS(check(idles, {.ranks = 0}), ArgumentError);
+  CHECK_THROWS_AS(check(idles, {.sm_count = 0}), ArgumentError);
+  CHECK_THROWS_AS(check(idles, {.schedules = 0}), ArgumentError);
+  CHECK_THROWS_AS(check({}), ArgumentError);
+}
+
+}  // namespace
+}  // namespace inlay::test

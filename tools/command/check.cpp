@@ -1,0 +1,82 @@
+// `check`: races, deadlocks and misuse.
+#include "inlay/tools/command/check.h"
+
+#include <fmt/format.h>
+
+#include "inlay/runtime/instance.h"
+#include "inlay/tools/command/operand_set.h"
+
+namespace inlay::command {
+namespace {
+
+constexpr int most_launches = 64;
+
+std::string counted(int64_t count, std::string_view one, std::string_view several) {
+  return fmt::format("{} {}", count, count == 1 ? one : several);
+}
+
+CheckOptions options_for(const Job& job, const ScheduleOptions& given) {
+  CheckOptions options{.ranks = job.parameters.ranks(), .seed = given.seed};
+  options.schedules = given.schedules.value_or(options.schedules);
+  if (const int sms = given.sms.value_or(job.description.sms); sms > 0) options.sm_count = sms;
+  return options;
+}
+
+// With a second launch, a rank can run ahead into it.
+int launches_for(const Job& job, const ScheduleOptions& given) {
+  const int fewest = job.parameters.ranks() > 1 ? 2 : 1;
+  const int launches = given.launches.value_or(std::max(job.description.launches, fewest));
+  if (launches <= most_launches) return launches;
+  throw ArgumentError(
+      fmt::format("check takes at most {} launches, not {}", most_launches, launches));
+}
+
+}  // namespace
+
+CheckPlan::CheckPlan(const Request& request, const ScheduleOptions& given)
+    : options(options_for(request.job, given)),
+      launches(launches_for(request.job, given)),
+      binding(bind_operands(request.job, options.sm_count, request.shapes)),
+      from_files(request.inputs) {
+  check_size_for_emulator(request, binding, options.sm_count);
+}
+
+CheckReport CheckPlan::run(const CompiledKernel& kernel) const {
+  std::vector<HostArrays> inputs;
+  const auto scenario = [&](const Mesh& mesh) {
+    const MeshInstance instance(
+        kernel, mesh, {.largest_extents = binding.extents, .print = [](std::string_view) {}});
+    std::vector<OperandSet> sets;
+    for (int launch = 0; launch < launches; ++launch) {
+      sets.emplace_back(binding, mesh);
+      if (launch == std::ssize(inputs)) inputs.push_back(make_inputs(binding, launch, from_files));
+      sets.back().write_inputs(inputs[launch]);
+      sets.back().reset_outputs(inputs[launch], std::byte{0xff});
+    }
+    for (const OperandSet& set : sets) instance.launch(set.arguments_by_rank());
+    mesh.synchronize();
+  };
+  return inlay::check(scenario, options);
+}
+
+ExitStatus check(const KernelChoice& choice, const ScheduleOptions& options) {
+  const Request request = read_request(choice, options);
+  const CheckPlan plan(request, options);
+  const CompiledKernel compiled = compile(request.job.kernel, choice.compiling);
+  print_heading(stdout, request.job, plan.binding, "emulator", plan.options.sm_count);
+
+  const CheckReport report = plan.run(compiled);
+  const std::string extent =
+      fmt::format("{} of {}", counted(plan.options.schedules, "schedule", "schedules"),
+                  counted(plan.launches, "launch", "launches"));
+  if (report.is_clean()) {
+    fmt::print("result  no findings in {}\n", extent);
+    return ExitStatus::fine;
+  }
+  fmt::print("\n{}\nFOUND   {} in {}; to replay the first, give --seed {} --schedules 1\n",
+             to_string(report), counted(std::ssize(report.findings), "mistake", "mistakes"), extent,
+             report.findings.front().seed);
+  return ExitStatus::wrong;
+}
+
+}  // namespace inlay::command
