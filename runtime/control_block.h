@@ -40,6 +40,11 @@ struct ControlBlock {
   // on.
   std::array<uint32_t, max_ranks> entered;
   std::array<uint32_t, max_ranks> done;
+
+  /// A rank that passes a deadline sets every rank's. Otherwise a wait that starts only when that
+  /// rank drains would take a deadline of its own, and so on round a ring.
+  uint32_t is_abandoned;
+  uint32_t fault_follows_peer;  ///< Whether it was set when this rank's fault was recorded.
 };
 
 /// What `debug_print` writes to. Its records follow it, in 64-bit words: one more than an index

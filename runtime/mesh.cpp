@@ -1,6 +1,7 @@
 #include "inlay/runtime/mesh.h"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <fmt/format.h>
 #include <utility>
@@ -69,18 +70,24 @@ const Stream& Mesh::stream(int rank) const { return streams_[checked_rank(rank, 
 
 void Mesh::synchronize() const {
   // A rank that fails leaves its peers waiting, so their deadlocks are only the symptom.
-  std::exception_ptr cause;
-  std::exception_ptr deadlock;
+  std::array<std::exception_ptr, 3> causes_first;
+  const auto keep = [&](size_t place) {
+    if (!causes_first[place]) causes_first[place] = std::current_exception();
+  };
   for (const Stream& stream : streams_) {
     try {
       stream.synchronize();
+    } catch (const detail::AbandonedWait&) {
+      keep(2);
     } catch (const DeadlockError&) {
-      if (!deadlock) deadlock = std::current_exception();
+      keep(1);
     } catch (const Error&) {
-      if (!cause) cause = std::current_exception();
+      keep(0);
     }
   }
-  if (cause || deadlock) std::rethrow_exception(cause ? cause : deadlock);
+  for (const std::exception_ptr& error : causes_first) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 // A rank that is still running could write to a peer's record after it was cleared.

@@ -35,6 +35,26 @@ std::string assertion_text(const LaunchRecipe& launch, uint32_t index) {
   return index < launch.assertions.size() ? launch.assertions[index] : "an assertion failed";
 }
 
+std::optional<std::string> describe_wait(const LaunchRecipe& launch, const CallSite& site,
+                                         const ControlBlock& status) {
+  const std::string counts =
+      fmt::format("expected {}, saw {}", status.fault_expected, status.fault_seen);
+  switch (status.fault) {
+    case FaultKind::semaphore_deadline:
+      return fmt::format("semaphore '{}': {}", semaphore_name(launch, status.fault_subject),
+                         counts);
+    case FaultKind::peer_deadline:
+      return fmt::format("rank {} to enter the launch: {}", status.fault_subject, counts);
+    case FaultKind::peer_exit_deadline:
+      return fmt::format("rank {} to finish the launch", status.fault_subject);
+    case FaultKind::barrier_deadline:
+      return fmt::format("barrier '{}' to end a phase of parity {}",
+                         barrier_name(launch, site, status.fault_subject), status.fault_expected);
+    default:
+      return std::nullopt;
+  }
+}
+
 [[noreturn]] void throw_fault(const StatusRecord& record, const ControlBlock& status) {
   const CompiledKernel& kernel = *record.kernel;
   const std::vector<CallSite>& sites = kernel.launch.call_sites;
@@ -42,30 +62,14 @@ std::string assertion_text(const LaunchRecipe& launch, uint32_t index) {
   const SourceLine where = site.author_line();
   const std::string who =
       fmt::format("{}: rank {}, block {}", kernel.name, record.rank, status.fault_block);
+  if (const std::optional<std::string> wait = describe_wait(kernel.launch, site, status)) {
+    if (status.fault_follows_peer == 0) {
+      throw DeadlockError(fmt::format("{} passed its deadline waiting for {}", who, *wait), where);
+    }
+    throw AbandonedWait(fmt::format("{} gave up, as another rank had, waiting for {}", who, *wait),
+                        where);
+  }
   switch (status.fault) {
-    case FaultKind::semaphore_deadline:
-      throw DeadlockError(
-          fmt::format("{} passed its deadline waiting for semaphore '{}': expected {}, saw {}", who,
-                      semaphore_name(kernel.launch, status.fault_subject), status.fault_expected,
-                      status.fault_seen),
-          where);
-    case FaultKind::peer_deadline:
-      throw DeadlockError(
-          fmt::format("{} passed its deadline waiting for rank {} to enter the launch: "
-                      "expected {}, saw {}",
-                      who, status.fault_subject, status.fault_expected, status.fault_seen),
-          where);
-    case FaultKind::peer_exit_deadline:
-      throw DeadlockError(
-          fmt::format("{} passed its deadline waiting for rank {} to finish the launch", who,
-                      status.fault_subject),
-          where);
-    case FaultKind::barrier_deadline:
-      throw DeadlockError(
-          fmt::format("{} passed its deadline waiting for barrier '{}' to end a phase of parity {}",
-                      who, barrier_name(kernel.launch, site, status.fault_subject),
-                      status.fault_expected),
-          where);
     case FaultKind::assertion:
       throw DeviceFault(
           fmt::format("{}: {}", who, assertion_text(kernel.launch, status.fault_subject)), where);

@@ -16,6 +16,12 @@
 
 namespace inlay::detail {
 
+/// A wait that gave up early, because another rank had passed a deadline.
+class AbandonedWait : public DeadlockError {
+ public:
+  using DeadlockError::DeadlockError;
+};
+
 /// One rank's zeroed control block. Streams share it with the instance, because a launch may still
 /// fail after its instance is gone.
 struct StatusRecord {

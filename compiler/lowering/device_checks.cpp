@@ -26,7 +26,7 @@ void DeviceChecks::leave() {
   b_.ptx_if(b_.load_slot(is_lost_), fmt::format("nanosleep.u32 {};", grace_ns));
 }
 
-void DeviceChecks::report(const Fault& fault, Value seen) {
+Value DeviceChecks::report(const Fault& fault, Value seen) {
   const Value control = control_block();
   const Value earlier =
       b_.ptx_value(fmt::format("atom.relaxed.gpu.global.cas.b32 $0, [$1+{}], 0, {};",
@@ -48,6 +48,21 @@ void DeviceChecks::report(const Fault& fault, Value seen) {
   record(offsetof(ControlBlock, fault_subject), fault.subject);
   record(offsetof(ControlBlock, fault_expected), widen(fault.expected));
   record(offsetof(ControlBlock, fault_seen), widen(seen));
+  return is_first;
+}
+
+void DeviceChecks::report_deadline(const Fault& fault, Value seen) {
+  const Value is_first = report(fault, seen);
+  if (!b_.launch.waits_for_peers) return;
+  b_.when(is_first, [&] {
+    b_.ptx(fmt::format("st.global.b32 [$0+{}], $1;", offsetof(ControlBlock, fault_follows_peer)),
+           {control_block(), load_status(offsetof(ControlBlock, is_abandoned))});
+    b_.repeat(b_.int64(0), b_.kernel.axis_size(Level::rank), 1, [&](Value rank) {
+      b_.ptx(fmt::format("st.relaxed.sys.global.b32 [$0+{}], 1;",
+                         offsetof(ControlBlock, is_abandoned)),
+             b_.parameter(Emitter::ParameterKind::control_block, 0, rank));
+    });
+  });
 }
 
 void DeviceChecks::spin(const Fault& fault, function_ref<Poll()> poll) {
@@ -56,7 +71,7 @@ void DeviceChecks::spin(const Fault& fault, function_ref<Poll()> poll) {
     const Value has_time = b_.within(waited, b_.parameter(Emitter::ParameterKind::deadline));
     return b_.bit_and(is_healthy(), has_time);
   };
-  poll_until(poll, keeps_trying, [&](const Poll& last) { report(fault, last.seen); });
+  poll_until(poll, keeps_trying, [&](const Poll& last) { report_deadline(fault, last.seen); });
 }
 
 void DeviceChecks::check(AssertOp op) {
@@ -74,7 +89,7 @@ void DeviceChecks::wait(WaitOp op) {
   };
   const auto give_up = [&](const Poll& last) {
     const Value offset = b_.sub(b_.shared_address(op.getBarrier()), b_.shared_base());
-    report({FaultKind::barrier_deadline, offset, b_.scalar(op.getParity())}, last.seen);
+    report_deadline({FaultKind::barrier_deadline, offset, b_.scalar(op.getParity())}, last.seen);
     b_.store_slot(is_lost_, b_.truth(true));
   };
   unless_lost([&] {
@@ -118,10 +133,18 @@ void DeviceChecks::unless_lost(function_ref<void()> body) {
   is_lost_ ? b_.when(b_.negate(b_.load_slot(is_lost_)), body) : body();
 }
 
+Value DeviceChecks::load_status(size_t offset) {
+  const char* scope = b_.launch.waits_for_peers ? "sys" : "gpu";
+  return b_.ptx_value(fmt::format("ld.relaxed.{}.global.b32 $0, [$1+{}];", scope, offset),
+                      control_block(), b_.getI32Type());
+}
+
 Value DeviceChecks::is_healthy() {
-  const std::string load =
-      fmt::format("ld.relaxed.gpu.global.b32 $0, [$1+{}];", offsetof(ControlBlock, fault));
-  return b_.eq(b_.ptx_value(load, control_block(), b_.getI32Type()), 0);
+  Value trouble = load_status(offsetof(ControlBlock, fault));
+  if (b_.launch.waits_for_peers) {
+    trouble = b_.bit_or(trouble, load_status(offsetof(ControlBlock, is_abandoned)));
+  }
+  return b_.eq(trouble, 0);
 }
 
 void DeviceChecks::poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,

@@ -27,7 +27,8 @@ class DeviceChecks {
   explicit DeviceChecks(Emitter& emitter);
   void leave();
 
-  void report(const Fault& fault, Value seen);
+  /// Returns whether it is the first.
+  Value report(const Fault& fault, Value seen);
   /// Polls until that is done, or else the deadline has passed.
   void spin(const Fault& fault, function_ref<Poll()> poll);
 
@@ -41,7 +42,9 @@ class DeviceChecks {
 
  private:
   Value control_block() { return b_.parameter(Emitter::ParameterKind::control_block); }
+  Value load_status(size_t offset);
   Value is_healthy();
+  void report_deadline(const Fault& fault, Value seen);
   /// `keeps_trying` takes the nanoseconds so far.
   void poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,
                   function_ref<void(const Poll&)> give_up);

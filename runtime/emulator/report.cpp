@@ -44,9 +44,12 @@ std::optional<int64_t> awaited_count(const Poll& poll) {
 
 std::string describe_poll(const Poll& poll) {
   const LaunchMemory& memory = poll.origin.block->grid().memory;
-  // Every wait with a deadline also looks at these two.
-  const DeviceAddress fault_word = memory.control_block + offsetof(detail::ControlBlock, fault);
-  if (poll.kind == Poll::Kind::clock || poll.address == fault_word) return "";
+  // Every wait with a deadline also looks at these.
+  const uint64_t status = poll.address - memory.control_block;
+  if (poll.kind == Poll::Kind::clock || status == offsetof(detail::ControlBlock, fault) ||
+      status == offsetof(detail::ControlBlock, is_abandoned)) {
+    return "";
+  }
   if (poll.kind == Poll::Kind::mbarrier) return describe_mbarrier_wait(poll);
   const std::string name = poll.address < GlobalMemory::first_address
                                ? describe_shared(poll.origin, poll.address & low_bits(32))

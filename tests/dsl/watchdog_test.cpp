@@ -82,7 +82,7 @@ TEST_CASE("a rank that is never launched is an error, and a reset mends the mesh
   device->lost_rank = 1;
   gather(a, b, out);
   const std::string message = message_of<DeadlockError>([&] { mesh.synchronize(); });
-  CHECK_CONTAINS(message, "all_gather_matmul: rank 0, block ");
+  CHECK_CONTAINS(message, "all_gather_matmul: rank ");
   CHECK_CONTAINS(message, " passed its deadline waiting for ");
   CHECK_CONTAINS(message_of<DeviceFault>([&] { gather(a, b, out); }), "reset its stream or mesh");
 
@@ -97,6 +97,30 @@ TEST_CASE("a rank that is never launched is an error, and a reset mends the mesh
     mesh.synchronize();
     for (const Buffer& own : out) CHECK_SAME(own.read(), Numbers(128 * 64 * ranks, 128 * value));
   }
+}
+
+TEST_CASE("one rank's missed deadline ends the waits of the others", "[device]") {
+  const Kernel kernel = record("chain", [] {
+    const Ref flag = in_out("flag", i32, {});
+    const Semaphore never = semaphores("never");
+    const Axis rank = rank_axis("rank", 2);
+    when(rank == 1, [&] {
+      semaphore_wait(never);
+      Elements(remote_ref(flag, 0)).atomic_add(1);
+    });
+    when(rank == 0, [&] {
+      // This has no deadline, so the next wait starts only when the other rank's has failed.
+      run_ptx(
+          "{ .reg .b32 seen; .reg .pred unset; again: ld.relaxed.sys.global.b32 seen, [$0];"
+          "  setp.eq.b32 unset, seen, 0; @unset bra again; }",
+          {flag});
+      semaphore_wait(never, 2);
+    });
+  });
+  const Harness harness(kernel, {.expires = true});
+  const auto launch = [&] { harness.launch({{{"flag", {0, 0}}}}); };
+  CHECK_CONTAINS(message_of<DeadlockError>(launch),
+                 "rank 1, block 0 passed its deadline waiting for semaphore 'never': expected 1");
 }
 
 TEST_CASE("a reset stream takes launches of its failed instances again", "[device]") {
