@@ -47,7 +47,7 @@ class BackendModule {
 };
 
 struct Launch {
-  int64_t blocks = 0;  ///< At least 1.
+  int64_t blocks = 0;  ///< With none, nothing runs; the checker still looks at the outputs.
   int rank = 0;        ///< For messages.
   /// Laid out by `parameter_offsets`. The stream copies it before `launch` returns.
   std::span<const std::byte> parameters{};

@@ -8,11 +8,23 @@ namespace inlay {
 namespace {
 
 constexpr size_t most_shown = 20;
+// Of the default. The work is a few tenths of a second, and unlike a time it is the same
+// everywhere.
+constexpr int fewest_schedules = 2;
+constexpr int most_schedules = 32;
+constexpr int64_t little_work = 1'000'000 * emulator::Findings::work_of_instruction;
+
+bool wants_more(const CheckOptions& options, int schedules, const emulator::Findings& findings) {
+  if (options.schedules) return schedules < *options.schedules;
+  return schedules < fewest_schedules ||
+         (schedules < most_schedules && findings.work < little_work &&
+          findings.report().is_clean());
+}
 
 void check_options(const CheckOptions& options) {
-  if (options.schedules >= 1 && options.max_instructions >= 1) return;
+  if (options.schedules.value_or(1) >= 1 && options.max_instructions >= 1) return;
   throw ArgumentError(fmt::format("schedules and max_instructions are at least 1, not {} and {}",
-                                  options.schedules, options.max_instructions));
+                                  options.schedules.value_or(1), options.max_instructions));
 }
 
 }  // namespace
@@ -35,8 +47,9 @@ CheckReport check(const std::function<void(const Mesh&)>& scenario, const CheckO
   check_options(options);
   if (!scenario) throw ArgumentError("there is no scenario to check");
   const auto findings = std::make_shared<emulator::Findings>();
-  for (int schedule = 0; schedule < options.schedules; ++schedule) {
-    const uint64_t seed = options.seed + schedule;
+  int schedules = 0;
+  while (wants_more(options, schedules, *findings)) {
+    const uint64_t seed = options.seed + schedules++;
     findings->begin_schedule(seed);
     const auto devices = emulator::open_checked_machine(options, seed, findings);
     const Mesh mesh(std::vector<Device>(devices.begin(), devices.end()));
@@ -49,9 +62,16 @@ CheckReport check(const std::function<void(const Mesh&)>& scenario, const CheckO
       findings->add_failure(FindingKind::fault, fault);
     } catch (const ResidencyError& error) {
       findings->add_failure(FindingKind::not_resident, error);
+    } catch (const ResourceError& error) {
+      // An earlier mistake is often why a loop never ends.
+      if (findings->report().is_clean()) throw;
+      findings->add_failure(FindingKind::fault, error);
+      break;
     }
   }
-  return findings->report();
+  CheckReport report = findings->report();
+  report.schedules = schedules;
+  return report;
 }
 
 }  // namespace inlay

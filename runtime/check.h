@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ struct Finding {
 
 struct CheckReport {
   std::vector<Finding> findings{};  ///< In the order that they were found.
+  int schedules = 0;                ///< How many were tried.
 
   bool is_clean() const { return findings.empty(); }
 };
@@ -49,9 +51,10 @@ std::string to_string(const CheckReport& report);
 struct CheckOptions {
   int ranks = 1;
   int sm_count = 4;  ///< Of each rank.
-  /// The seeds `seed`, `seed + 1` and so on are tried. Seed 0 starves a block, seed 1 makes a rank
-  /// late, and seed 2 delays at random; and so on in threes, with other blocks and ranks.
-  int schedules = 2;
+  /// The seeds `seed`, `seed + 1` and so on are tried. Seed 0 starves a block, 1 makes a rank late,
+  /// 2 starves a warpgroup and 3 delays at random; and so on in fours, with other victims. By
+  /// default there are 2, and up to 32 while nothing is found and they take little work.
+  std::optional<int> schedules{};
   uint64_t seed = 0;
   /// A schedule is given up after this many instructions of a warp, summed over all warps.
   int64_t max_instructions = int64_t{1} << 28;
@@ -59,7 +62,8 @@ struct CheckOptions {
 
 /// Calls `scenario` once for each schedule, with a new emulated mesh, and watches every kernel that
 /// it launches there. A DeviceFault or a ResidencyError that leaves it becomes a finding.
-/// Throws ResourceError past 256 MiB of device memory, 65,536 blocks or `max_instructions`.
+/// Throws ResourceError past 256 MiB of device memory, 65,536 blocks or `max_instructions`,
+/// unless there are findings by then.
 CheckReport check(const std::function<void(const Mesh&)>& scenario,
                   const CheckOptions& options = {});
 

@@ -91,9 +91,7 @@ void InstanceState::launch(std::span<const Stream> streams,
   loaded_->check_grids(blocks_by_rank_);
   // A rank that fails to start is written to by the others, so a reset has to find it too.
   for (size_t index = 0; index < ranks_.size(); ++index) watch(index, streams[index].state());
-  for (size_t index = 0; index < ranks_.size(); ++index) {
-    if (blocks_by_rank_[index] > 0) enqueue(index, streams[index].state());
-  }
+  for (size_t index = 0; index < ranks_.size(); ++index) enqueue(index, streams[index].state());
 }
 
 void InstanceState::bind_rank(size_t index, const Stream& stream,

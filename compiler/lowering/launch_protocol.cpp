@@ -78,13 +78,14 @@ void LaunchProtocol::leave() {
     // `inc` wraps to zero at the last block, ready for the next launch.
     const Value last = b_.sub(b_.special_register("nctaid.x"), 1);
     const Value finished = b_.ptx_value(
-        "atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
+        "atom.release.gpu.global.inc.u32 $0, [$1], $2;",
         {b_.add(control_block(), offsetof(ControlBlock, finished_blocks)), last}, b_.getI32Type());
     b_.when(b_.eq(finished, last), [&] { finish_launch(); });
   });
 }
 
 void LaunchProtocol::finish_launch() {
+  b_.ptx("fence.acq_rel.gpu;");
   b_.ptx("st.global.b32 [$0], $1;",
          {b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.add(epoch_, 1)});
   if (!shares_operands_) return;

@@ -102,6 +102,7 @@ class CudaStream final : public BackendStream {
   ~CudaStream() override { context_.retire_stream(handle_); }
 
   void launch(const BackendModule& module, const Launch& launch) override {
+    if (launch.blocks == 0) return;
     const ContextScope scope(context_);
     static_cast<const Module&>(module).launch(handle_, launch);
   }

@@ -34,6 +34,6 @@ set(sources
   wgmma.cpp)
 target_sources(inlay_runtime PRIVATE ${sources})
 
-# These hold the loops over lanes, matrix columns and clocks, which -O2 leaves scalar.
-set_source_files_properties(checker/clock.cpp warp.cpp wgmma.cpp
+# These hold the loops over lanes, matrix columns, boxes and clocks, which -O2 leaves scalar.
+set_source_files_properties(checker/clock.cpp checker/recorder.cpp tma.cpp warp.cpp wgmma.cpp
   TARGET_DIRECTORY inlay_runtime PROPERTIES COMPILE_OPTIONS -O3)

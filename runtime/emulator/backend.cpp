@@ -88,16 +88,19 @@ void check_launch(const Module& module, const detail::Launch& launch) {
   const auto refuse = [&](const std::string& reason) {
     throw DeviceError(text("cannot launch `{}`: {}", program.kernel->name, reason));
   };
-  if (launch.blocks < 1 || launch.blocks > INT32_MAX || launch.blocks % cluster_size != 0) {
-    refuse(text("the block count is {}, and has to be a multiple of {} from 1 to {}", launch.blocks,
+  if (launch.blocks < 0 || launch.blocks > INT32_MAX || launch.blocks % cluster_size != 0) {
+    refuse(text("the block count is {}, and has to be a multiple of {} up to {}", launch.blocks,
                 cluster_size, INT32_MAX));
   }
   if (launch.parameters.size() < program.parameter_bytes) {
     refuse(text("its parameters take {} bytes, and {} were given", program.parameter_bytes,
                 launch.parameters.size()));
   }
-  if (module.resident_blocks() == 0) {
-    refuse(text("the device has too few SMs for a cluster of {} blocks", cluster_size));
+  if (launch.blocks > 0 && module.resident_blocks() == 0) {
+    refuse(
+        text("the device has too few SMs for a cluster of {} blocks; give it more by sm_count, or "
+             "by --sms",
+             cluster_size));
   }
 }
 

@@ -35,12 +35,13 @@ void release_if_complete(Cluster& cluster) {
   if (warps_yet_to_arrive(cluster) == 0) ++cluster.barrier_completions;
 }
 
-void release(Warp& warp, Releases& to) {
-  warp.watch->release(to, warp.watch->event(warp.instruction()), warp.instruction().order);
+void release(Warp& warp, std::shared_ptr<Releases>& to) {
+  if (!to) to = std::make_shared<Releases>();
+  warp.watch->release(*to, warp.watch->event(warp.instruction()), warp.instruction().order);
 }
 
-void acquire(const Warp& warp, const Instruction& wait, const Releases& from) {
-  warp.watch->acquire(from, warp.watch->event(wait), wait.order);
+void acquire(const Warp& warp, const Instruction& wait, const std::shared_ptr<Releases>& from) {
+  if (from) warp.watch->acquire(from, warp.watch->event(wait), wait.order);
 }
 
 void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool waits) {
@@ -61,15 +62,12 @@ void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool wai
   }
   barrier.expected = static_cast<int>(threads);
   barrier.arrived += warp_size;
-  if (warp.watch != nullptr) {
-    if (!barrier.releases) barrier.releases = std::make_shared<Releases>();
-    release(warp, *barrier.releases);
-  }
+  if (warp.watch != nullptr) release(warp, barrier.releases);
   if (waits) {
     warp.wait(
         [&warp, &barrier, before = barrier, &wait = warp.instruction()] {
           if (barrier.completions == before.completions) return false;
-          if (before.releases) acquire(warp, wait, *before.releases);
+          acquire(warp, wait, before.releases);
           return true;
         },
         [&barrier, id] {
@@ -111,7 +109,7 @@ void wait_at_cluster_barrier(Warp& warp) {
   warp.wait(
       [&warp, &cluster, turn = warp.cluster_waits++, &wait = warp.instruction()] {
         if (cluster.barrier_completions <= turn) return false;
-        if (warp.watch != nullptr) acquire(warp, wait, cluster.barrier_releases[turn % 2]);
+        acquire(warp, wait, cluster.barrier_releases[turn % 2]);
         return true;
       },
       [&cluster] {

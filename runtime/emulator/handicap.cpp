@@ -5,25 +5,30 @@
 namespace inlay::emulator {
 
 Handicap::Handicap(uint64_t seed, int ranks)
-    : kind_(static_cast<Kind>(seed % 3)), turn_(seed / 3), ranks_(ranks) {}
+    : kind_(static_cast<Kind>(seed % kinds)), turn_(seed / kinds), ranks_(ranks) {}
 
+// The late are picked from the back, and the starved from the front.
 bool Handicap::holds_back(const Grid& grid) const {
-  return kind_ == Kind::late_rank && ranks_ > 1 && picks(turn_, grid.device, ranks_);
+  return kind_ == Kind::late_rank && ranks_ > 1 &&
+         std::cmp_equal(turn_ % ranks_, ranks_ - 1 - grid.device);
 }
 
-// Without another rank a block is late, and without another block a warpgroup is starved.
 bool Handicap::holds_back(const Warp& warp) const {
   const Block& block = warp.block();
   const Grid& grid = block.grid();
-  if (is_fair() || holds_back(grid) || !picks(turn_, grid.device, ranks_)) return false;
-  if (grid.blocks > 1) return picks(turn_ / ranks_, block.index, grid.blocks);
-  return picks(turn_ / ranks_, warp.index() / warpgroup_warps,
-               (std::ssize(block.warps) + warpgroup_warps - 1) / warpgroup_warps);
-}
-
-// The starved are picked from the front, and the late from the back.
-bool Handicap::picks(uint64_t turn, int64_t index, int64_t count) const {
-  return std::cmp_equal(turn % count, kind_ == Kind::late_rank ? count - 1 - index : index);
+  const auto blocks = static_cast<uint64_t>(grid.blocks);
+  switch (kind_) {
+    case Kind::starved_block:
+      return std::cmp_equal(turn_ % blocks, block.index) &&
+             std::cmp_equal(turn_ / blocks % ranks_, grid.device);
+    case Kind::late_rank:
+      return ranks_ == 1 && std::cmp_equal(turn_ % blocks, grid.blocks - 1 - block.index);
+    case Kind::starved_warpgroup:
+      return std::cmp_equal(turn_ % ((block.warps.size() + warpgroup_warps - 1) / warpgroup_warps),
+                            warp.index() / warpgroup_warps);
+    default:
+      return false;
+  }
 }
 
 }  // namespace inlay::emulator

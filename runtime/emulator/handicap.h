@@ -1,5 +1,5 @@
 // The checker's unfair schedules. A counting wait hides its race when every signal happens to come
-// first, so one block or one rank runs only when nothing else can.
+// first, so one block, rank or warpgroup runs only when nothing else can.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,10 @@ class Warp;
 
 class Handicap {
  public:
+  static constexpr uint64_t kinds = 4;
+
   Handicap() = default;
-  /// Seeds take the three kinds in turn, and each kind goes through its victims in turn.
+  /// Seeds take the kinds in turn, and each kind goes through its victims in turn.
   Handicap(uint64_t seed, int ranks);
 
   bool is_fair() const { return kind_ == Kind::none; }
@@ -20,9 +22,7 @@ class Handicap {
   bool holds_back(const Warp& warp) const;
 
  private:
-  enum class Kind : uint8_t { starved_block, late_rank, none };
-
-  bool picks(uint64_t turn, int64_t index, int64_t count) const;
+  enum class Kind : uint8_t { starved_block, late_rank, starved_warpgroup, none };
 
   Kind kind_ = Kind::none;
   uint64_t turn_ = 0;

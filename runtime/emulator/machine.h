@@ -82,6 +82,7 @@ struct Block {
   std::array<WgmmaQueue, 8> wgmmas{};  ///< For each warpgroup.
   int spare_registers = 0;             ///< The pool of setmaxnreg, in registers a lane.
   std::shared_ptr<BlockWatch> watch{};
+  std::array<int, 8> instructions_since_poll{};  ///< For each warpgroup, when it is watched.
 
   Grid& grid() const;
   Machine& machine() const;
@@ -98,7 +99,7 @@ struct Cluster {
   /// Nothing in it could run when it was last tried, and only one of its events can change that.
   bool is_stalled = false;
   /// For the checker. A warp is at most one barrier ahead of another.
-  std::array<Releases, 2> barrier_releases{};
+  std::array<std::shared_ptr<Releases>, 2> barrier_releases{};
 
   /// Runs `event` at a moment that the seed picks.
   void post(std::function<void()> event);

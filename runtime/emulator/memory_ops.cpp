@@ -61,6 +61,17 @@ Action decode_load(Decoder& d) {
   const bool can_change = transfer.space != Space::param && transfer.space != Space::local;
   return [=](Warp& warp) {
     const size_t bytes = transfer.element_bytes();
+    if (transfer.length == 1 && warp.is_uniform(address.base)) {
+      const Origin origin = warp.origin();
+      const uint64_t at = warp.read_lane(address, 0);
+      const Location location = locate(origin, AccessKind::read, transfer.at(at));
+      // A local address means another place in each thread.
+      if (location.space != Space::local) {
+        observe(origin, AccessKind::read, location, bytes);
+        if (can_change) warp.note_poll({Poll::Kind::memory, origin, at, location.data, bytes});
+        return warp.write_uniform(results[0], load_bits(location.data, bytes));
+      }
+    }
     const Values addresses = warp.read(address);
     std::array<Values, max_vector_length> values{};
     for_each_lane(warp.active(), [&](int lane) {

@@ -169,7 +169,7 @@ class Parser {
     program_.instructions.push_back({.flow = Instruction::Flow::exit, .name = "ret"});
     for (const LabelUse& use : label_uses_) resolve(use);
     find_joins(program_.instructions);
-    find_wgmma_registers(program_);
+    classify_registers(program_);
   }
 
   int take_volume() {

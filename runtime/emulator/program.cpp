@@ -18,13 +18,15 @@ detail::CallSite Program::site_of(const Instruction& instruction) const {
   return site;
 }
 
-void find_wgmma_registers(Program& program) {
+void classify_registers(Program& program) {
   const auto is_word = [](const Operand& operand) {
     return operand.kind == Operand::Kind::reg && operand.register_bits == 32;
   };
   std::vector<bool> is_lent(program.register_rows);
+  std::vector<bool> is_read(program.register_rows);
   for (const Instruction& instruction : program.instructions) {
     for (const Instruction::Use& use : instruction.uses) {
+      if (!use.writes && use.operand.kind == Operand::Kind::reg) is_read[use.operand.value] = true;
       if (instruction.is_wgmma && is_word(use.operand)) is_lent[use.operand.value] = true;
     }
   }
@@ -32,6 +34,8 @@ void find_wgmma_registers(Program& program) {
     for (Instruction::Use& use : instruction.uses) {
       use.is_lent_to_wgmma = is_word(use.operand) && is_lent[use.operand.value];
       instruction.touches_wgmma_registers |= use.is_lent_to_wgmma && !instruction.is_wgmma;
+      instruction.has_used_result |=
+          use.writes && use.operand.kind == Operand::Kind::reg && is_read[use.operand.value];
     }
   }
 }

@@ -105,6 +105,7 @@ struct Instruction {
   bool is_wgmma = false;
   bool touches_wgmma_registers = false;  ///< Without being a wgmma.
   bool uses_mbarrier = false;
+  bool has_used_result = false;
 
   std::string name{};  ///< With its modifiers, as in "ld.global.b32".
   int ptx_line = 0;
@@ -140,8 +141,8 @@ struct Program {
 /// Throws DeviceError for PTX that is malformed or outside the emulator's subset.
 Program parse_program(std::shared_ptr<const CompiledKernel> kernel);
 
-/// Sets each `is_lent_to_wgmma` and `touches_wgmma_registers`.
-void find_wgmma_registers(Program& program);
+/// Sets each `is_lent_to_wgmma`, `touches_wgmma_registers` and `has_used_result`.
+void classify_registers(Program& program);
 
 /// Sets each branch's `join` to its immediate post-dominator, or past the end if it has none.
 void find_joins(std::vector<Instruction>& instructions);

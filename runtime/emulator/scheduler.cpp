@@ -25,6 +25,7 @@ constexpr int unfair_turns = 64;
 // A warp that has polled this often in vain is waiting for those who sleep; and then for nobody.
 constexpr int polls_that_wake = 16;
 constexpr int polls_of_deadlock = 1 << 12;
+constexpr int instructions_of_work = 1 << 13;
 
 constexpr uint64_t clock_jump = uint64_t{1} << 47;  // 39 hours.
 /// Several waits in a row may expire before anybody does anything that shows.
@@ -115,6 +116,7 @@ bool Scheduler::run_queue(WorkQueue& queue) {
   if (work.grid) {
     Grid& grid = *work.grid;
     if (grid.started_blocks < grid.blocks || !grid.clusters.empty()) return run_grid(grid);
+    if (machine_.checker && grid.blocks == 0) machine_.checker->start(grid);
     if (machine_.checker) machine_.checker->finish(grid);
   } else {
     work.copy();
@@ -207,7 +209,15 @@ bool Scheduler::run_warp(Warp& warp) {
   if (warp.run(1) == 0) return false;
   const uint64_t length =
       machine_.handicap.is_fair() ? timeline_.pick(turn_lengths) : turn_lengths - 1;
-  machine_.instructions += 1 + warp.run((1 << length) - 1);
+  const int executed = 1 + warp.run((1 << length) - 1);
+  machine_.instructions += executed;
+  if (machine_.checker) {
+    machine_.checker->findings().work += executed * Findings::work_of_instruction;
+    // Those who spin may well be waiting for one who is busy with registers alone.
+    int& busy = warp.block().instructions_since_poll[warp.index() / warpgroup_warps];
+    busy = std::min(busy + executed, instructions_of_work);
+    if (busy == instructions_of_work) machine_.note_progress();
+  }
   if (machine_.instructions > machine_.max_instructions && !warp.exited()) report_overrun(warp);
   timeline_.run_due_events();
   return true;

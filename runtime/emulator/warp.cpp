@@ -292,6 +292,8 @@ void Warp::park_before_retry(Poll poll) {
 
 void Warp::count_poll(const Poll& poll) {
   if (poll.kind != Poll::Kind::memory || poll.origin.thread % warp_size != first_active()) return;
+  if (!instruction_->has_used_result) return;
+  block_.instructions_since_poll[index_ / warpgroup_warps] = 0;
   Machine& machine = block_.machine();
   if (std::exchange(progress_seen_, machine.progress) != machine.progress) idle_polls_ = 0;
   if (idle_polls_++ == 0) first_idle_poll_ = poll;

@@ -243,11 +243,16 @@ void observe_issue(Warp& warp, const Multiplication& multiplication, Wgmma& wgmm
   Recorder reads(watch, watch.wgmma(*wgmma.instruction, warp.wgmmas_issued), &watch.block());
   for (const auto& [write, address] : wgmma.sources) reads.check_follows(write, address);
   if (wgmma.issuers > 0) return;
-  const auto add = [&](uint64_t address, int, int) {
-    reads.add(shared_offset(address), unit_bytes);
+  const auto add = [&](const Input& input, uint64_t descriptor) {
+    std::array<uint32_t, max_columns * depth_bytes / unit_bytes> offsets;
+    size_t count = 0;
+    for_each_unit(input, descriptor, [&](uint64_t address, int, int) {
+      offsets[count++] = static_cast<uint32_t>(shared_offset(address));
+    });
+    reads.add_units(std::span(offsets).first(count));
   };
-  if (multiplication.a.registers.empty()) for_each_unit(multiplication.a, wgmma.a_descriptor, add);
-  for_each_unit(multiplication.b, wgmma.b_descriptor, add);
+  if (multiplication.a.registers.empty()) add(multiplication.a, wgmma.a_descriptor);
+  add(multiplication.b, wgmma.b_descriptor);
   wgmma.sources = reads.sources();
 }
 

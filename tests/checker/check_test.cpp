@@ -173,6 +173,91 @@ TEST_CASE("a wait for an atomic is not taken for a deadlock while its partner is
   CHECK(to_string(check_once(kernel, {.schedules = 12})).empty());
 }
 
+TEST_CASE("neither a running maximum nor a long computation is taken for a deadlock") {
+  const Kernel maximum = record("maximum", [] {
+    const Ref most = in_out("most", i32, {});
+    loop(5000, [&](const Value&) { Elements(most).atomic_max(0); });
+  });
+  CHECK(to_string(check_once(maximum, {.schedules = 1})).empty());
+  const Kernel slow = record("slow", [] {
+    const Ref flag = in_out("flag", i32, {});
+    when(grid_axis("block", 2) == 0, [&] {
+      const Value one =
+          loop(100'000, 1.0, [](const Value&, const Value& x) { return x * 1.5 - 0.5; });
+      Elements(flag).atomic_add(one.as(i32));
+    });
+    while_loop([&] { return Elements(flag).atomic_add(0) == 0; }, [] {});
+  });
+  CHECK(to_string(check_once(slow, {.schedules = 1})).empty());
+}
+
+TEST_CASE("by default a small kernel gets enough schedules to starve each of its blocks") {
+  const int slow = GENERATE(-1, 0, 1, 2, 3);
+  const Kernel kernel = record("one_short", [&] {
+    const Ref parts = in_out("parts", f32, {6});
+    const Semaphore ready = semaphores("ready");
+    const Axis block = grid_axis("block", 5);
+    when(block < 4, [&] {
+      parts[block].store(1);
+      semaphore_signal(ready);
+    });
+    when(block == 4, [&] {
+      const Value one = loop(3000, 1.0, [](const Value&, const Value& x) { return x * 1.5 - 0.5; });
+      semaphore_wait(ready, select(one > 0, slow < 0 ? 4 : 3, 4));
+      parts[5].store(parts[std::max(slow, 0)].load());
+    });
+  });
+  const CheckReport report = check_once(kernel);
+  CHECK(report.is_clean() == (slow < 0));
+  CHECK(report.schedules >= 2);
+  if (slow < 0) CHECK(report.schedules > 12);
+}
+
+TEST_CASE("a grid of no blocks writes nothing") {
+  const Kernel kernel = record("none", [] {
+    const Ref out = output("out", f32, {100});
+    out[slice(grid_axis("block", sm_count() / 256) * 256, 256)].store(1);
+  });
+  CHECK_CONTAINS(only_finding(check_once(kernel), FindingKind::unwritten_output).text, "100 of");
+}
+
+TEST_CASE("a word stays watched while launches of many blocks update and read it in turn") {
+  const bool is_ordered = GENERATE(true, false);
+  const CompiledKernel adds = compile(record("adds", [] {
+    grid_axis("block", 50);
+    Elements(in_out("total", f32, {})).atomic_add(1);
+  }));
+  const CompiledKernel reads = compile(record("reads", [] {
+    const Value total = input("total", f32, {}).load();
+    output("out", f32, {50})[grid_axis("block", 50)].store(total);
+  }));
+  const CheckReport report = check(
+      [&](const Mesh& mesh) {
+        const Device& device = mesh.device(0);
+        const Buffer total = zeros(device, f32, {});
+        const Buffer out = zeros(device, f32, {50});
+        const Instance add(adds, device);
+        for (int round = 0; round < 3; ++round) {
+          add(mesh.stream(0), total);
+          Instance(reads, device)(mesh.stream(0), total, out);
+        }
+        Instance(adds, device)(is_ordered ? mesh.stream(0) : device.create_stream(), total);
+      },
+      {.schedules = 4});
+  CHECK(report.is_clean() == is_ordered);
+}
+
+TEST_CASE("what was found is kept when a schedule is given up") {
+  const Kernel kernel = record("racy_and_endless", [] {
+    const Ref count = in_out("count", u64, {});
+    grid_axis("block", 2);
+    while_loop([&] { return count.load() + 1 != 0; }, [&] { count.store(count.load() + 1); });
+  });
+  const CheckReport report = check_once(kernel, {.seed = 3, .max_instructions = 100'000});
+  CHECK(report.findings.front().kind == FindingKind::race);
+  CHECK_CONTAINS(report.findings.back().text, "is still running");
+}
+
 TEST_CASE("a failed assertion is a finding, and a mistake of the host is an exception") {
   const Kernel kernel = record(
       "asserts", [] { device_assert(input("x", i32, {}).load() > 0, "x is 100% {positive}"); });

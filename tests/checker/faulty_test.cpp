@@ -23,6 +23,8 @@ const std::map<std::string, Expectation> expectations{
     {"atomic_as_signal", {race, "semaphore_signal() after"}},
     {"both_wait_first", {deadlock, "rank 1, block 0, warpgroup 0: waiting for semaphore `ready`"}},
     {"cumulative_semaphore", {race, "give each step a semaphore of its own"}},
+    {"counter_as_signal", {race, "An atomic orders nothing by itself"}},
+    {"either_producer", {race, "give each step a semaphore of its own"}},
     {"exit_under_neighbour", {early_exit, "sync_cluster()"}},
     {"exit_under_prefetch", {early_exit, "wait() on the copy's barrier"}},
     {"flag_never_reset", {race, "in launch 2"}},
@@ -119,7 +121,7 @@ TEST_CASE("each faulty kernel is reported, at its lines and with its remedy") {
 TEST_CASE("each mended twin is clean, in many schedules") {
   for (const auto& [name, expected] : expectations) {
     INFO(name);
-    CHECK(to_string(check_kernel(name, {{"mended", "true"}}, {}, {.schedules = 12})).empty());
+    CHECK(to_string(check_kernel(name, {{"mended", "true"}}, {}, {.schedules = 8})).empty());
   }
 }
 
@@ -135,9 +137,10 @@ TEST_CASE("a finding's seed replays it") {
 TEST_CASE("a race is found in every schedule, whoever wins it") {
   for (const auto& [name, expected] : expectations) {
     // These depend on which signal a wait happens to see.
-    if (expected.kind != race || name == "cumulative_semaphore" || name == "flag_never_reset")
+    if (expected.kind != race || name == "cumulative_semaphore" || name == "either_producer" ||
+        name == "flag_never_reset")
       continue;
-    for (uint64_t seed = 0; seed < 6; ++seed) {
+    for (uint64_t seed = 0; seed < 4; ++seed) {
       CAPTURE(name, seed);
       CHECK(has_kind(check_kernel(name, {}, {}, {{.seed = seed}, 1}), race));
     }

@@ -29,8 +29,8 @@ Mesh mesh_for(int ranks, const Setup& setup, const std::shared_ptr<emulator::Fin
   if (on_gpu() || setup.expires || !setup.is_checked) {
     return test_mesh(ranks, {sms, setup.seed, setup.expires});
   }
-  // Every third seed delays at random, as an emulator without the checker does.
-  const auto devices = emulator::open_checked_machine({ranks, sms}, 3 * setup.seed + 2, findings);
+  // Every fourth seed delays at random, as an emulator without the checker does.
+  const auto devices = emulator::open_checked_machine({ranks, sms}, 4 * setup.seed + 3, findings);
   return Mesh(std::vector<Device>(devices.begin(), devices.end()));
 }
 

@@ -65,6 +65,6 @@ function(inlay_configure_shared_library target)
   set(exports "${PROJECT_SOURCE_DIR}/tools/cmake/exports.map")
   target_link_options(${target} PRIVATE
     "LINKER:--version-script=${exports}" LINKER:--gc-sections LINKER:--as-needed
-    LINKER:--no-undefined)
+    LINKER:--no-undefined LINKER:-Bsymbolic-functions)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${exports}")
 endfunction()

@@ -1,6 +1,7 @@
 // `check`: races, deadlocks and misuse.
 #include "inlay/tools/command/check.h"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 #include "inlay/runtime/instance.h"
@@ -16,8 +17,8 @@ std::string counted(int64_t count, std::string_view one, std::string_view severa
 }
 
 CheckOptions options_for(const Job& job, const ScheduleOptions& given) {
-  CheckOptions options{.ranks = job.parameters.ranks(), .seed = given.seed};
-  options.schedules = given.schedules.value_or(options.schedules);
+  CheckOptions options{
+      .ranks = job.parameters.ranks(), .schedules = given.schedules, .seed = given.seed};
   if (const int sms = given.sms.value_or(job.description.sms); sms > 0) options.sm_count = sms;
   return options;
 }
@@ -29,6 +30,25 @@ int launches_for(const Job& job, const ScheduleOptions& given) {
   if (launches <= most_launches) return launches;
   throw ArgumentError(
       fmt::format("check takes at most {} launches, not {}", most_launches, launches));
+}
+
+// Some findings are due to what the command made up.
+std::string notes_on_defaults(const CheckPlan& plan, const CheckReport& report) {
+  std::string notes;
+  if (std::ranges::count(report.findings, FindingKind::not_resident, &Finding::kind) > 0) {
+    notes += fmt::format("note    a rank had {} SMs, and an H100 has 132; --sms gives it more\n",
+                         plan.options.sm_count);
+  }
+  for (const BoundOperand& operand : plan.binding.operands) {
+    const OperandSpec& spec = operand.spec;
+    if (spec.kind != OperandKind::in_out || is_float(spec.dtype) ||
+        plan.from_files.contains(spec.name))
+      continue;
+    notes += fmt::format(
+        "note    `{0}` held random numbers; if it is a counter, give --in {0}=FILE.npy\n",
+        spec.name);
+  }
+  return notes;
 }
 
 }  // namespace
@@ -67,14 +87,15 @@ ExitStatus check(const KernelChoice& choice, const ScheduleOptions& options) {
 
   const CheckReport report = plan.run(compiled);
   const std::string extent =
-      fmt::format("{} of {}", counted(plan.options.schedules, "schedule", "schedules"),
+      fmt::format("{} of {}", counted(report.schedules, "schedule", "schedules"),
                   counted(plan.launches, "launch", "launches"));
   if (report.is_clean()) {
     fmt::print("result  no findings in {}\n", extent);
     return ExitStatus::fine;
   }
-  fmt::print("\n{}\nFOUND   {} in {}; to replay the first, give --seed {} --schedules 1\n",
-             to_string(report), counted(std::ssize(report.findings), "mistake", "mistakes"), extent,
+  fmt::print("\n{}\n{}FOUND   {} in {}; to replay the first, give --seed {} --schedules 1\n",
+             to_string(report), notes_on_defaults(plan, report),
+             counted(std::ssize(report.findings), "mistake", "mistakes"), extent,
              report.findings.front().seed);
   return ExitStatus::wrong;
 }

@@ -76,7 +76,9 @@ void add_options(CLI::App& command, RunOptions& options) {
 
 void add_options(CLI::App& command, ScheduleOptions& options) {
   add_launch_options(command, options, "Of the first schedule");
-  command.add_option("--schedules", options.schedules, "How many seeds to try; 2 by default")
+  command
+      .add_option("--schedules", options.schedules,
+                  "How many seeds to try; by default 2 to 32, by the work")
       ->check(CLI::Range(1, most_schedules));
 }
 

@@ -23,7 +23,7 @@ BarrierWatch::BarrierWatch(BlockWatch& owner, uint64_t offset)
 
 void BarrierWatch::init() {
   phases_ = {};
-  arriving_ = released_ = {};
+  arriving_ = *released_ = {};
   waits_.clear();
   bytes_in_flight_ = 0;
 }
@@ -55,12 +55,11 @@ void BarrierWatch::join_phase(const WarpWatch& warp, const Event& event) {
         "the schedule decides which phase of {} this counts in",
         "the right count of arrivals and bytes for a phase, or a wait for the last one first");
   }
-  remember(phases_[0].contributions, event);
-  phases_[0].over.join(warp.knowledge().over);
+  remember(phases_[0], event);
 }
 
 void BarrierWatch::end_phase() {
-  const auto& [contributions, over] = phases_[0];
+  const Phase& contributions = phases_[0];
   if (const auto copy = std::ranges::find_if(contributions, is_copy);
       copy != contributions.end() && bytes_in_flight_ > 0) {
     report({"last arrival",
@@ -70,16 +69,16 @@ void BarrierWatch::end_phase() {
            "their bytes in the count that the phase expects");
   }
   for (const Event& wait : waits_) {
-    if (wait.is_seen_by(over)) continue;
+    if (arriving_.follow(wait)) continue;
     report({"wait", wait}, {"the next phase's end", contributions.back()},
            "a wait for {} can miss its phase, and then never ends",
            "an arrival by the waiter, which the next phase has to follow");
   }
   waits_.clear();
   ++ended_.time;
-  released_ = arriving_;
+  *released_ = arriving_;
   std::ranges::rotate(phases_, phases_.end() - 1);
-  phases_[0] = {};
+  phases_[0].clear();
 }
 
 void BarrierWatch::pass(WarpWatch& warp, const Instruction& instruction) {
@@ -95,7 +94,7 @@ void BarrierWatch::pass(WarpWatch& warp, const Instruction& instruction) {
 }
 
 const Event* BarrierWatch::find_overtaken(const WarpWatch& warp, uint32_t age) const {
-  const std::vector<Event>& contributions = phases_[age].contributions;
+  const Phase& contributions = phases_[age];
   const Clock& over = warp.knowledge().over;
   if (contributions.empty() || over.has_seen({ended_.actor, ended_.time + 1 - age})) return nullptr;
   const auto is_seen = [&](const Event& event) { return event.is_seen_by(over); };

@@ -33,10 +33,7 @@ class BarrierWatch {
   void pass(WarpWatch& warp, const Instruction& instruction);
 
  private:
-  struct Phase {
-    std::vector<Event> contributions{};
-    Clock over{};  ///< To those who made them.
-  };
+  using Phase = std::vector<Event>;  ///< Each actor's latest contribution.
 
   void join_phase(const WarpWatch& warp, const Event& event);
   /// A contribution to the phase `age` before the open one that the warp may be ahead of.
@@ -50,7 +47,7 @@ class BarrierWatch {
   Moment ended_;
   std::array<Phase, 3> phases_;  ///< The open one, and the two before.
   Releases arriving_;
-  Releases released_;
+  std::shared_ptr<Releases> released_ = std::make_shared<Releases>();
   std::vector<Event> waits_;  ///< Each warp's latest for the last phase that ended.
   int64_t bytes_in_flight_ = 0;
 };

@@ -53,9 +53,8 @@ void Checker::wait_for(const std::function<bool(uint32_t stream, int device)>& i
 void Checker::start(const Grid& grid) {
   LaunchRecord& launch = *grid.record;
   launch.era = ++era_;
-  Clock& before = streams_.at(launch.end.actor.slot).known;
-  before.join(launch.known);
-  launch.known = before;
+  launch.known.join(streams_.at(launch.end.actor.slot).known);
+  launch.known = launch.start = Clock::at_start(launch.end, launch.known);
   running_.push_back(&launch);
 }
 
@@ -63,8 +62,7 @@ void Checker::start(Block& block) {
   LaunchRecord& launch = *block.grid().record;
   const auto group = static_cast<uint32_t>(blocks_.size() + 1);
   blocks_.push_back({launch, block.index, group, group - block.rank_in_cluster});
-  block.watch = std::make_shared<BlockWatch>(*this, blocks_.back(), block.warps.size(),
-                                             streams_.at(launch.end.actor.slot).known);
+  block.watch = std::make_shared<BlockWatch>(*this, blocks_.back(), block.warps.size());
   for (Warp& warp : block.warps) warp.watch = &block.watch->warps[warp.index()];
 }
 
@@ -83,13 +81,15 @@ void Checker::finish(const Grid& grid) {
   for (const Tensor& tensor : launch.memory.tensors) {
     if (tensor.spec->kind == OperandKind::output) check_is_written(launch, tensor);
   }
+  launch.known.absorb_pasts();
   launch.known.see(launch.end);
   // One moment stands for all the blocks of a launch that is over, which keeps clocks short.
   Clock& known = streams_.at(launch.end.actor.slot).known = launch.known;
   known.forget([&](uint32_t group) {
     return group != Actor::streams && launch.known.has_seen(blocks_[group - 1].launch.end);
   });
-  launch.known = {};
+  launch.start = launch.known = {};
+  launch.is_over = true;
 }
 
 void Checker::drop_work() {

@@ -1,6 +1,7 @@
 #include "inlay/runtime/emulator/checker/clock.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace inlay::emulator {
 
@@ -53,7 +54,18 @@ void Clock::Group::join(const Group& other) {
   }
 }
 
+Clock Clock::at_start(const Moment& launch, Clock past) {
+  Clock clock;
+  clock.pasts_.push_back({launch, std::make_shared<const Clock>(std::move(past))});
+  return clock;
+}
+
 bool Clock::has_seen(const Moment& moment) const {
+  return holds(moment) ||
+         std::ranges::any_of(pasts_, [&](const Past& past) { return past.clock->holds(moment); });
+}
+
+bool Clock::holds(const Moment& moment) const {
   const auto [id, slot] = moment.actor;
   const auto group = std::ranges::lower_bound(groups_, id, {}, &Group::id);
   return group != groups_.end() && group->id == id && slot < group->size &&
@@ -61,7 +73,7 @@ bool Clock::has_seen(const Moment& moment) const {
 }
 
 void Clock::see(const Moment& moment) {
-  if (moment.time == 0 || has_seen(moment)) return;
+  if (moment.time == 0 || holds(moment)) return;
   const auto [id, slot] = moment.actor;
   auto group = std::ranges::lower_bound(groups_, id, {}, &Group::id);
   if (group == groups_.end() || group->id != id) group = groups_.insert(group, {id});
@@ -69,19 +81,31 @@ void Clock::see(const Moment& moment) {
 }
 
 void Clock::join(const Clock& other) {
-  const size_t known = groups_.size();
-  size_t next = 0;
+  auto ours = groups_.begin();
   for (const Group& theirs : other.groups_) {
-    while (next < known && groups_[next].id < theirs.id) ++next;
-    if (next < known && groups_[next].id == theirs.id) {
-      if (groups_[next].times != theirs.times) groups_[next].join(theirs);
-    } else {
-      groups_.push_back(theirs);
+    if (ours != groups_.end() && ours->id != theirs.id) {
+      ours = std::ranges::lower_bound(ours, groups_.end(), theirs.id, {}, &Group::id);
+    }
+    if (ours == groups_.end() || ours->id != theirs.id) {
+      ours = groups_.insert(ours, theirs);
+    } else if (ours->times != theirs.times) {
+      ours->join(theirs);
+    }
+    ++ours;
+  }
+  for (const Past& theirs : other.pasts_) {
+    const auto known = std::ranges::find(pasts_, theirs.launch.actor,
+                                         [](const Past& past) { return past.launch.actor; });
+    if (known == pasts_.end()) {
+      pasts_.push_back(theirs);
+    } else if (known->launch.time < theirs.launch.time) {
+      *known = theirs;
     }
   }
-  if (groups_.size() == known) return;
-  std::ranges::inplace_merge(groups_, groups_.begin() + static_cast<ptrdiff_t>(known), {},
-                             &Group::id);
+}
+
+void Clock::absorb_pasts() {
+  for (const Past& past : std::exchange(pasts_, {})) join(*past.clock);
 }
 
 void Clock::forget(const std::function<bool(uint32_t group)>& is_forgotten) {

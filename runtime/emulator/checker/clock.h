@@ -33,9 +33,14 @@ struct Moment {
 /// changes them. So a barrier costs as much as its block is large, however many blocks there are.
 class Clock {
  public:
+  /// The clock that a launch starts with. Its copies share `past`, however long that is.
+  static Clock at_start(const Moment& launch, Clock past);
+
   bool has_seen(const Moment& moment) const;
   void see(const Moment& moment);
   void join(const Clock& other);
+  /// Makes the pasts that it shares its own, so that it can forget parts of them.
+  void absorb_pasts();
   void forget(const std::function<bool(uint32_t group)>& is_forgotten);
 
  private:
@@ -48,7 +53,15 @@ class Clock {
     void join(const Group& other);
   };
 
+  struct Past {
+    Moment launch{};
+    std::shared_ptr<const Clock> clock{};  ///< It has no pasts itself.
+  };
+
+  bool holds(const Moment& moment) const;
+
   std::vector<Group> groups_;  ///< In order.
+  std::vector<Past> pasts_;    ///< For each stream, that of the latest launch that it has heard of.
 };
 
 }  // namespace inlay::emulator

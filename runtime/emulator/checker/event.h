@@ -18,6 +18,8 @@ struct LaunchRecord {
   Moment end{};
   uint32_t era = 0;  ///< How many launches had started, once it had.
   Clock known{};     ///< What it follows; in the end, also what its blocks heard of others.
+  Clock start{};     ///< Of each of its warps.
+  bool is_over = false;
 };
 
 struct BlockRecord {

@@ -43,6 +43,11 @@ class Findings {
 
   CheckReport report() const;
 
+  /// What all the schedules have cost: a byte that is accessed counts 1, and an instruction this
+  /// much.
+  int64_t work = 0;
+  static constexpr int64_t work_of_instruction = 128;
+
  private:
   bool is_symptom(size_t index) const;
   size_t fold(const std::string& identity, Finding finding);

@@ -3,6 +3,7 @@
 // entry.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -19,7 +20,8 @@ class History {
   History() = default;
   History(const History& other);
   History(History&& other) noexcept : newest_(std::exchange(other.newest_, nullptr)) {}
-  History& operator=(History other) noexcept {
+  History& operator=(const History& other);
+  History& operator=(History&& other) noexcept {
     std::swap(newest_, other.newest_);
     return *this;
   }
@@ -28,15 +30,15 @@ class History {
   const Entry* newest() const { return newest_; }
   const Entry* last_write() const;
   /// The history after one more event. An atomic write may come with what it releases.
-  History then(const Event& event, std::shared_ptr<const Releases> releases = {}) const;
-  /// Whether anything since the last plain write may conflict with the event.
-  bool may_conflict(const Event& event) const;
+  History then(const Event& event, std::shared_ptr<Releases> releases = {}) const;
+  /// Visits each event that the new one has to follow, and perhaps a few that are atomic with it.
+  void for_each_conflict(const Event& event, const std::function<void(const Event&)>& visit) const;
 
   bool operator==(const History&) const = default;
 
  private:
-  History pushed(const Event& event, std::shared_ptr<const Releases> releases) const;
-  History without_repeats() const;
+  History pushed(const Event& event, std::shared_ptr<Releases> releases) const;
+  History tidied() const;
   void release();
 
   Entry* newest_ = nullptr;
@@ -44,22 +46,29 @@ class History {
 
 struct History::Entry {
   Event event{};
-  std::shared_ptr<const Releases> releases{};
+  std::shared_ptr<Releases> releases{};  ///< Of the word. Later updates add to it in place.
   History earlier{};
   const Entry* plain_write = nullptr;  ///< The oldest entry, if it is one.
   const Entry* last_write = nullptr;
+  const Entry* last_plain_read = nullptr;
 
-  // Of all the entries since the plain write.
+  // Of the atomic entries.
+  const BlockRecord* atomic_block = nullptr;  ///< Any one's.
   Scope narrowest = Scope::sys;
   Scope spread = Scope::cta;
-  uint32_t count = 0;
-  uint32_t count_when_tidied = 0;
 
+  uint32_t count = 0;  ///< Of the entries since the plain write.
+  uint32_t count_when_tidied = 0;
   uint32_t references = 1;
 };
 
 inline History::History(const History& other) : newest_(other.newest_) {
   if (newest_ != nullptr) ++newest_->references;
+}
+
+inline History& History::operator=(const History& other) {
+  if (this != &other) *this = History(other);
+  return *this;
 }
 
 inline History::~History() {

@@ -13,22 +13,19 @@ void Knowledge::join(const Knowledge& other) {
 }
 
 void Releases::add(const Knowledge& knowledge, const Event& release) {
-  add(knowledge, release, Scope::cta);
-}
-
-void Releases::add(const Releases& other) {
-  for (const Share& share : other.shares_) add(share.knowledge, share.release, share.spread);
-}
-
-void Releases::add(const Knowledge& knowledge, const Event& release, Scope spread) {
   for (Share& share : shares_) {
     const Scope apart = distance(*share.release.block, *release.block);
     if (share.release.scope != release.scope || apart > release.scope) continue;
     share.knowledge.join(knowledge);
-    share.spread = std::max({share.spread, spread, apart});
+    share.spread = std::max(share.spread, apart);
     return;
   }
-  shares_.push_back({knowledge, release, spread});
+  shares_.push_back({knowledge, release});
+}
+
+bool Releases::follow(const Event& event) const {
+  return std::ranges::any_of(
+      shares_, [&](const Share& share) { return event.is_seen_by(share.knowledge.over); });
 }
 
 void Releases::hand_over(Knowledge& knowledge, const Event& acquire) const {

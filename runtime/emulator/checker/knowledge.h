@@ -33,7 +33,8 @@ struct Knowledge {
 class Releases {
  public:
   void add(const Knowledge& knowledge, const Event& release);
-  void add(const Releases& other);
+  /// Whether any of them knew the event to be over.
+  bool follow(const Event& event) const;
   void hand_over(Knowledge& knowledge, const Event& acquire) const;
 
  private:
@@ -43,8 +44,6 @@ class Releases {
     Event release{};
     Scope spread = Scope::cta;  ///< The distance between them.
   };
-
-  void add(const Knowledge& knowledge, const Event& release, Scope spread);
 
   std::vector<Share> shares_;
 };

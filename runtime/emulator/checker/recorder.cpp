@@ -45,33 +45,52 @@ Recorder::Recorder(WarpWatch& warp, const Event& event, BlockWatch* owner)
 }
 
 void Recorder::add(uint64_t address, size_t bytes) {
-  if (owner_ != nullptr) {
-    if (buffer_ == nullptr || !holds(*buffer_, address, bytes)) check_bounds(address, bytes);
-    const bool is_visit = event_.agent != Agent::thread || event_.block != &owner_->record;
-    if (is_visit && !std::exchange(has_visited_, true)) {
-      owner_->visitors[event_.end.actor] = {event_, address};
-    }
+  // Each word has to get releases of its own.
+  if (std::exchange(has_released_, false)) {
+    steps_ = {};
+    latest_ = nullptr;
   }
-  Shadow& shadow =
-      owner_ != nullptr ? owner_->shared_memory : warp_.block().checker.global_memory();
-  shadow.update(address, bytes, [this](const History& before, uint64_t at) -> auto& {
-    return latest_ != nullptr && latest_->before == before ? latest_->after : take_step(before, at);
-  });
+  Checker& checker = warp_.block().checker;
+  checker.findings().work += bytes;
+  if (owner_ == nullptr) return checker.global_memory().update(address, bytes, stepper());
+  enter(address, bytes);
+  owner_->shared_memory.update(address, bytes, stepper());
+}
+
+void Recorder::add_units(std::span<const uint32_t> offsets) {
+  constexpr size_t unit = 16;
+  const auto [first, last] = std::ranges::minmax(offsets);
+  warp_.block().checker.findings().work += std::ssize(offsets) * unit;
+  enter(first, last + unit - first);
+  owner_->shared_memory.update_lines(offsets, stepper());
+}
+
+void Recorder::enter(uint64_t address, size_t bytes) {
+  if (buffer_ == nullptr || !holds(*buffer_, address, bytes)) check_bounds(address, bytes);
+  const bool is_visit = event_.agent != Agent::thread || event_.block != &owner_->record;
+  if (is_visit && !std::exchange(has_visited_, true)) {
+    owner_->visitors[event_.end.actor] = {event_, address};
+  }
 }
 
 const History& Recorder::take_step(const History& before, uint64_t address) {
   for (const std::optional<Step>& known : steps_) {
     if (known && known->before == before) return (latest_ = &*known)->after;
   }
+  // All the lanes of a warp often load one word.
+  if (!event_.is_atomic() && before.newest() != nullptr && before.newest()->event == event_) {
+    return remember({before, before});
+  }
   const Order order = event_.instruction->order;
   const bool synchronizes =
       event_.is_atomic() && event_.agent == Agent::thread && !event_.instruction->uses_mbarrier;
   const History::Entry* source = event_.kind != AccessKind::write ? before.last_write() : nullptr;
-  std::shared_ptr<const Releases> releases = source != nullptr ? source->releases : nullptr;
-  if (synchronizes && releases) warp_.acquire(*releases, event_, order);
+  std::shared_ptr<Releases> releases = source != nullptr ? source->releases : nullptr;
+  if (synchronizes && releases) warp_.acquire(releases, event_, order);
 
   check_is_initialized(before, address);
-  check_conflicts(before, address);
+  before.for_each_conflict(
+      event_, [this, address](const Event& earlier) { check_follows(earlier, address); });
   if (event_.agent == Agent::wgmma && source != nullptr)
     sources_.push_back({source->event, address});
 
@@ -79,12 +98,15 @@ const History& Recorder::take_step(const History& before, uint64_t address) {
   if (!synchronizes || !event_.writes()) {
     releases.reset();
   } else if (warp_.has_release(order)) {
-    auto more = std::make_shared<Releases>(releases ? *releases : Releases());
-    warp_.release(*more, event_, order);
-    releases = std::move(more);
+    if (!releases) releases = std::make_shared<Releases>();
+    warp_.release(*releases, event_, order);
+    has_released_ = true;
   }
-  const bool repeats = step_count_ > 0 && event_.writes() && !event_.is_atomic();
-  Step step{before, repeats ? steps_[0]->after : before.then(event_, std::move(releases))};
+  const bool repeats = latest_ != nullptr && event_.writes() && !event_.is_atomic();
+  return remember({before, repeats ? latest_->after : before.then(event_, std::move(releases))});
+}
+
+const History& Recorder::remember(Step step) {
   latest_ = &steps_[step_count_++ % steps_.size()].emplace(std::move(step));
   return latest_->after;
 }
@@ -137,16 +159,6 @@ void Recorder::check_is_initialized(const History& before, uint64_t address) con
   });
 }
 
-void Recorder::check_conflicts(const History& before, uint64_t address) const {
-  const History::Entry* entry = before.newest();
-  if (entry == nullptr) return;
-  if (entry->plain_write != nullptr) check_follows(entry->plain_write->event, address);
-  if (!before.may_conflict(event_)) return;
-  for (; entry != nullptr && entry->count > 0; entry = entry->earlier.newest()) {
-    if (entry->event.writes() || event_.writes()) check_follows(entry->event, address);
-  }
-}
-
 void Recorder::check_follows(const Event& earlier, uint64_t address) const {
   if (earlier.block == nullptr) return;
   const bool are_atomic = earlier.is_atomic() && event_.is_atomic();
@@ -174,8 +186,8 @@ void Recorder::check_follows(const Event& earlier, uint64_t address) const {
 
 void Recorder::report(FindingKind kind, const Event& earlier, uint64_t address) const {
   warp_.block().checker.findings().add(kind, event_.instruction, earlier.instruction, [&] {
-    return explain(kind,
-                   {earlier, event_, warp_.knowledge(), place_at(address), owner_ != nullptr});
+    return explain(kind, {earlier, event_, warp_.knowledge(), place_at(address), owner_ != nullptr,
+                          warp_.block().has_used_atomics});
   });
 }
 

@@ -26,6 +26,8 @@ class Recorder {
     return event == event_ && owner == owner_;
   }
   void add(uint64_t address, size_t bytes);
+  /// The same for each of many aligned units of 16 bytes, of one buffer of shared memory.
+  void add_units(std::span<const uint32_t> offsets);
 
   /// The writes that a wgmma has read so far. Each warp that issues it has to follow them.
   const std::vector<Sighting>& sources() const { return sources_; }
@@ -37,10 +39,17 @@ class Recorder {
     History after;
   };
 
+  void enter(uint64_t address, size_t bytes);
+  auto stepper() {
+    return [this](const History& before, uint64_t at) -> const History& {
+      return latest_ != nullptr && latest_->before == before ? latest_->after
+                                                             : take_step(before, at);
+    };
+  }
   const History& take_step(const History& before, uint64_t address);
+  const History& remember(Step step);
   void check_bounds(uint64_t address, size_t bytes);
   void check_is_initialized(const History& before, uint64_t address) const;
-  void check_conflicts(const History& before, uint64_t address) const;
   void report(FindingKind kind, const Event& earlier, uint64_t address) const;
   Place place_at(uint64_t address) const;
 
@@ -50,6 +59,7 @@ class Recorder {
   std::span<const int> buffers_;                  ///< That the instruction is meant for.
   const detail::SharedBuffer* buffer_ = nullptr;  ///< That the latest bytes were in.
   bool has_visited_ = false;
+  bool has_released_ = false;
   /// Neighbouring bytes mostly have one past, so a few steps are all that an access takes.
   std::array<std::optional<Step>, 4> steps_;
   size_t step_count_ = 0;

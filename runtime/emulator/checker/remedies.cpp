@@ -19,8 +19,12 @@ std::string handshake(const Conflict& conflict) {
   if (a.block == b.block && a.instruction == b.instruction && a.agent == Agent::thread) {
     return "a place of its own for each element and warpgroup, or an atomic";
   }
+  const bool has_waits = b.block->launch.program->kernel->launch.needs_residency;
+  const std::string counts = has_waits ? "\n    If other signals can make up a wait's count, give "
+                                         "each step a semaphore of its own."
+                                       : "";
   if (a.block == b.block)
-    return "sync_block(), or arrive() and wait() on a barrier, between the two";
+    return "sync_block(), or arrive() and wait() on a barrier, between the two" + counts;
   if (conflict.is_in_shared_memory) {
     return "sync_cluster(), or arrive_on_block() and wait() on a barrier, between the two";
   }
@@ -34,17 +38,16 @@ std::string handshake(const Conflict& conflict) {
   if (is_copy_out(a) || is_copy_out(b)) {
     remedy += "\n    A signal covers a copy only after wait_smem_to_gmem().";
   }
-  if (b.block->launch.program->kernel->launch.needs_residency) {
-    remedy +=
-        "\n    If other signals can make up the wait's count, give each step a semaphore of its "
-        "own.";
-  }
-  return remedy;
+  if (!conflict.follows_atomics) return remedy + counts;
+  return remedy +
+         "\n    An atomic orders nothing by itself. As a signal it needs sync_block() and then "
+         "run_ptx(\"fence.acq_rel.gpu;\") before it, and the same in reverse after it.";
 }
 
 // The wait for asynchronous work that ought to come first. It is null if there is no telling.
 const char* missing_wait(const Conflict& conflict) {
-  const auto& [first_seen, last_seen, known, place, is_in_shared_memory] = conflict;
+  const auto& [first_seen, last_seen, known, place, is_in_shared_memory, follows_atomics] =
+      conflict;
   // The compiler orders a warpgroup's accesses before the work that it starts after them. So these
   // follow that work in the program, and only a warp that ran ahead made them come first.
   const bool is_reversed = first_seen.agent == Agent::thread &&
@@ -74,7 +77,7 @@ const char* missing_wait(const Conflict& conflict) {
 }
 
 Explanation explain_scope(const Conflict& conflict, Explanation explanation) {
-  const auto& [earlier, later, known, place, is_in_shared_memory] = conflict;
+  const auto& [earlier, later, known, place, is_in_shared_memory, follows_atomics] = conflict;
   if (!earlier.is_seen_by(known.over) || !known.short_reach) {
     const Scope needed = distance(*earlier.block, *later.block);
     explanation.problem = text("atomics on {} are too narrow in scope", place.element);
@@ -93,7 +96,7 @@ Explanation explain_scope(const Conflict& conflict, Explanation explanation) {
 }  // namespace
 
 Explanation explain(FindingKind kind, const Conflict& conflict) {
-  const auto& [earlier, later, known, place, is_in_shared_memory] = conflict;
+  const auto& [earlier, later, known, place, is_in_shared_memory, follows_atomics] = conflict;
   Explanation explanation{.parties = {access_by(later), access_by(earlier, "earlier ")},
                           .place = place};
   if (kind == FindingKind::narrow_scope) return explain_scope(conflict, explanation);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 #include <unordered_map>
 
 #include "inlay/runtime/emulator/checker/history.h"
@@ -15,15 +16,26 @@ class Shadow {
   /// Replaces each history in the range by `next(history, address)`.
   void update(uint64_t address, uint64_t bytes, const auto& next) {
     for (const uint64_t end = address + bytes; address < end;) {
-      const uint64_t count = std::min(end - address, line_bytes - address % line_bytes);
-      line_at(address).update(address, count, next);
-      address += count;
+      Page& page = page_at(address);
+      const uint64_t page_end = std::min(end, (address / page_bytes + 1) * page_bytes);
+      while (address < page_end) {
+        const uint64_t count = std::min(page_end - address, line_bytes - address % line_bytes);
+        page[address % page_bytes / line_bytes].update(address, count, next);
+        address += count;
+      }
+    }
+  }
+
+  /// The same for whole lines of 16 bytes.
+  void update_lines(std::span<const uint32_t> addresses, const auto& next) {
+    for (const uint64_t address : addresses) {
+      page_at(address)[address % page_bytes / line_bytes].update(address, line_bytes, next);
     }
   }
 
  private:
   static constexpr uint64_t line_bytes = 16;
-  static constexpr uint64_t page_lines = 256;
+  static constexpr uint64_t page_bytes = 4096;
 
   /// Most are only ever accessed whole, and have one history for all their bytes.
   class Line {
@@ -55,12 +67,12 @@ class Shadow {
     std::unique_ptr<Bytes> bytes_;
   };
 
-  using Page = std::array<Line, page_lines>;
+  using Page = std::array<Line, page_bytes / line_bytes>;
 
-  Line& line_at(uint64_t address) {
-    const uint64_t number = address / line_bytes / page_lines;
+  Page& page_at(uint64_t address) {
+    const uint64_t number = address / page_bytes;
     if (recent_ == nullptr || number != recent_number_) recent_ = &pages_[recent_number_ = number];
-    return (*recent_)[address / line_bytes % page_lines];
+    return *recent_;
   }
 
   std::unordered_map<uint64_t, Page> pages_;

@@ -17,11 +17,10 @@ const char* remedy_for_exit(const Event& visit, const BlockRecord& owner) {
 
 }  // namespace
 
-WarpWatch::WarpWatch(BlockWatch& block, int index, const Clock& before)
-    : accumulators(*this),
-      block_(block),
-      now_{{block.record.group, static_cast<uint32_t>(index)}},
-      knowledge_{before, before, before, before} {
+WarpWatch::WarpWatch(BlockWatch& block, int index)
+    : accumulators(*this), block_(block), now_{{block.record.group, static_cast<uint32_t>(index)}} {
+  const Clock& start = block.record.launch.start;
+  knowledge_ = {start, start, start, start};
   tick();
 }
 
@@ -36,6 +35,8 @@ Event WarpWatch::event(const Instruction& instruction, AccessKind kind) const {
 }
 
 void WarpWatch::access(const Event& event, BlockWatch* owner, uint64_t address, size_t bytes) {
+  block_.has_used_atomics |= owner == nullptr && event.kind == AccessKind::update &&
+                             event.instruction->order == Order::relaxed;
   if (!recorder_ || !recorder_->is_for(event, owner)) recorder_.emplace(*this, event, owner);
   recorder_->add(address, bytes);
 }
@@ -49,13 +50,16 @@ void WarpWatch::release(Releases& to, const Event& event, Order order) {
   }
 }
 
-void WarpWatch::acquire(const Releases& from, const Event& event, Order order) {
-  if (order == Order::acquire || order == Order::acq_rel) return from.hand_over(knowledge_, event);
-  glimpsed_.add(from);
+void WarpWatch::acquire(const std::shared_ptr<Releases>& from, const Event& event, Order order) {
+  if (order == Order::acquire || order == Order::acq_rel) return from->hand_over(knowledge_, event);
+  if (glimpsed_.empty() || glimpsed_.back() != from) glimpsed_.push_back(from);
 }
 
 void WarpWatch::fence(const Instruction& instruction) {
-  if (instruction.order != Order::release) glimpsed_.hand_over(knowledge_, event(instruction));
+  if (instruction.order != Order::release) {
+    for (const auto& releases : std::exchange(glimpsed_, {}))
+      releases->hand_over(knowledge_, event(instruction));
+  }
   if (!is_release(instruction.order)) return;
   fenced_ = {knowledge_, event(instruction)};
   tick();
@@ -113,10 +117,9 @@ void WarpWatch::tick() {
 }
 
 // Each warp has two actors from the start: itself, and its share of the tensor cores.
-BlockWatch::BlockWatch(Checker& checker, const BlockRecord& record, size_t warp_count,
-                       const Clock& before)
+BlockWatch::BlockWatch(Checker& checker, const BlockRecord& record, size_t warp_count)
     : checker(checker), record(record), slots_(2 * warp_count) {
-  for (size_t index = 0; index < warp_count; ++index) warps.emplace_back(*this, index, before);
+  for (size_t index = 0; index < warp_count; ++index) warps.emplace_back(*this, index);
 }
 
 Actor BlockWatch::add_actors(uint32_t count) {

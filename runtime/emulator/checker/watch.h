@@ -18,7 +18,7 @@ namespace inlay::emulator {
 
 class WarpWatch {
  public:
-  WarpWatch(BlockWatch& block, int index, const Clock& before);
+  WarpWatch(BlockWatch& block, int index);
 
   BlockWatch& block() const { return block_; }
   const Knowledge& knowledge() const { return knowledge_; }
@@ -31,7 +31,7 @@ class WarpWatch {
   // A relaxed release passes on what the last fence did; a relaxed acquire waits for the next.
   bool has_release(Order order) const { return is_release(order) || fenced_; }
   void release(Releases& to, const Event& event, Order order);
-  void acquire(const Releases& from, const Event& event, Order order);
+  void acquire(const std::shared_ptr<Releases>& from, const Event& event, Order order);
   void see(const Moment& moment) { knowledge_.see(moment); }
   void fence(const Instruction& instruction);
   /// For `Space::generic`, of both global and shared memory.
@@ -68,14 +68,14 @@ class WarpWatch {
   Moment now_;
   Knowledge knowledge_;
   std::optional<Fenced> fenced_;
-  Releases glimpsed_;
+  std::vector<std::shared_ptr<Releases>> glimpsed_;  ///< By relaxed reads, since the last fence.
   std::map<int, Stores> stores_;
   std::optional<Recorder> recorder_;  ///< Kept from one lane to the next.
 };
 
 class BlockWatch {
  public:
-  BlockWatch(Checker& checker, const BlockRecord& record, size_t warp_count, const Clock& before);
+  BlockWatch(Checker& checker, const BlockRecord& record, size_t warp_count);
 
   /// The first of `count` new actors.
   Actor add_actors(uint32_t count);
@@ -92,6 +92,7 @@ class BlockWatch {
   Shadow shared_memory;
   /// The latest access to that by each actor other than these warps.
   std::map<Actor, Sighting> visitors;
+  bool has_used_atomics = false;  ///< Relaxed ones, on global memory.
 
  private:
   uint32_t slots_;
