@@ -20,6 +20,9 @@ enum class FaultKind : uint32_t {
   out_of_bounds,  ///< The same; `fault_seen` is the index, and `fault_expected` the last valid one.
   /// `fault_subject` is the barrier's offset in shared memory, and `fault_expected` the parity.
   barrier_deadline,
+  /// Set by another rank that has passed a deadline. Otherwise a wait that starts only when that
+  /// rank drains would take a deadline of its own, and so on round a ring.
+  abandoned,
 };
 
 /// Two banks of 32-bit semaphore counters follow it. A launch counts in bank `epoch % 2` and
@@ -40,11 +43,6 @@ struct ControlBlock {
   // on.
   std::array<uint32_t, max_ranks> entered;
   std::array<uint32_t, max_ranks> done;
-
-  /// A rank that passes a deadline sets every rank's. Otherwise a wait that starts only when that
-  /// rank drains would take a deadline of its own, and so on round a ring.
-  uint32_t is_abandoned;
-  uint32_t fault_follows_peer;  ///< Whether it was set when this rank's fault was recorded.
 };
 
 /// What `debug_print` writes to. Its records follow it, in 64-bit words: one more than an index

@@ -77,7 +77,7 @@ void Mesh::synchronize() const {
   for (const Stream& stream : streams_) {
     try {
       stream.synchronize();
-    } catch (const detail::AbandonedWait&) {
+    } catch (const detail::AbandonedLaunch&) {
       keep(2);
     } catch (const DeadlockError&) {
       keep(1);

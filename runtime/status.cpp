@@ -63,13 +63,13 @@ std::optional<std::string> describe_wait(const LaunchRecipe& launch, const CallS
   const std::string who =
       fmt::format("{}: rank {}, block {}", kernel.name, record.rank, status.fault_block);
   if (const std::optional<std::string> wait = describe_wait(kernel.launch, site, status)) {
-    if (status.fault_follows_peer == 0) {
-      throw DeadlockError(fmt::format("{} passed its deadline waiting for {}", who, *wait), where);
-    }
-    throw AbandonedWait(fmt::format("{} gave up, as another rank had, waiting for {}", who, *wait),
-                        where);
+    throw DeadlockError(fmt::format("{} passed its deadline waiting for {}", who, *wait), where);
   }
   switch (status.fault) {
+    case FaultKind::abandoned:
+      throw AbandonedLaunch(
+          fmt::format("{}: rank {} gave up, because another rank passed its deadline", kernel.name,
+                      record.rank));
     case FaultKind::assertion:
       throw DeviceFault(
           fmt::format("{}: {}", who, assertion_text(kernel.launch, status.fault_subject)), where);

@@ -16,8 +16,8 @@
 
 namespace inlay::detail {
 
-/// A wait that gave up early, because another rank had passed a deadline.
-class AbandonedWait : public DeadlockError {
+/// A launch whose waits gave up early, because another rank had passed a deadline.
+class AbandonedLaunch : public DeadlockError {
  public:
   using DeadlockError::DeadlockError;
 };

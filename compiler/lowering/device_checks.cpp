@@ -28,11 +28,7 @@ void DeviceChecks::leave() {
 
 Value DeviceChecks::report(const Fault& fault, Value seen) {
   const Value control = control_block();
-  const Value earlier =
-      b_.ptx_value(fmt::format("atom.relaxed.gpu.global.cas.b32 $0, [$1+{}], 0, {};",
-                               offsetof(ControlBlock, fault), static_cast<uint32_t>(fault.kind)),
-                   control, b_.getI32Type());
-  const Value is_first = b_.eq(earlier, 0);
+  const Value is_first = claim(control, fault.kind);
   const auto record = [&](size_t offset, Value value) {
     b_.ptx_if(
         is_first,
@@ -55,12 +51,8 @@ void DeviceChecks::report_deadline(const Fault& fault, Value seen) {
   const Value is_first = report(fault, seen);
   if (!b_.launch.waits_for_peers) return;
   b_.when(is_first, [&] {
-    b_.ptx(fmt::format("st.global.b32 [$0+{}], $1;", offsetof(ControlBlock, fault_follows_peer)),
-           {control_block(), load_status(offsetof(ControlBlock, is_abandoned))});
     b_.repeat(b_.int64(0), b_.kernel.axis_size(Level::rank), 1, [&](Value rank) {
-      b_.ptx(fmt::format("st.relaxed.sys.global.b32 [$0+{}], 1;",
-                         offsetof(ControlBlock, is_abandoned)),
-             b_.parameter(Emitter::ParameterKind::control_block, 0, rank));
+      claim(b_.parameter(Emitter::ParameterKind::control_block, 0, rank), FaultKind::abandoned);
     });
   });
 }
@@ -133,18 +125,17 @@ void DeviceChecks::unless_lost(function_ref<void()> body) {
   is_lost_ ? b_.when(b_.negate(b_.load_slot(is_lost_)), body) : body();
 }
 
-Value DeviceChecks::load_status(size_t offset) {
-  const char* scope = b_.launch.waits_for_peers ? "sys" : "gpu";
-  return b_.ptx_value(fmt::format("ld.relaxed.{}.global.b32 $0, [$1+{}];", scope, offset),
-                      control_block(), b_.getI32Type());
+Value DeviceChecks::claim(Value control, FaultKind kind) {
+  const std::string swap =
+      fmt::format("atom.relaxed.{}.global.cas.b32 $0, [$1+{}], 0, {};", scope(),
+                  offsetof(ControlBlock, fault), static_cast<uint32_t>(kind));
+  return b_.eq(b_.ptx_value(swap, control, b_.getI32Type()), 0);
 }
 
 Value DeviceChecks::is_healthy() {
-  Value trouble = load_status(offsetof(ControlBlock, fault));
-  if (b_.launch.waits_for_peers) {
-    trouble = b_.bit_or(trouble, load_status(offsetof(ControlBlock, is_abandoned)));
-  }
-  return b_.eq(trouble, 0);
+  const std::string load =
+      fmt::format("ld.relaxed.{}.global.b32 $0, [$1+{}];", scope(), offsetof(ControlBlock, fault));
+  return b_.eq(b_.ptx_value(load, control_block(), b_.getI32Type()), 0);
 }
 
 void DeviceChecks::poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,

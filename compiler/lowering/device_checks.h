@@ -42,7 +42,9 @@ class DeviceChecks {
 
  private:
   Value control_block() { return b_.parameter(Emitter::ParameterKind::control_block); }
-  Value load_status(size_t offset);
+  const char* scope() const { return b_.launch.waits_for_peers ? "sys" : "gpu"; }
+  /// Returns whether the rank had no fault yet.
+  Value claim(Value control, inlay::detail::FaultKind kind);
   Value is_healthy();
   void report_deadline(const Fault& fault, Value seen);
   /// `keeps_trying` takes the nanoseconds so far.

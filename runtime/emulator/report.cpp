@@ -44,12 +44,9 @@ std::optional<int64_t> awaited_count(const Poll& poll) {
 
 std::string describe_poll(const Poll& poll) {
   const LaunchMemory& memory = poll.origin.block->grid().memory;
-  // Every wait with a deadline also looks at these.
-  const uint64_t status = poll.address - memory.control_block;
-  if (poll.kind == Poll::Kind::clock || status == offsetof(detail::ControlBlock, fault) ||
-      status == offsetof(detail::ControlBlock, is_abandoned)) {
-    return "";
-  }
+  // Every wait with a deadline also looks at these two.
+  const DeviceAddress fault_word = memory.control_block + offsetof(detail::ControlBlock, fault);
+  if (poll.kind == Poll::Kind::clock || poll.address == fault_word) return "";
   if (poll.kind == Poll::Kind::mbarrier) return describe_mbarrier_wait(poll);
   const std::string name = poll.address < GlobalMemory::first_address
                                ? describe_shared(poll.origin, poll.address & low_bits(32))
@@ -156,6 +153,7 @@ void report_deadlock(std::span<const Grid* const> grids) {
     message += text("\n  and {} more waits", waits.size() - max_listed_waits);
   }
   std::vector<SourceLine> lines;
+  lines.reserve(waits.size());
   for (const FoldedWait& wait : waits) lines.push_back(wait.site().author_line());
   const DeadlockError error(message + unstarted, lines.empty() ? SourceLine{} : lines.front());
   if (const auto& checker = blamed.machine.checker) {

@@ -192,11 +192,12 @@ struct Multiplication {
 
   /// Four lanes hold a row. Of every eight columns, each has two neighbouring ones.
   void accumulate(Warp& warp, int row, const ProductRow& product, bool adds) const {
+    const int first_lane = 4 * (row % 8);
     const auto update = [&](int halves, const auto& add) {
       for (int column = 0; column < b.extent; column += 8) {
         for (int odd = 0; odd < 2; ++odd) {
           const Operand& target = accumulator[(column / 2 + row / 8 * 2 + odd) / halves];
-          uint32_t* __restrict words = &warp.row(target)[4 * (row % 8)];
+          uint32_t* __restrict words = &warp.row(target)[first_lane];
           for (int lane = 0; lane < 4; ++lane) {
             words[lane] = add(words[lane], product[column + 2 * lane + odd], 16 * odd);
           }

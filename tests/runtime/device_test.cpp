@@ -185,7 +185,7 @@ wait:
 // stores what it saw. When `mute` is its rank it sends nothing, and the next one misses its
 // deadline.
 CompiledKernel ring_kernel(int ranks) {
-  static_assert(sizeof(detail::ControlBlock) == 176, "the counter's offset in the PTX");
+  static_assert(sizeof(detail::ControlBlock) == 168, "the counter's offset in the PTX");
   const std::string count = std::to_string(ranks);
   return {.name = "ring",
           .ptx = ptx_header + R"(
@@ -208,13 +208,13 @@ CompiledKernel ring_kernel(int ranks) {
   ld.param.u64 %rd1, [%rd1];
   ld.param.u32 %r3, [mute];
   setp.ne.s32 %p0, %r0, %r3;
-  @%p0 red.release.sys.global.add.u32 [%rd1+176], %r1;
+  @%p0 red.release.sys.global.add.u32 [%rd1+168], %r1;
   ld.param.u64 %rd2, [own];
   ld.param.u64 %rd3, [deadline];
   mov.u64 %rd4, %globaltimer;
   add.s64 %rd3, %rd3, %rd4;
 wait:
-  ld.acquire.sys.global.u32 %r1, [%rd2+176];
+  ld.acquire.sys.global.u32 %r1, [%rd2+168];
   setp.ne.s32 %p0, %r1, 0;
   @%p0 bra arrived;
   mov.u64 %rd4, %globaltimer;
