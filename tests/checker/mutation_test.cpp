@@ -133,7 +133,7 @@ class Mutants {
   std::string unexcused() const {
     std::string text;
     for (const auto& [instruction, source] : survivors_)
-      text += instruction + " from " + source + "\n";
+      text.append(instruction).append(" from ").append(source).append("\n");
     return text;
   }
 

@@ -75,7 +75,7 @@ TEST_CASE("a rank that is never launched is an error, and a reset mends the mesh
                                   {.deadline = std::chrono::milliseconds(200)}, {watchdog});
   const auto a = filled(mesh, {128, 64}, 1);
   const auto b = filled(mesh, {64, 64}, 2);
-  const auto out = filled(mesh, {128 * ranks, 64}, 0);
+  const auto out = filled(mesh, {int64_t{128} * ranks, 64}, 0);
   gather(a, b, out);
   mesh.synchronize();
 
@@ -95,7 +95,7 @@ TEST_CASE("a rank that is never launched is an error, and a reset mends the mesh
   for (const double value : {3, -1, 2}) {
     gather(filled(mesh, {128, 64}, value), b, out);
     mesh.synchronize();
-    for (const Buffer& own : out) CHECK_SAME(own.read(), Numbers(128 * 64 * ranks, 128 * value));
+    for (const Buffer& own : out) CHECK_SAME(own.read(), Numbers(own.element_count(), 128 * value));
   }
 }
 
