@@ -36,6 +36,8 @@ int64_t global_run(const View& view, OperandOp operand, Facts& facts) {
 
 bool is_view(Operation* op) { return isa_and_present<SliceOp, IndexOp, TransposeOp, RemoteOp>(op); }
 
+std::string label_of(Operation* root) { return root->getAttrOfType<StringAttr>("label").str(); }
+
 View::View(Value ref) {
   SmallVector<Operation*> chain;
   for (; is_view(ref.getDefiningOp()); ref = chain.back()->getOperand(0)) {

@@ -7,6 +7,8 @@ namespace inlay::ir {
 
 /// Whether an op, which may be null, only makes one ref out of another.
 bool is_view(Operation* op);
+/// The author's name for the root of a view.
+std::string label_of(Operation* root);
 
 struct View {
   /// One slice of a dimension. An index has a null size.

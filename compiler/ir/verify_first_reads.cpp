@@ -52,7 +52,7 @@ LogicalResult refuse(Operation* read, Operation* root) {
   return reject(read,
                 "\"{}\" is read before anything is written to it; store to it first, or use in_out "
                 "to start from what an array holds",
-                root->getAttrOfType<StringAttr>("label").str());
+                label_of(root));
 }
 
 // The usual one is a histogram that only atomics add to.

@@ -38,7 +38,7 @@ LogicalResult verify_order(ArrayRef<Operation*> reads, Operation* root) {
     return reject(reads[at + 1],
                   "this line both loads \"{}\" and updates it atomically, in an order that C++ may "
                   "leave open; give the atomic a line of its own",
-                  root->getAttrOfType<StringAttr>("label").str());
+                  label_of(root));
   }
   return success();
 }

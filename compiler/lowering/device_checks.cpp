@@ -113,9 +113,9 @@ void DeviceChecks::check_bounds(const View& view, int64_t dim) {
         bound.size ? b_.scalar(bound.size) : b_.int64(view.root_type().getShape()[dim]);
     const Value last = b_.sub(limit, size ? b_.scalar(size) : b_.int64(1));
     const Value start = b_.sum(bound.starts, 64);
-    const Value subject = message_index(
-        fmt::format("it takes dimension {} of {}'{}'", dim, bound.is_root ? "" : "a slice of ",
-                    view.root->getAttrOfType<StringAttr>("label").str()));
+    const Value subject =
+        message_index(fmt::format("it takes dimension {} of {}'{}'", dim,
+                                  bound.is_root ? "" : "a slice of ", label_of(view.root)));
     b_.when(b_.bit_or(b_.lt(start, 0), b_.lt(last, start)),
             [&] { report({FaultKind::out_of_bounds, subject, last}, start); });
   }

@@ -14,7 +14,7 @@
 #include "inlay/compiler/analysis/tma_plan.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
-#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/compiler/passes/copy_arrival.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -43,10 +43,7 @@ class CopyLowering {
         block_index && llvm::none_of(plan_.dims, std::mem_fn(&TmaPlan::Dim::is_shared_out));
     if (load && !load.getRaw()) {
       const int64_t elements = ShapedType::getNumElements(ref_type(shared_).getShape());
-      const int64_t others =
-          first_sends_all ? copy_->getParentOfType<KernelOp>().axis_size(Level::cluster) - 1 : 0;
-      ExpectOp::create(b_, load.getBarrier(), b_.int32(layout_.bytes_of(elements) + others));
-      if (others > 0) DeliverOp::create(b_, load.getBarrier(), 1, /*to_others=*/true);
+      arrive_for_copy(b_, load, layout_.bytes_of(elements), first_sends_all);
     }
     if (first_sends_all) {
       auto first_block = scf::IfOp::create(b_, b_.eq(block_index, 0), /*withElseRegion=*/false);

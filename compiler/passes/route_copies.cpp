@@ -3,7 +3,7 @@
 // gets both forms and a test, so that just the tiles at an awkward edge take the slow one.
 #include "inlay/compiler/analysis/tma_plan.h"
 #include "inlay/compiler/ir/hardware.h"
-#include "inlay/compiler/ir/integer_builder.h"
+#include "inlay/compiler/passes/copy_arrival.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -20,10 +20,7 @@ void copy_by_threads(IntegerBuilder& b, Operation* copy) {
     DeliverOp::create(b, load.getBarrier(),
                       (elements * storage_bits(type.getElementType()) + 7) / 8);
   } else {
-    const int64_t blocks = copy->getParentOfType<KernelOp>().axis_size(Level::cluster);
-    const int64_t others = load.getMulticast() ? blocks - 1 : 0;
-    ExpectOp::create(b, load.getBarrier(), b.int32(others));
-    if (others > 0) DeliverOp::create(b, load.getBarrier(), 1, /*to_others=*/true);
+    arrive_for_copy(b, load, /*bytes=*/0, /*sends_no_share=*/load.getMulticast());
   }
 }
 

@@ -48,9 +48,7 @@ Handle Builder::size(Handle ref, int64_t dim) const {
   return r.wrap(mlir::cast<ir::OperandOp>(view.root).getSizes()[root_dim]);
 }
 
-std::string Builder::name(Handle ref) const {
-  return ir::View(at()[ref]).root->getAttrOfType<mlir::StringAttr>("label").str();
-}
+std::string Builder::name(Handle ref) const { return ir::label_of(ir::View(at()[ref]).root); }
 
 std::optional<SourceLine> Builder::find_store(Handle ref) const {
   Recording& r = at();
