@@ -13,6 +13,11 @@ namespace inlay::detail {
 namespace {
 
 constexpr int64_t unbound = -1;
+constexpr int address_hash_bits = 11;
+
+size_t hash_of(DeviceAddress address) {
+  return address * 0x9e3779b97f4a7c15 >> (64 - address_hash_bits);
+}
 
 std::optional<uint64_t> scalar_bits(DType dtype, int64_t number) {
   if (!holds_exactly(dtype, number)) return std::nullopt;
@@ -79,7 +84,7 @@ Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm
       label_(std::move(label)),
       extents_(kernel.signature.extents.size()),
       operands_(kernel.signature.operands.size()),
-      known_addresses_(operands_.size()) {
+      known_addresses_(size_t{1} << address_hash_bits) {
   for (size_t index = 0; index < operands_.size(); ++index) {
     if (signature_->operands[index].kind != OperandKind::scratch) passed_.push_back(index);
   }
@@ -147,13 +152,14 @@ void Binding::bind_address(size_t operand, const Argument& argument, const Backe
   operands_[operand].bits = address;
   if (operands_[operand].empty) return;
   if (address == 0) refuse(spec, "is not empty, but has a null address");
-  if (address == known_addresses_[operand]) return;
   if (address % spec.alignment != 0) {
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }
-  if (argument.owner != nullptr || device_->knows(address)) {
-    known_addresses_[operand] = address;
+  DeviceAddress& known = known_addresses_[hash_of(address)];
+  if (argument.owner != nullptr || address == known) return;
+  if (device_->knows(address)) {
+    known = address;
   } else if (stream == nullptr || !stream->is_capturing() || host_can_read(address)) {
     // In a capture it may be the graph's own allocation, which does not exist yet.
     refuse(spec, fmt::format("is at {:#x}, which the device cannot reach; is it a host pointer?",
@@ -312,7 +318,7 @@ void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t
   };
   if (value < 0) throw broken("at least 0");
   if (value > extent.max) throw broken(fmt::format("at most {}", extent.max));
-  if (value % extent.multiple_of != 0) {
+  if (extent.multiple_of > 1 && value % extent.multiple_of != 0) {
     throw broken(fmt::format("a multiple of {}", extent.multiple_of));
   }
   extents_[declared.value] = value;
@@ -320,12 +326,14 @@ void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t
 
 void Binding::check_layout(const OperandSpec& spec, const TensorView& tensor) {
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    check_equal(spec, "size", dim, tensor.shape[dim], spec.shape[dim]);
+    if (tensor.shape[dim] == evaluate_for(spec, spec.shape[dim])) continue;
+    refuse_unequal(spec, "size", dim, tensor.shape[dim], spec.shape[dim]);
   }
   if (is_empty(tensor.shape)) return;
   const std::span<const int64_t> strides = strides_of(tensor);
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (tensor.shape[dim] > 1) check_equal(spec, "stride", dim, strides[dim], spec.strides[dim]);
+    if (tensor.shape[dim] == 1 || strides[dim] == evaluate_for(spec, spec.strides[dim])) continue;
+    refuse_unequal(spec, "stride", dim, strides[dim], spec.strides[dim]);
   }
   if (spec.kind != OperandKind::input && !tensor.strides.empty() &&
       may_overlap(tensor.shape, strides)) {
@@ -335,17 +343,16 @@ void Binding::check_layout(const OperandSpec& spec, const TensorView& tensor) {
   }
 }
 
-void Binding::check_equal(const OperandSpec& spec, std::string_view what, size_t dim, int64_t given,
-                          const Expr& declared) const {
+void Binding::refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
+                             int64_t given, const Expr& declared) const {
   const int64_t wanted = evaluate_for(spec, declared);
-  if (given == wanted) return;
   const std::string formula =
       declared.as_constant() ? "" : declared.to_string(extent_names(*signature_)) + " = ";
   refuse(spec, fmt::format("must have {} {}{} in dimension {}, but has {}", what, formula, wanted,
                            dim, given));
 }
 
-int64_t Binding::evaluate_for(const OperandSpec& spec, const Expr& expr) const {
+inline int64_t Binding::evaluate_for(const OperandSpec& spec, const Expr& expr) const {
   try {
     return evaluate(expr);
   } catch (const ArgumentError& error) {

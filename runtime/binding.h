@@ -38,8 +38,10 @@ class Binding {
       size_t operand, const std::function<std::shared_ptr<Allocation>(size_t bytes)>& allocate);
 
   int64_t evaluate(const Expr& expr) const {
-    // Most are constants, and a launch evaluates dozens.
-    return expr.kind == Expr::Kind::constant ? expr.value : expr.evaluate(extents_, sm_count_);
+    // Most are leaves, and a launch evaluates dozens.
+    if (expr.kind == Expr::Kind::constant) return expr.value;
+    return expr.kind == Expr::Kind::extent ? extents_.at(expr.value)
+                                           : expr.evaluate(extents_, sm_count_);
   }
   std::span<const int64_t> extents() const { return extents_; }
   const Operand& operand(size_t index) const { return operands_[index]; }
@@ -64,8 +66,8 @@ class Binding {
   void bind_extents(const OperandSpec& spec, const TensorView& tensor);
   void bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value);
   void check_layout(const OperandSpec& spec, const TensorView& tensor);
-  void check_equal(const OperandSpec& spec, std::string_view what, size_t dim, int64_t given,
-                   const Expr& declared) const;
+  [[noreturn]] void refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
+                                   int64_t given, const Expr& declared) const;
   int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const;
 
   const Signature* signature_;
@@ -75,7 +77,9 @@ class Binding {
   std::vector<size_t> passed_;  ///< The operand of each argument.
   std::vector<int64_t> extents_;
   std::vector<Operand> operands_;
-  std::vector<DeviceAddress> known_addresses_;  ///< The last that passed, for each operand.
+  /// Recent addresses that the device reaches, by their hash. An engine's tensors recur, and
+  /// asking the driver takes longer than all the other checks.
+  std::vector<DeviceAddress> known_addresses_;
   // Most launches differ from the last only in their addresses and scalars.
   std::vector<TensorView> layouts_;  ///< By argument.
   bool has_layouts_ = false;

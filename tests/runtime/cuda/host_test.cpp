@@ -158,6 +158,16 @@ TEST_CASE_METHOD(HostProgram, "a host pointer is refused, and the next launch wo
   CHECK(driver.launches.size() == 2);
 }
 
+TEST_CASE_METHOD(HostProgram, "the driver is asked once about an address that recurs") {
+  const Instance instance(stateful_kernel(), gpu0);
+  const Buffer other = gpu0.allocate(f32, {8});
+  for (int round = 0; round < 3; ++round) {
+    instance(stream, view, 2.0);
+    instance(stream, other.view(), 2.0);
+  }
+  CHECK(calls_of("cuPointerGetAttribute") == 2);
+}
+
 TEST_CASE_METHOD(FakeGpus, "a binary is loaded in place of the PTX, unless the driver refuses it") {
   CompiledKernel kernel = idle_kernel();
   kernel.cubin = "binary" + kernel.ptx;
