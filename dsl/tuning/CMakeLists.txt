@@ -3,6 +3,7 @@ target_sources(inlay PRIVATE
   candidate.cpp
   operand_copies.cpp
   rejection.cpp
+  replica.cpp
   settings.cpp
   shared_file.cpp
   snapshot.cpp

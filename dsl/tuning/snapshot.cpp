@@ -8,17 +8,6 @@
 #include "inlay/runtime/packing.h"
 
 namespace inlay::detail {
-namespace {
-
-bool is_row_major(const TensorView& tensor) {
-  int64_t stride = 1;
-  for (size_t dim = tensor.strides.size(); dim-- > 0; stride *= tensor.shape[dim]) {
-    if (tensor.shape[dim] > 1 && tensor.strides[dim] != stride) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Snapshot::Snapshot(OperandSpec operand, std::optional<int> rank, Device device, TensorView tensor)
     : operand_(std::move(operand)),
@@ -28,11 +17,19 @@ Snapshot::Snapshot(OperandSpec operand, std::optional<int> rank, Device device, 
       size_(*count_elements(tensor_.shape)),
       words_((size_ * bit_width(tensor_.dtype) + 63) / 64) {}
 
+bool Snapshot::is_row_major() const {
+  int64_t stride = 1;
+  for (size_t dim = tensor_.strides.size(); dim-- > 0; stride *= tensor_.shape[dim]) {
+    if (tensor_.shape[dim] > 1 && tensor_.strides[dim] != stride) return false;
+  }
+  return true;
+}
+
 void Snapshot::take() {
   if (size_ == 0) return;
   const Footprint footprint(tensor_);
   Backend& backend = *backend_of(device_);
-  if (is_row_major(tensor_)) {
+  if (is_row_major()) {
     return backend.read(std::as_writable_bytes(std::span(words_)).first(footprint.bytes),
                         footprint.address);
   }

@@ -21,6 +21,10 @@ class Snapshot {
   void take();
 
   const OperandSpec& operand() const { return operand_; }
+  std::optional<int> rank() const { return rank_; }
+  const Device& device() const { return device_; }
+  const TensorView& tensor() const { return tensor_; }
+  bool is_row_major() const;
   int64_t size() const { return size_; }
   double value(int64_t offset) const;
   /// As in "y[3, 5] of rank 1".

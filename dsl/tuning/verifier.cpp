@@ -72,6 +72,7 @@ Verifier::Verifier(const Mesh& mesh, const OperandCopies& operands, const Tuning
       other_(operands.snapshots()) {}
 
 Launchable Verifier::verify(const Candidate& candidate, const Settings& configuration) {
+  if (const std::optional<Launchable> launch = repeats_witness(candidate)) return *launch;
   run(prepare(candidate.guarded), first_poison, other_);
   Launchable launch = prepare(candidate.timed);
   run(launch, second_poison, result_);
@@ -92,8 +93,22 @@ Launchable Verifier::verify(const Candidate& candidate, const Settings& configur
   } else {
     witness_ = result_;
     witness_name_ = configuration.empty() ? "the defaults" : to_string(configuration);
+    attempt_together(mesh_, [&] { replica_ = Replica::of(mesh_, result_); });
   }
   return launch;
+}
+
+// Such a candidate would pass every check.
+std::optional<Launchable> Verifier::repeats_witness(const Candidate& candidate) const {
+  if (largest(mesh_, [&] { return !replica_; }) != 0) return std::nullopt;
+  const auto repeats = [&](const Launchable& launch, std::byte poison) {
+    run(launch, poison);
+    return largest(mesh_, [&] { return !replica_->is_matched(); }) == 0;
+  };
+  if (!repeats(prepare(candidate.guarded), first_poison)) return std::nullopt;
+  const Launchable launch = prepare(candidate.timed);
+  if (repeats(launch, second_poison) && repeats(launch, first_poison)) return launch;
+  return std::nullopt;
 }
 
 Launchable Verifier::prepare(const std::shared_ptr<const LoadedKernel>& kernel) const {
@@ -103,12 +118,16 @@ Launchable Verifier::prepare(const std::shared_ptr<const LoadedKernel>& kernel) 
 }
 
 // Ranks write into their peers' operands, so each step waits until all have taken the one before.
-void Verifier::run(const Launchable& launch, std::byte poison, Result& result) const {
+void Verifier::run(const Launchable& launch, std::byte poison) const {
   attempt_together(mesh_, [&] { operands_.reset(poison); });
   attempt_together(mesh_, [&] {
     launch(operands_.set(0));
     mesh_.synchronize();
   });
+}
+
+void Verifier::run(const Launchable& launch, std::byte poison, Result& result) const {
+  run(launch, poison);
   attempt_together(mesh_, [&] { std::ranges::for_each(result, &Snapshot::take); });
 }
 

@@ -7,6 +7,7 @@
 
 #include "inlay/dsl/tuning/candidate.h"
 #include "inlay/dsl/tuning/operand_copies.h"
+#include "inlay/dsl/tuning/replica.h"
 
 namespace inlay::detail {
 
@@ -25,6 +26,8 @@ class Verifier {
   using Complaint = std::optional<std::string>;
 
   Launchable prepare(const std::shared_ptr<const LoadedKernel>& kernel) const;
+  std::optional<Launchable> repeats_witness(const Candidate& candidate) const;
+  void run(const Launchable& launch, std::byte poison) const;
   void run(const Launchable& launch, std::byte poison, Result& result) const;
   void check(const std::function<Complaint()>& find) const;
   bool has_same_bits(const Result& ours, const Result& theirs) const;
@@ -40,6 +43,7 @@ class Verifier {
   Result other_;                   ///< Of the launch before that, and then of the one after.
   std::optional<Result> witness_;  ///< The first right result.
   std::string witness_name_;
+  std::optional<Replica> replica_;  ///< Of the witness.
 };
 
 }  // namespace inlay::detail

@@ -77,6 +77,24 @@ TEST_CASE("each flaw is found, and leaves the next configuration unharmed", "[de
   operands.check_unchanged();
 }
 
+TEST_CASE("a result that is large enough to be compared on the device is judged alike",
+          "[device]") {
+  const Mesh mesh = test_mesh(1);
+  std::vector<Buffer> operands;
+  for (int operand = 0; operand < 3; ++operand) {
+    operands.push_back(mesh.device(0).allocate(f32, {1 << 17}));
+    operands.back().write(std::vector<double>(1 << 17, 100));
+  }
+  const auto space = combinations(
+      {{"block", {4096}}, {"flaw", {"none", "gap", "once", "twice", "nudge", "none again"}}});
+  const Tuning tuning = tune(flawed, space, {mesh, {{operands[0], operands[1], operands[2]}}});
+  CHECK_CONTAINS(trial_with(tuning, "flaw", "gap").remark, "4096 of 131072 elements were never");
+  CHECK(trial_with(tuning, "flaw", "once").status == Status::wrong);
+  CHECK_CONTAINS(trial_with(tuning, "flaw", "twice").remark, "y[5] is 300, not 200");
+  CHECK(trial_with(tuning, "flaw", "nudge").status == right);
+  CHECK(trial_with(tuning, "flaw", "none again").status == right);
+}
+
 TEST_CASE("without a comparison, the caller's check still sees a second launch") {
   const FlawedOperands operands(Mesh::emulated(1));
   const auto verify = [](const Outputs& outputs) {
