@@ -33,6 +33,8 @@ if(INLAY_BUILD_COMPILER)
   inlay_install_pkg_config(inlay)
   install(DIRECTORY docs TYPE DOC)
   install(FILES README.md TYPE DOC)
+  # The docs link to them, as examples.
+  install(DIRECTORY dsl/kernels DESTINATION "${CMAKE_INSTALL_DOCDIR}/dsl")
 else()
   list(FILTER INLAY_UMBRELLA_HEADERS INCLUDE REGEX "^runtime/")
   list(FILTER INLAY_PUBLIC_HEADERS INCLUDE REGEX "^runtime/")
