@@ -12,6 +12,7 @@
 
 namespace inlay {
 
+/// What sort of mistake a finding is.
 enum class FindingKind : uint8_t {
   race,
   narrow_scope,  ///< A release, an acquire or an atomic does not reach the other side.
@@ -38,6 +39,7 @@ struct Finding {
   int64_t count = 1;
 };
 
+/// What `check` found.
 struct CheckReport {
   std::vector<Finding> findings{};  ///< In the order that they were found.
   int schedules = 0;                ///< How many were tried.
@@ -48,6 +50,7 @@ struct CheckReport {
 /// Each finding's text, count and seed. It is empty for a clean report.
 std::string to_string(const CheckReport& report);
 
+/// The machine that `check` emulates, and how hard it looks.
 struct CheckOptions {
   int ranks = 1;
   int sm_count = 4;  ///< Of each rank.

@@ -39,6 +39,7 @@ void all_gather(const Mesh& mesh, const LocalTensors& source, const LocalTensors
 /// `source` has a part for each rank, and `target` gets this rank's part of their reduction.
 void reduce_scatter(const Mesh& mesh, const LocalTensors& source, const LocalTensors& target,
                     Reduction reduction = Reduction::sum, LocalStreams streams = {});
+/// `target` gets the reduction of all the ranks' sources.
 void all_reduce(const Mesh& mesh, const LocalTensors& source, const LocalTensors& target,
                 Reduction reduction = Reduction::sum, LocalStreams streams = {});
 /// Rank r's source goes to the target of rank r + distance, round the ring. They never overlap.

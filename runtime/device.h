@@ -40,6 +40,7 @@ struct TensorView {
 /// A row-major array that owns its device memory. Transfers first wait for the device.
 class Buffer {
  public:
+  /// Copy it to pass a part of the buffer, or other strides.
   const TensorView& view() const { return view_; }
   DType dtype() const { return view_.dtype; }
   const Shape& shape() const { return view_.shape; }
@@ -53,6 +54,7 @@ class Buffer {
 
   /// Converts each value as `encode_element` does.
   void write(std::span<const double> values) const;
+  /// Converts each value as `decode_element` does.
   std::vector<double> read() const;
 
  private:
@@ -101,8 +103,10 @@ class Device {
   /// A new device that runs PTX on the CPU.
   static Device emulator(const EmulatorOptions& options = {});
 
+  /// For Inlay's own use.
   explicit Device(std::shared_ptr<detail::Backend> backend);
 
+  /// It lasts as long as the device.
   const DeviceInfo& info() const;
   /// The contents are unspecified.
   Buffer allocate(DType dtype, Shape shape) const;

@@ -9,8 +9,10 @@ namespace inlay {
 /// An address in a device's memory: a CUdeviceptr on a GPU.
 using DeviceAddress = uint64_t;
 
+/// What runs the kernels.
 enum class DeviceKind : uint8_t { cuda, emulator };
 
+/// What a device says of itself. It never changes.
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::emulator;
   std::string name{};
@@ -20,6 +22,7 @@ struct DeviceInfo {
   int driver_version = 0;  ///< The CUDA version that it supports, as in 12040; 0 on the emulator.
 };
 
+/// The size and the behaviour of an emulated device.
 struct EmulatorOptions {
   int sm_count = 4;
   /// Picks the order in which warps run and asynchronous work completes.

@@ -8,6 +8,7 @@
 
 namespace inlay {
 
+/// The type of a scalar, or of the elements of a tile or a tensor.
 enum class DType : uint8_t {
   boolean,
   i4,  ///< Two to a byte, the first in the low nibble.
@@ -28,6 +29,7 @@ enum class DType : uint8_t {
   f32,
 };
 
+// Short names.
 inline constexpr DType boolean = DType::boolean;
 inline constexpr DType i4 = DType::i4;
 inline constexpr DType u4 = DType::u4;
@@ -48,6 +50,7 @@ inline constexpr DType f32 = DType::f32;
 
 /// The bits that an element takes in memory. A boolean takes a byte.
 int bit_width(DType dtype);
+// `boolean` is none of these.
 bool is_float(DType dtype);
 bool is_signed_integer(DType dtype);
 bool is_unsigned_integer(DType dtype);
@@ -55,6 +58,7 @@ bool is_integer(DType dtype);
 
 /// The type's spelling: "bf16", "i32", "bool".
 std::string_view to_string(DType dtype);
+/// Nothing if no type is spelled so.
 std::optional<DType> parse_dtype(std::string_view name);
 
 /// Whether `dtype` holds `value` unchanged.

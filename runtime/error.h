@@ -23,6 +23,7 @@ class Error : public std::runtime_error {
  public:
   explicit Error(const std::string& message, SourceLine where = {});
 
+  /// The line to blame, if any.
   const SourceLine& where() const { return where_; }
 
  private:

@@ -32,6 +32,7 @@ struct Expr {
   static Expr constant(int64_t value) { return {Kind::constant, value}; }
   static Expr extent(int64_t index) { return {Kind::extent, index}; }
 
+  /// Nothing unless its kind is `constant`.
   std::optional<int64_t> as_constant() const;
 
   /// Throws ArgumentError when a step overflows 64 bits.

@@ -23,6 +23,7 @@ class InstanceState;
 struct LauncherState;
 }  // namespace detail
 
+/// What is fixed when a kernel is loaded.
 struct PrepareOptions {
   /// What the kernel sees as `sm_count()`. 0 means all that the device, or each rank, has.
   int sm_count = 0;
@@ -41,6 +42,8 @@ struct PrepareOptions {
 /// not overlap: keep to one stream, or use one instance for each.
 class Instance {
  public:
+  /// Throws ResourceError if the kernel or its scratch does not fit, and DeviceError if it does not
+  /// load.
   Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
 
   /// Checks the arguments and enqueues. It does not allocate device memory or wait.
@@ -50,7 +53,7 @@ class Instance {
   }
 
   const CompiledKernel& kernel() const;
-  /// What the driver's assembler said when it loaded the kernel.
+  /// What the assembler said of the code that was loaded.
   std::string load_log() const;
   /// Waits for the device, and returns the spans of the last launch that ran. Throws ArgumentError
   /// unless the kernel was compiled with `CompileOptions::profile`.
@@ -65,6 +68,7 @@ class Instance {
 /// mesh makes the same calls, and all get an ArgumentError if they differ.
 class MeshInstance {
  public:
+  /// Throws as an Instance does.
   MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options = {});
 
   /// Takes arguments for each local rank. It checks them, and that the ranks agree, and then
@@ -79,6 +83,7 @@ class MeshInstance {
   }
 
   const CompiledKernel& kernel() const;
+  /// As `Instance::load_log`.
   std::string load_log() const;
   /// Of the local ranks.
   Profile profile() const;
@@ -105,6 +110,7 @@ class MeshInstance {
 /// launched on. The first stream's is made at once, and another's by `prepare` or its first launch.
 class Launcher {
  public:
+  /// Throws as an Instance does.
   Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
 
   /// Allocates the stream's scratch and semaphores, which may wait for the device. After it, no
@@ -117,6 +123,7 @@ class Launcher {
   }
 
   const CompiledKernel& kernel() const;
+  /// As `Instance::load_log`.
   std::string load_log() const;
   /// Of the last launch on that stream.
   Profile profile(const Stream& stream) const;

@@ -59,6 +59,7 @@ class Mesh {
   /// One process calls `create_id`, or `ncclGetUniqueId`, and you pass the result to the others.
   static Mesh join(const MeshId& id, int rank, int size, const Device& device,
                    const JoinOptions& options = {});
+  /// For `join`, on devices of that kind.
   static MeshId create_id(DeviceKind kind = DeviceKind::cuda);
 
   /// A mesh whose rank i is `ranks[i]` of this one. Every process calls it, each with the list that
@@ -66,6 +67,7 @@ class Mesh {
   /// nothing.
   std::optional<Mesh> subset(const std::vector<int>& ranks) const;
 
+  /// The ranks of all processes.
   int size() const;
   /// The ranks of this process: all, or one.
   std::span<const int> local_ranks() const;
@@ -79,6 +81,7 @@ class Mesh {
 
   /// Whether kernels can reach the other ranks' memory and semaphores.
   bool maps_peers() const { return why_unmapped().empty(); }
+  /// In words, or empty if they can.
   const std::string& why_unmapped() const;
   /// A buffer for each local rank, which `remote_ref` can reach from another process. Every process
   /// calls it alike. If peers are not mapped, they are ordinary buffers.

@@ -7,6 +7,7 @@
 
 namespace inlay {
 
+/// What `Instance::profile` returns.
 struct Profile {
   /// What times count. They start at 0 with each GPU's first warpgroup.
   enum class Clock : uint8_t {

@@ -21,6 +21,7 @@ struct ExtentSpec {
   SourceLine declared_at{};
 };
 
+/// What a kernel does with an operand.
 enum class OperandKind : uint8_t {
   input,
   output,
@@ -29,6 +30,7 @@ enum class OperandKind : uint8_t {
   scratch,  ///< Global memory that the instance owns; the caller passes nothing for it.
 };
 
+/// One operand, as it was declared.
 struct OperandSpec {
   std::string name{};
   OperandKind kind = OperandKind::input;
@@ -42,6 +44,7 @@ struct OperandSpec {
   SourceLine declared_at{};
 };
 
+/// The extents and operands of a kernel.
 struct Signature {
   std::vector<ExtentSpec> extents{};
   std::vector<OperandSpec> operands{};  ///< A launch passes all but scratch, in this order.
