@@ -1,4 +1,6 @@
 // Control flow, special registers, and the instructions through which a warp's lanes talk.
+#include <bit>
+
 #include "inlay/runtime/emulator/access.h"
 #include "inlay/runtime/emulator/decoder.h"
 #include "inlay/runtime/emulator/report.h"
@@ -173,8 +175,12 @@ Action decode_warp_op(Decoder& d) {
         [mask = d.destination(d.type())](Warp& warp) { warp.write_uniform(mask, warp.active()); };
   }
   if (op == "nanosleep") {
-    d.source(d.type());
-    return do_nothing;
+    return [nanoseconds = d.source(d.type())](Warp& warp) {
+      // There is no time here, but a millisecond outlasts any copy.
+      if (warp.read(nanoseconds)[std::countr_zero(warp.active())] < 1'000'000) return;
+      warp.wait([&warp] { return warp.block().cluster.pending_events == 0; },
+                [] { return "the end of a sleep"; });
+    };
   }
   return {};
 }
