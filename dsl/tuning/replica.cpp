@@ -17,7 +17,8 @@ constexpr size_t fewest_bytes = 1 << 20;
 Kernel comparison() {
   return record("compare", [] {
     constexpr int64_t words_a_block = 2048;
-    const Value count = extent("count", {.multiple_of = alignment / sizeof(uint32_t)});
+    const Value count =
+        extent("count", {.multiple_of = alignment / sizeof(uint32_t), .max = int64_t{1} << 40});
     const Ref ours = input("ours", u32, {count});
     const Ref theirs = input("theirs", u32, {count});
     const Ref differs = in_out("differs", i32, {1});
