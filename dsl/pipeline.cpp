@@ -18,6 +18,12 @@ PipelineOptions checked(const PipelineOptions& options, size_t blocks, Here here
     builder.fail(fmt::format("a pipeline needs 0 <= delay_release < stages, and has {} and {}",
                              options.delay_release, options.stages));
   }
+  // The last step has to be loaded while the others still hold their stages.
+  const int64_t most = options.take_turns ? 0 : options.stages - options.delay_release;
+  if (options.stagger < 0 || options.stagger > most) {
+    builder.fail(
+        fmt::format("this pipeline can stagger from 0 to {} steps, not {}", most, options.stagger));
+  }
   return options;
 }
 
@@ -97,6 +103,10 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
     ring.insert(ring.begin(), options.stages);
     rings_.push_back(scope.shared(block.name, block.dtype, ring, {block.swizzle}, block.here));
   }
+  if (options.stagger > 0) {
+    last_steps_ = {scope.barriers("last steps", compute_warpgroups_, 1, here),
+                   Var({constant(i32, {0, here}), here})};
+  }
   if (!options.take_turns) return;
   turns_ = {scope.barriers("turns", compute_warpgroups_, 1, here),
             Var({constant(i32, {0, here}), here})};
@@ -153,6 +163,7 @@ void Pipeline::compute(const Value& steps, const std::function<void(const Step&)
   detail::StartedGroups wgmmas;
   detail::StartedGroups copies;
   loop(steps, [&](const Value& index) {
+    if (last_steps_) await_last_steps(steps, index);
     const Value stage = stage_.load();
     named_scope("wait for data", [&] { filled_[stage].wait_parity(parity_.load()); });
     Step step{index, {}};
@@ -168,6 +179,7 @@ void Pipeline::compute(const Value& steps, const std::function<void(const Step&)
     advance();
   });
   if (after_last_step) after_last_step();
+  if (last_steps_) pass_on_last_steps(steps);
   if (delay > 0) wait_for_readers(wgmmas, copies, 0);
   for (int64_t late = delay; late > 0; --late) when(steps >= late, [&] { release(late); });
 }
@@ -185,6 +197,24 @@ void Pipeline::take_turn(const Value& steps, const std::function<void(const Body
   };
   when(owner == warpgroup_, own_turn, [&] { skip(steps); });
   turns_->runs.store((turn + 1) % (2 * compute_warpgroups_));
+}
+
+// With shorter runs, the first warpgroup could get two phases ahead of the next.
+Value Pipeline::is_staggered(const Value& steps) const { return steps >= options_.stages; }
+
+void Pipeline::await_last_steps(const Value& steps, const Value& index) const {
+  when(is_staggered(steps) & (index == steps - options_.stagger) & (warpgroup_ > 0), [&] {
+    const Barrier own = last_steps_->started[warpgroup_];
+    named_scope("wait for a turn", [&] { own.wait_parity(last_steps_->runs.load()); });
+  });
+}
+
+void Pipeline::pass_on_last_steps(const Value& steps) const {
+  when(is_staggered(steps), [&] {
+    when(warpgroup_ + 1 < compute_warpgroups_,
+         [&] { last_steps_->started[warpgroup_ + 1].arrive(); });
+    last_steps_->runs.store(last_steps_->runs.load() ^ 1);
+  });
 }
 
 void Pipeline::skip(const Value& steps) const {

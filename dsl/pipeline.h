@@ -40,6 +40,10 @@ struct PipelineOptions {
   /// Each `run` is computed by one warpgroup, the next in turn, so that one's epilogue overlaps
   /// another's steps. Otherwise all compute every step.
   bool take_turns = false;
+  /// The compute warpgroups do a run's last steps, this many, one after another instead of side by
+  /// side, so that one's epilogue overlaps another's steps. At most `stages - delay_release`, and 0
+  /// with `take_turns`.
+  int64_t stagger = 0;
 };
 
 /// What the compute warpgroups get at each step of a Pipeline.
@@ -78,6 +82,9 @@ class Pipeline {
   void compute(const Value& steps, const std::function<void(const Step&)>& each_step,
                const Body& after_last_step) const;
   void take_turn(const Value& steps, const std::function<void(const Body& pass_on)>& work) const;
+  Value is_staggered(const Value& steps) const;
+  void await_last_steps(const Value& steps, const Value& index) const;
+  void pass_on_last_steps(const Value& steps) const;
   void advance() const;
   void skip(const Value& steps) const;
   void release(int64_t steps_ago) const;
@@ -93,6 +100,7 @@ class Pipeline {
   Var parity_;
   std::vector<Ref> rings_;
   std::optional<Turns> turns_;
+  std::optional<Turns> last_steps_;
 };
 
 }  // namespace inlay

@@ -50,4 +50,53 @@ TEST_CASE("warpgroups take a pipeline's runs in turn, however many steps each ha
   }
 }
 
+TEST_CASE("staggered warpgroups each do every step, and the last ones in turn", "[device]") {
+  constexpr int64_t width = 128;
+  const int64_t consumers = GENERATE(1, 2, 3);
+  const int64_t delay = GENERATE(0, 1);
+  const Numbers steps{4, 1, 1, 1, 0, 7, 2, 3, 3, 8};
+  const int64_t runs = std::ssize(steps);
+  const auto staggered_by = [&](int64_t stagger) {
+    return record("stagger", [&] {
+      const Ref counts = input("steps", i32, {runs});
+      const Ref x = input("x", i32, {8, width});
+      const Ref out = output("out", i32, {runs, consumers, width});
+      const Ref tickets = in_out("tickets", i32, {1});
+      const Ref order = output("order", i32, {runs, consumers, 8});
+      const Axis warpgroup = warpgroup_axis("warpgroup", consumers + 1);
+      run_scoped([&](Scope& scope) {
+        const Pipeline pipeline(scope, warpgroup, {{.name = "row", .dtype = i32, .shape = {width}}},
+                                {.stages = 3, .delay_release = delay, .stagger = stagger});
+        loop(runs, [&](const Value& run) {
+          const Var total(full(i32, {width}, 0));
+          pipeline.on_compute([&] { order[{run, warpgroup}].store(full(i32, {8}, -1)); });
+          pipeline.run(
+              counts[run].load(), [&](const Value& step) { return std::vector{x[step]}; },
+              [&](const Step& step) {
+                total.store(total.load() + step.blocks[0].load());
+                order[{run, warpgroup, step.index}].store(Elements(tickets, {0}).atomic_add(1));
+              },
+              [&] { out[{run, warpgroup}].store(total.load()); });
+        });
+      });
+    });
+  };
+  const int64_t stagger = 3 - delay;
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    const auto result =
+        run(staggered_by(stagger),
+            {{"steps", steps}, {"x", Numbers(8 * width, 1)}, {"tickets", {0}}}, {.seed = seed});
+    for (int64_t at = 0; at < runs * consumers; ++at) {
+      const auto count = static_cast<int64_t>(steps[at / consumers]);
+      CAPTURE(consumers, delay, seed, at);
+      CHECK(result.at("out")[at * width] == count);
+      if (count < 3 || at % consumers == 0) continue;
+      const Numbers& order = result.at("order");
+      CHECK(order[at * 8 + count - stagger] > order[(at - 1) * 8 + count - 1]);
+    }
+  }
+  CHECK_CONTAINS(message_of<KernelError>([&] { staggered_by(stagger + 1); }),
+                 "can stagger from 0 to");
+}
+
 }  // namespace inlay::test
