@@ -135,6 +135,7 @@ class Builder {
 
   Handle extent(std::string_view name, int64_t multiple_of, int64_t max) const;
   Handle sm_count() const;
+  void hold_next_launch() const;
   Handle operand(const OperandDeclaration& declaration) const;
   Handle scalar(std::string_view name, DType dtype) const;
   Handle semaphores(std::string_view name, std::span<const int64_t> shape) const;

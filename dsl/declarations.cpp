@@ -52,6 +52,8 @@ Value extent(std::string_view name, const ExtentOptions& options, Here here) {
 
 Value sm_count(Here here) { return {Builder(here).sm_count(), i64}; }
 
+void hold_next_launch(Here here) { Builder(here).hold_next_launch(); }
+
 Ref input(std::string_view name, DType dtype, const Sizes& shape, const OperandOptions& options,
           Here here) {
   return declare(OperandKind::input, name, dtype, shape, options, here);

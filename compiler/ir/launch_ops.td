@@ -20,10 +20,15 @@ def Inlay_EndSpanOp : Inlay_MarkOp<"end_span"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Inlay_HoldNextLaunchOp : Inlay_Op<"hold_next_launch", [Declaration]> {
+  let summary = "The stream's next launch starts only when this one's blocks have exited";
+  let assemblyFormat = "attr-dict";
+}
+
 def Inlay_FollowOp : Inlay_Op<"follow", [Derived]> {
   let summary = "Waits until the stream's previous kernel has finished, and its writes are visible";
   let description = [{
-    If a kernel has any, each warpgroup runs exactly one, before it touches global memory.
+    If a kernel has any, each warpgroup runs one before it touches global memory or exits.
   }];
   let assemblyFormat = "attr-dict";
 }

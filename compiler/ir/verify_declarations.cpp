@@ -119,9 +119,9 @@ LogicalResult verify_traceable(Operation* op) {
 
 LogicalResult verify_declaration(Operation* op) {
   if (!isa<KernelOp>(op->getParentOp())) {
-    return reject(op,
-                  "operands, extents, semaphores and axes are declared outside every loop, "
-                  "branch, role and scope");
+    return reject(op, "{} declared outside every loop, branch, role and scope",
+                  isa<HoldNextLaunchOp>(op) ? "hold_next_launch is"
+                                            : "operands, extents, semaphores and axes are");
   }
   for (const Value operand : op->getOperands()) {
     if (!isa<RefType>(operand.getType()) && failed(verify_host_expression(op, operand))) {

@@ -13,14 +13,20 @@ Value in_block(Emitter& b, Value address, Value block) {
   return b.ptx_value("mapa.shared::cluster.u32 $0, $1, $2;", {address, block}, b.getI32Type());
 }
 
-// Runs `instruction` in the block's first thread with the address of each barrier.
-void for_each_barrier(Emitter& b, Value barriers, const std::string& instruction) {
+// Runs `instruction` in one thread with the address of each barrier. Arrays that are set up
+// together go to different warps, since a short kernel feels this.
+void for_each_barrier(Emitter& b, Operation* op, const std::string& instruction) {
+  const Value barriers = op->getOperand(0);
   const Value first = b.shared_address(barriers);
   const int64_t bytes = barriers.getDefiningOp<AllocOp>().shared_layout().bytes();
-  const Value is_first_thread = b.eq(b.thread.index, 0);
-  for (int64_t offset = 0; offset < bytes; offset += sizeof(uint64_t)) {
-    b.ptx_if(is_first_thread, instruction, b.add(first, offset));
-  }
+  const auto before = llvm::make_range(op->getBlock()->begin(), op->getIterator());
+  const int64_t warp =
+      llvm::count_if(before, llvm::IsaPred<InitBarriersOp>) % (layout::warps_per_warpgroup - 1);
+  b.when(b.eq(b.thread.index, 32 * warp), [&] {
+    for (int64_t offset = 0; offset < bytes; offset += sizeof(uint64_t)) {
+      b.ptx(instruction, b.add(first, offset));
+    }
+  });
 }
 
 std::string wait_instruction(const Emitter& b, WaitOp op) {
@@ -36,11 +42,11 @@ std::string wait_instruction(const Emitter& b, WaitOp op) {
 void lower(Emitter& b, InitBarriersOp op) {
   auto alloc = op.getBarriers().getDefiningOp<AllocOp>();
   const int64_t count = alloc.getArrivalsAttr().getInt() * hardware_arrivals(b, alloc);
-  for_each_barrier(b, alloc, fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", count));
+  for_each_barrier(b, op, fmt::format("mbarrier.init.shared::cta.b64 [$0], {};", count));
 }
 
 void lower(Emitter& b, InvalidateBarriersOp op) {
-  for_each_barrier(b, op.getBarriers(), "mbarrier.inval.shared::cta.b64 [$0];");
+  for_each_barrier(b, op, "mbarrier.inval.shared::cta.b64 [$0];");
 }
 
 void lower(Emitter& b, ArriveOp op) {

@@ -1,21 +1,37 @@
 #include "inlay/compiler/lowering/overlap.h"
 
 namespace inlay::ir {
+namespace {
+
+constexpr const char* let_next_start = "griddepcontrol.launch_dependents;";
+
+bool holds_next_launch(Emitter& b) { return !b.kernel.getOps<HoldNextLaunchOp>().empty(); }
+
+}  // namespace
 
 // The next launch starts only once every block has got here, so it takes no SM that these need.
 void start_overlap(Emitter& b) {
   b.launch.overlaps =
       b.kernel.walk([](FollowOp) { return WalkResult::interrupt(); }).wasInterrupted();
-  if (b.launch.overlaps) b.ptx("griddepcontrol.launch_dependents;");
+  if (b.launch.overlaps && !holds_next_launch(b)) b.ptx(let_next_start);
 }
 
-// A map is a parameter, which no earlier kernel can be writing.
+// A map is a parameter, which no earlier kernel can be writing. The first warps set up barriers.
 void prefetch(Emitter& b, TensorMapOp map) {
   if (!b.launch.overlaps) return;
   const auto recipe = static_cast<int>(*constant_of(b.scalar(map)));
   const Value rank = map.getOfEveryRank() ? b.int64(0) : Value();
-  b.ptx_if(b.eq(b.thread.index, 0), "prefetch.tensormap [$0];",
-           b.parameter(Emitter::ParameterKind::tensor_map, recipe, rank));
+  const Value address = b.parameter(Emitter::ParameterKind::tensor_map, recipe, rank);
+  b.when(b.eq(b.thread.index, layout::warpgroup_size - 1),
+         [&] { b.ptx("prefetch.tensormap [$0];", address); });
+}
+
+// The next launch then takes shape while the last stores leave, and finds the SMs all free.
+void release_held_launch(Emitter& b, CopyOutWaitOp wait) {
+  const auto rest = llvm::make_range(std::next(wait->getIterator()), wait->getBlock()->end());
+  const bool is_last = !wait->getParentOfType<scf::ForOp>() && !wait->getParentOfType<RepeatOp>() &&
+                       llvm::all_of(rest, llvm::IsaPred<SyncOp, ReleaseOp, scf::YieldOp>);
+  if (is_last && b.launch.overlaps && holds_next_launch(b)) b.ptx(let_next_start);
 }
 
 void lower(Emitter& b, FollowOp /*op*/) { b.ptx("griddepcontrol.wait;"); }

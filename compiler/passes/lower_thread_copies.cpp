@@ -23,13 +23,17 @@ class PiecewiseCopy {
         shared_(is_load_ ? copy.getTarget() : copy.getSource()),
         update_(copy.getUpdateAttr()) {}
 
-  void emit(int64_t registers, Facts& facts) {
+  void emit(std::optional<int64_t> budget, Facts& facts) {
+    const int64_t registers =
+        budget ? std::min<int64_t>(std::bit_floor<uint64_t>(*budget / 3), max_registers_in_flight)
+               : usual_registers_in_flight;
     const SmallVector<int64_t> order = coalescing_order();
     const Value global = b_.permute(global_, order);
     const int bits = storage_bits(ref_type(global).getElementType());
     // An atomic takes one element.
     run_ = update_ ? 1 : std::min(aligned_run(global, facts), max_access_bits / bits);
     const int64_t accesses = registers / std::max<int64_t>(run_ * bits / 32, 1);
+    is_short_of_registers_ = budget && registers < max_registers_in_flight;
     piece_elements_ = accesses * run_ * layout::warpgroup_size;
     copy_in_pieces(global, b_.permute(shared_, order));
   }
@@ -60,6 +64,8 @@ class PiecewiseCopy {
     const Value zero = b_.int64(0);
     const Value trips = b_.int64(shape[dim] / step);
     auto loop = scf::ForOp::create(b_, zero, trips, b_.int64(1));
+    // Unrolled, it has more in flight than was counted on.
+    if (is_short_of_registers_) loop->setAttr("rolled", b_.getUnitAttr());
     b_.setInsertionPointToStart(loop.getBody());
     copy_part(b_.mul(loop.getInductionVar(), step), step);
     b_.setInsertionPointAfter(loop);
@@ -89,21 +95,19 @@ class PiecewiseCopy {
   Value global_;
   Value shared_;
   UpdateAttr update_;
+  bool is_short_of_registers_ = false;
   int64_t run_ = 1;
   int64_t piece_elements_ = 0;
 };
 
-void visit(Block& block, int64_t registers, Facts& facts) {
+void visit(Block& block, std::optional<int64_t> budget, Facts& facts) {
   for (Operation& op : llvm::make_early_inc_range(block)) {
-    if (auto budget = dyn_cast<SetRegistersOp>(op)) {
-      const auto third = static_cast<int64_t>(std::bit_floor(budget.getCount() / 3));
-      registers = std::min(third, max_registers_in_flight);
-    }
+    if (auto request = dyn_cast<SetRegistersOp>(op)) budget = request.getCount();
     for (Region& region : op.getRegions()) {
-      for (Block& nested : region) visit(nested, registers, facts);
+      for (Block& nested : region) visit(nested, budget, facts);
     }
     if (auto copy = dyn_cast<ThreadCopyOp>(op)) {
-      PiecewiseCopy(copy).emit(registers, facts);
+      PiecewiseCopy(copy).emit(budget, facts);
       copy.erase();
     }
   }
@@ -113,7 +117,7 @@ void visit(Block& block, int64_t registers, Facts& facts) {
 
 LogicalResult lower_thread_copies(KernelOp kernel) {
   Facts facts;
-  visit(*kernel.getBody(), usual_registers_in_flight, facts);
+  visit(*kernel.getBody(), std::nullopt, facts);
   return success();
 }
 

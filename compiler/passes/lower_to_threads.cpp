@@ -82,6 +82,7 @@ class Lowering {
         // Refs are resolved where they are used.
         .Case<OperandOp, SemaphoresOp, AllocOp, SliceOp, IndexOp, TransposeOp, RemoteOp>(
             [](auto) {})
+        .Case([](HoldNextLaunchOp) {})
         .Case([&](ExtentOp extent) {
           b_.define(extent, b_.parameter(Kind::extent, signature_index(op)));
         })
@@ -126,6 +127,10 @@ class Lowering {
           lower(b_, follow);
           enter();
         })
+        .Case([&](CopyOutWaitOp wait) {
+          release_held_launch(b_, wait);
+          lower(b_, wait);
+        })
         .Case([&](BeginSpanOp span) { spans_.begin(span); })
         .Case([&](EndSpanOp) { spans_.end(); })
         .Case([&](TensorMapOp map) {
@@ -135,9 +140,8 @@ class Lowering {
         .Case<TmaLoadOp, TmaStoreOp>([&](auto box) {
           checks_.unless_lost([&] { lower(b_, box, protocol_.reach(box.getRank())); });
         })
-        .Case<ConvertOp, IotaOp, RearrangeOp, ReduceOp, PrintOp, CopyOutCommitOp, CopyOutWaitOp,
-              InitBarriersOp, InvalidateBarriersOp, SyncOp, ProxyFenceOp>(
-            [&](auto typed) { lower(b_, typed); })
+        .Case<ConvertOp, IotaOp, RearrangeOp, ReduceOp, PrintOp, CopyOutCommitOp, InitBarriersOp,
+              InvalidateBarriersOp, SyncOp, ProxyFenceOp>([&](auto typed) { lower(b_, typed); })
         .Case([&](arith::CmpIOp comparison) {
           is_mask(comparison) ? lower_mask(b_, comparison) : lower_arithmetic(b_, op);
         })
@@ -225,6 +229,7 @@ class Lowering {
     const OpBuilder::InsertionGuard guard(b_);
     lowered.getBody()->clear();
     b_.setInsertionPointToStart(lowered.getBody());
+    if (loop->hasAttr("rolled")) b_.ptx(R"(.pragma "nounroll";)");
     b_.define(loop.getInductionVar(), b_.resize(lowered.getInductionVar(), bits));
     lower_block(*loop.getBody());
   }

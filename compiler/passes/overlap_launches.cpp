@@ -29,19 +29,30 @@ bool is_prologue(Operation* op) {
       });
 }
 
-void end_prologue(Block& block) {
-  const auto first = llvm::find_if_not(block, [](Operation& op) { return is_prologue(&op); });
+// A persistent loop works out its first piece of work. Waiting again on later trips costs nothing.
+bool is_outer_loop(Operation* op) {
+  return isa<scf::ForOp>(op) &&
+         has(op, [&](Operation* inner) { return inner != op && isa<scf::ForOp>(inner); });
+}
+
+void end_prologue(Block& block, bool may_enter_loop) {
+  auto first = llvm::find_if_not(block, [](Operation& op) { return is_prologue(&op); });
   const bool has_more = first != block.end();
   ImplicitLocOpBuilder b(has_more ? first->getLoc() : block.getParentOp()->getLoc(), &block, first);
   // Roles trade registers in branches of their own, so the prologue goes on into those.
   auto roles = has_more ? dyn_cast<scf::IfOp>(*first) : scf::IfOp();
-  if (!roles || !has(roles, llvm::IsaPred<SetRegistersOp>)) {
-    FollowOp::create(b);
+  if (roles && has(roles, llvm::IsaPred<SetRegistersOp>)) {
+    scf::IfOp::ensureTerminator(roles.getElseRegion(), b, b.getLoc());
+    end_prologue(*roles.thenBlock(), may_enter_loop);
+    end_prologue(*roles.elseBlock(), may_enter_loop);
     return;
   }
-  scf::IfOp::ensureTerminator(roles.getElseRegion(), b, b.getLoc());
-  end_prologue(*roles.thenBlock());
-  end_prologue(*roles.elseBlock());
+  if (has_more && may_enter_loop && is_outer_loop(&*first)) {
+    end_prologue(first->getRegion(0).front(), /*may_enter_loop=*/false);
+    // It may make no trip.
+    b.setInsertionPointAfter(&*first);
+  }
+  FollowOp::create(b);
 }
 
 }  // namespace
@@ -50,7 +61,9 @@ LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options) {
   // The early blocks of the next launch could take the SMs that a partner needs.
   const bool has_partners =
       kernel.axis_size(Level::rank) > 1 || has(kernel, llvm::IsaPred<AwaitOp>);
-  if (options.overlap_launches && !has_partners) end_prologue(*kernel.getBody());
+  // A wait also starts the profile's log and reads the semaphores' epoch, which are done once.
+  const bool may_repeat = !options.profile && kernel.getOps<SemaphoresOp>().empty();
+  if (options.overlap_launches && !has_partners) end_prologue(*kernel.getBody(), may_repeat);
   return success();
 }
 

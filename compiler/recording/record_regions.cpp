@@ -47,6 +47,8 @@ Handle Builder::sm_count() const {
   return r.wrap(r.create<ir::SmCountOp>());
 }
 
+void Builder::hold_next_launch() const { at().create<ir::HoldNextLaunchOp>(); }
+
 Handle Builder::operand(const OperandDeclaration& declaration) const {
   Recording& r = at();
   const auto sizes = r[declaration.sizes];
