@@ -292,9 +292,7 @@ Kernel attention(const AttentionProblem& given, const AttentionConfig& config,
 }
 
 Kernel attention(const AttentionProblem& problem, const DeclareVariant& variant) {
-  AttentionConfig config = default_attention_config(problem);
-  if (variant) config.warpgroups = 2;  // Three would leave it no registers.
-  return attention(problem, config, variant);
+  return attention(problem, default_attention_config(problem, variant != nullptr), variant);
 }
 
 }  // namespace inlay

@@ -32,7 +32,7 @@ struct AttentionConfig {
   int64_t stages = 2;       ///< Of keys, and of values.
   /// The warpgroups use the tensor cores in turn, so that one's softmax overlaps another's
   /// products.
-  bool take_turns = true;
+  bool take_turns = false;
   /// The tensor cores then read less shared memory. It takes dim / 4 registers a thread.
   bool queries_in_registers = false;
 
@@ -76,6 +76,7 @@ Kernel attention(const AttentionProblem& problem, const AttentionConfig& config,
                  const DeclareVariant& variant = {});
 Kernel attention(const AttentionProblem& problem, const DeclareVariant& variant = {});
 
-AttentionConfig default_attention_config(const AttentionProblem& problem);
+/// A good configuration on an H100. For a variant, it leaves registers to spare.
+AttentionConfig default_attention_config(const AttentionProblem& problem, bool has_variant = false);
 
 }  // namespace inlay

@@ -7,11 +7,12 @@
 
 namespace inlay {
 
-// Steps that fit the registers, and that a causal mask cuts along a diagonal.
-AttentionConfig default_attention_config(const AttentionProblem& problem) {
-  if (problem.dim == 256) return {.tile_keys = 64};
-  if (problem.dim == 64 && !problem.packed) return {.warpgroups = 3, .tile_keys = 128};
-  return {.tile_keys = 128};
+// The fastest of those that fit the registers. A packed batch's loader takes more of them.
+AttentionConfig default_attention_config(const AttentionProblem& problem, bool has_variant) {
+  const bool has_room = !has_variant && !problem.packed;
+  if (problem.dim == 256) return {.tile_keys = has_room ? 80 : 64, .take_turns = problem.causal};
+  if (problem.dim == 64 && has_room) return {.warpgroups = 3};
+  return {.queries_in_registers = has_room};
 }
 
 namespace detail {

@@ -31,8 +31,10 @@ AttentionProblem problem_of(const Parameters& p) {
 }
 
 AttentionConfig config_of(const Parameters& p) {
-  AttentionConfig base = default_attention_config(problem_of(p));
-  if (p.has("window") || p.has("soft_cap")) base.warpgroups = 2;  // As `attention` does.
+  // Whoever sets a step's size may need the registers.
+  const bool needs_room =
+      p.has("window") || p.has("soft_cap") || p.has("warpgroups") || p.has("tile_keys");
+  const AttentionConfig base = default_attention_config(problem_of(p), needs_room);
   return {if_set(p, "warpgroups", &Parameters::integer).value_or(base.warpgroups),
           if_set(p, "tile_keys", &Parameters::integer).value_or(base.tile_keys),
           if_set(p, "stages", &Parameters::integer).value_or(base.stages),
