@@ -33,6 +33,7 @@ add_library(inlay SHARED
   kernels/config_checks.cpp
   kernels/epilogue.cpp
   kernels/matmul.cpp
+  kernels/matmul_candidates.cpp
   kernels/matmul_config.cpp
   kernels/matmul_cost.cpp
   kernels/matmul_reduce_scatter.cpp

@@ -117,7 +117,7 @@ Kernel all_gather_matmul(const MatmulProblem& problem, int ranks, const TuningCo
 }
 
 Kernel all_gather_matmul(const MatmulProblem& problem, int ranks) {
-  return all_gather_matmul(problem, ranks, default_matmul_config(problem, ranks));
+  return all_gather_matmul(problem, ranks, default_collective_matmul_config(problem, ranks));
 }
 
 }  // namespace inlay

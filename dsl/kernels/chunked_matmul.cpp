@@ -45,7 +45,8 @@ ChunkedMatmul::ChunkedMatmul(Sharing sharing, const MatmulProblem& problem, cons
 
 std::string ChunkedMatmul::prepare(const MatmulProblem& problem, const CollectiveOptions& options) {
   const bool gathers = sharing_ == Sharing::gathered;
-  const MatmulTiling t(problem, options.config.value_or(default_matmul_config(problem)));
+  const MatmulTiling t(problem,
+                       options.config.value_or(default_collective_matmul_config(problem, 1)));
   t.require_collective();
   require_ranks(mesh_.size(), INT32_MAX, t.m);
   MatmulProblem chunk = problem;
@@ -57,7 +58,8 @@ std::string ChunkedMatmul::prepare(const MatmulProblem& problem, const Collectiv
     chunk.out_dtype = slot_dtype_;
     if (t.m) chunk.m = ceil_div(*t.m, 2);
   }
-  const TuningConfig config = options.config ? *options.config : default_matmul_config(chunk);
+  const TuningConfig config =
+      options.config ? *options.config : default_collective_matmul_config(chunk, 1);
   chunk.m.reset();
 
   const Kernel operands = record(gathers ? "all_gather_matmul" : "matmul_reduce_scatter", [&] {

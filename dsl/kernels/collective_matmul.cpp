@@ -39,7 +39,7 @@ CollectiveMatmul::CollectiveMatmul(Kind kind, const MatmulProblem& problem, cons
   detail::state_of(mesh).agree([&] {
     if (fuses) {
       const TuningConfig config =
-          options.config ? *options.config : default_matmul_config(problem, ranks);
+          options.config ? *options.config : default_collective_matmul_config(problem, ranks);
       fused = compile(gathers ? all_gather_matmul(problem, ranks, config)
                               : matmul_reduce_scatter(problem, ranks, config),
                       mesh.device(mesh.local_ranks().front()), options.compiling);

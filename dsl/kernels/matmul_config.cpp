@@ -3,12 +3,59 @@
 #include <algorithm>
 #include <array>
 
+#include "inlay/dsl/kernels/matmul_candidates.h"
 #include "inlay/dsl/kernels/matmul_cost.h"
 
 namespace inlay {
+namespace {
 
-// The model is trusted only with the kinds of configuration that it was fitted to.
-TuningConfig default_matmul_config(const MatmulProblem& problem, int ranks) {
+using detail::MatmulTiling;
+
+// It leaves an epilogue some registers.
+constexpr int64_t most_sums = 64 * 256;
+// Splitting takes scratch, and the model is less sure of it.
+constexpr double worth_splitting = 1.02;
+
+TuningConfig fastest_by_the_model(const MatmulProblem& problem, TuningConfig best) {
+  using enum MatmulDimension;
+  double shortest = estimate_microseconds(MatmulTiling(problem, best));
+  for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums, /*is_plain=*/true)) {
+    MatmulTiling t(problem, tile);
+    t.max_concurrent_steps = std::min<int64_t>(stages_that_fit(t), 16);
+    if (t.max_concurrent_steps < 4) continue;
+    const int64_t tiles = ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n());
+    const bool may_split = !t.batch_invariant && 2 * tiles <= detail::modelled_sms;
+    for (const auto cluster : {std::optional<MatmulDimension>(), {m}, {n}}) {
+      for (const int64_t split_k : {1, 2, 3, 4, 6, 8}) {
+        if (split_k > 1 && (!may_split || cluster)) break;
+        t.cluster_dimension = cluster;
+        t.split_k = split_k;
+        const double time = estimate_microseconds(t) * (split_k > 1 ? worth_splitting : 1);
+        if (time >= shortest) continue;
+        shortest = time;
+        best = t;
+      }
+    }
+  }
+  best.epi_tile_m = best.epi_tile_n = 0;
+  return best;
+}
+
+}  // namespace
+
+TuningConfig default_matmul_config(const MatmulProblem& problem) {
+  TuningConfig config = default_collective_matmul_config(problem, 1);
+  if (problem.m && problem.n && problem.k && MatmulTiling(problem, config).loads_by_tma()) {
+    config = fastest_by_the_model(problem, config);
+  }
+  const MatmulTiling tiling(problem, config);
+  config.stagger = best_stagger(tiling);
+  config.grid_tile_width = best_strip_width(tiling);
+  config.hold_next_launch = true;
+  return config;
+}
+
+TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {
   using enum MatmulDimension;
   // From the largest tile, which wins a tie.
   const std::array<TuningConfig, 5> tiles{{
@@ -23,7 +70,7 @@ TuningConfig default_matmul_config(const MatmulProblem& problem, int ranks) {
   for (TuningConfig config : tiles) {
     if (narrowest != 0 && config.tile_n % narrowest != 0) continue;
     config.tile_k = 1024 / bit_width(problem.dtype);
-    const detail::MatmulTiling tiling(problem, config);
+    const MatmulTiling tiling(problem, config);
     config.max_concurrent_steps = std::min(config.max_concurrent_steps, stages_that_fit(tiling));
     // A loader that copies by itself needs the registers more than a large tile does.
     if (!tiling.loads_by_tma() && tiling.tile_registers() > 128 && narrowest < 256) continue;
@@ -32,7 +79,9 @@ TuningConfig default_matmul_config(const MatmulProblem& problem, int ranks) {
     if (tiling.loads_by_tma()) candidates.push_back(config);
   }
   return std::ranges::min(candidates, {}, [&](const TuningConfig& config) {
-    return detail::estimate_microseconds({problem, config}, ranks);
+    // Among other kernels, blocks cannot count on their neighbours to share their reads.
+    const double sharing = config.cluster_dimension ? 0.99 : 1;
+    return sharing * estimate_microseconds(MatmulTiling(problem, config), ranks);
   });
 }
 

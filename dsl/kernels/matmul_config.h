@@ -73,6 +73,10 @@ struct TuningConfig {
   /// Two blocks sit side by side along this dimension and multicast the operand that they share.
   std::optional<MatmulDimension> cluster_dimension{};
 
+  /// The two do a tile's last steps, this many, one after the other, so that one's epilogue
+  /// overlaps the other's products. It is less than the stages, and has no effect with `ping_pong`.
+  int64_t stagger = 0;
+
   // The collective matmuls take none of the next four.
   /// The compute warpgroups take whole tiles in turn, rather than sitting side by side, so that
   /// one's epilogue overlaps the other's products.
@@ -87,11 +91,15 @@ struct TuningConfig {
   CachePolicy a_cache = CachePolicy::normal;
   CachePolicy b_cache = CachePolicy::normal;
   CachePolicy out_cache = CachePolicy::normal;
+  /// Calls `hold_next_launch`, for launches that overlap.
+  bool hold_next_launch = false;
 
   bool operator==(const TuningConfig&) const = default;
 };
 
-/// A good configuration on an H100: for `matmul`, or for a collective one on `ranks` ranks.
-TuningConfig default_matmul_config(const MatmulProblem& problem, int ranks = 1);
+/// A good configuration on an H100.
+TuningConfig default_matmul_config(const MatmulProblem& problem);
+/// The same for a collective matmul on `ranks` ranks.
+TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks);
 
 }  // namespace inlay

@@ -6,6 +6,8 @@
 
 namespace inlay::detail {
 
+inline constexpr int64_t modelled_sms = 132;
+
 /// `rounds` products of this size, in one launch. An open size counts as 4,096.
 double estimate_microseconds(const MatmulTiling& tiling, int rounds = 1);
 

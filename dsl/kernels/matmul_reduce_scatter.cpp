@@ -142,7 +142,7 @@ Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const Tuni
 }
 
 Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks) {
-  return matmul_reduce_scatter(problem, ranks, default_matmul_config(problem, ranks));
+  return matmul_reduce_scatter(problem, ranks, default_collective_matmul_config(problem, ranks));
 }
 
 }  // namespace inlay

@@ -84,6 +84,7 @@ const std::vector<Field<TuningConfig>>& config_fields() {
       {"wg_dimension", &C::wg_dimension, "m or n: along which two warpgroups sit"},
       {"cluster_dimension", &C::cluster_dimension,
        "none, m or n: along which two blocks multicast"},
+      {"stagger", &C::stagger, "The last steps that the warpgroups do one after the other"},
       {"ping_pong", &C::ping_pong, "The warpgroups take whole tiles in turn"},
       {"defer_stores", &C::defer_stores, "Store a tile during the next one's steps"},
       {"swap_operands", &C::swap_operands, "Compute the transposed product"},
@@ -91,6 +92,8 @@ const std::vector<Field<TuningConfig>>& config_fields() {
       {"a_cache", &C::a_cache, "normal, evict_first or evict_last"},
       {"b_cache", &C::b_cache, "The same for b"},
       {"out_cache", &C::out_cache, "The same for out"},
+      {"hold_next_launch", &C::hold_next_launch,
+       "An overlapping launch starts only as all blocks finish"},
   };
   return fields;
 }
@@ -133,9 +136,17 @@ void detail::require_config_fields(const Settings& settings) {
   }
 }
 
-TuningConfig detail::default_config_with(const MatmulProblem& problem,
-                                         const Parameters& parameters) {
-  const TuningConfig base = default_matmul_config(problem, parameters.ranks());
+TuningConfig detail::default_config_with(const MatmulProblem& problem, const Parameters& parameters,
+                                         bool is_collective) {
+  // The best default's tile and schedule go only with each other. The simplest goes with most.
+  const auto reshapes = [&](const auto& field) {
+    const std::string_view name = field.name;
+    return parameters.has(name) && !name.ends_with("_cache") && !name.starts_with("grid_") &&
+           name != "hold_next_launch";
+  };
+  const TuningConfig base = is_collective || std::ranges::any_of(config_fields(), reshapes)
+                                ? default_collective_matmul_config(problem, parameters.ranks())
+                                : default_matmul_config(problem);
   TuningConfig config = to_matmul_config(parameters, base);
   if (config == base || parameters.has("max_concurrent_steps")) return config;
   try {

@@ -9,9 +9,11 @@ namespace inlay::detail {
 std::vector<ParameterSpec> config_parameters();
 /// Throws ArgumentError for a name that is not one of those.
 void require_config_fields(const Settings& settings);
-/// The default, changed by the fields that are set. Unless the stages are among them, it keeps only
-/// as many as then fit.
-TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters);
+/// The default. If a field of the tile or the schedule is set, it is the collective matmuls'
+/// default with those changes, and unless the stages are among them, it keeps only as many as then
+/// fit.
+TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters,
+                                 bool is_collective);
 
 /// A size that `dynamic_m`, `dynamic_n` or `dynamic_k` leaves open is dropped.
 MatmulProblem matmul_problem(const Parameters& parameters);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "inlay/dsl/kernels/config_checks.h"
+#include "inlay/dsl/kernels/matmul_candidates.h"
 #include "inlay/dsl/kernels/matmul_cost.h"
 #include "inlay/dsl/kernels/matmul_settings.h"
 
@@ -14,13 +15,15 @@ using detail::MatmulTiling;
 using Configs = std::vector<TuningConfig>;
 using Dimension = MatmulDimension;
 
-constexpr size_t most_kinds = 36;
-constexpr size_t varied = 2;
+constexpr size_t most_kinds = 20;
 constexpr size_t most_configs = 64;
 constexpr int64_t most_stages = 16;
 constexpr int64_t largest_tile = 128 * 192;
+constexpr int64_t l2_bytes = 50 << 20;
 /// A configuration that the model finds this much slower than the best is not tried.
 constexpr double hopeless = 1.3;
+/// One of the largest tiles is varied too, if it comes this close.
+constexpr double promising = 1.05;
 
 // Each configuration with each value of one field.
 template <typename T>
@@ -35,33 +38,13 @@ Configs expand(const Configs& configs, T TuningConfig::* field, const std::vecto
   return expanded;
 }
 
-Configs tiles(const MatmulProblem& problem, bool may_swap) {
-  Configs configs;
-  for (const int64_t rows : {64, 128}) {
-    for (int64_t columns = 8; columns <= 256 && rows * columns <= largest_tile;
-         columns += columns < 32 ? 8 : 16) {
-      // Rows of b that are cut finer than this lose their swizzle.
-      if (columns % (problem.b_layout == BLayout::kn ? 32 : 16) == 0) {
-        configs.push_back({.tile_m = rows, .tile_n = columns});
-      }
-      if (may_swap) configs.push_back({.tile_m = columns, .tile_n = rows, .swap_operands = true});
-    }
-  }
-  return configs;
-}
-
 Configs all_configs(const MatmulProblem& problem, bool is_plain) {
-  const int64_t depth = 1024 / bit_width(problem.dtype);
-  Configs configs = expand(tiles(problem, is_plain), &TuningConfig::tile_k, {depth, 2 * depth});
-  configs =
-      expand(configs, &TuningConfig::cluster_dimension, {std::nullopt, Dimension::m, Dimension::n});
-  const Configs in_turn = expand(configs, &TuningConfig::ping_pong, {true});
-  configs = expand(configs, &TuningConfig::wg_dimension, {Dimension::m, Dimension::n});
-  if (!is_plain) return configs;
-  configs = expand(configs, &TuningConfig::defer_stores, {false, true});
-  configs.insert(configs.end(), in_turn.begin(), in_turn.end());
-  return problem.batch_invariant ? configs
-                                 : expand(configs, &TuningConfig::split_k, {1, 2, 3, 4, 6, 8});
+  const Configs configs =
+      expand(detail::matmul_tiles(problem, largest_tile, is_plain),
+             &TuningConfig::cluster_dimension, {std::nullopt, Dimension::m, Dimension::n});
+  return !is_plain || problem.batch_invariant
+             ? configs
+             : expand(configs, &TuningConfig::split_k, {1, 2, 3, 4, 6, 8});
 }
 
 // With the pinned values and as many stages as fit, or nothing if it does not suit the problem.
@@ -75,6 +58,7 @@ std::optional<TuningConfig> completed(const MatmulProblem& problem, TuningConfig
     const int64_t room = stages_that_fit(t);
     if (room < (has_stages ? config.max_concurrent_steps : 3)) return std::nullopt;
     if (!has_stages) config.max_concurrent_steps = std::min(room, most_stages);
+    if (config.stagger >= config.max_concurrent_steps) return std::nullopt;
     return config;
   } catch (const ConfigError&) {
     return std::nullopt;
@@ -96,14 +80,35 @@ bool has_plain_twin(const MatmulProblem& problem, const Parameters& pinned, Tuni
   return twin && estimate_microseconds(MatmulTiling(problem, *twin)) <= 1.005 * time;
 }
 
-// The two ways to hide an epilogue behind the largest tiles, whatever the model makes of its cost.
+// With what the model does not see, as it is mostly best.
+TuningConfig polished(const MatmulProblem& problem, TuningConfig config) {
+  const MatmulTiling t(problem, config);
+  config.stagger = best_stagger(t);
+  config.grid_tile_width = best_strip_width(t);
+  config.hold_next_launch = true;
+  TuningConfig deferred = config;
+  deferred.defer_stores = true;
+  const bool may_defer =
+      config.split_k == 1 && !t.promotes() && completed(problem, deferred, Parameters(Settings()));
+  return may_defer &&
+                 estimate_microseconds(MatmulTiling(problem, deferred)) < estimate_microseconds(t)
+             ? deferred
+             : config;
+}
+
+// The largest tiles, whatever the model makes of them.
 Configs staples(const MatmulProblem& problem, const Parameters& pinned) {
   const int64_t depth = 1024 / bit_width(problem.dtype);
-  const Configs kinds{{.tile_k = depth, .defer_stores = true},
-                      {.tile_m = 128, .tile_n = 128, .tile_k = depth, .ping_pong = true}};
+  Configs kinds{{}, {.tile_m = 128, .tile_n = 128, .ping_pong = true}};
+  if (bit_width(problem.dtype) == 8) {
+    kinds.push_back({.tile_m = 128, .tile_n = 192, .ping_pong = true});
+    kinds.push_back({.tile_n = 192, .epi_tile_n = 32});
+    kinds.push_back({.tile_m = 128, .tile_n = 96, .epi_tile_n = 32, .wg_dimension = Dimension::n});
+  }
   Configs configs;
   for (const TuningConfig& each :
-       expand(kinds, &TuningConfig::cluster_dimension, {std::nullopt, Dimension::m})) {
+       expand(expand(kinds, &TuningConfig::tile_k, {depth}), &TuningConfig::cluster_dimension,
+              {std::nullopt, Dimension::m})) {
     if (const auto config = completed(problem, each, pinned)) configs.push_back(*config);
   }
   return configs;
@@ -121,26 +126,22 @@ Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned
     const double time = estimate(*config);
     const auto [first, last] = by_time.equal_range(time);
     if (std::any_of(first, last, [&](const auto& tie) { return tie.second == *config; })) continue;
-    // An option has to gain something, or it only repeats a simpler configuration.
-    TuningConfig undeferred = *config;
-    undeferred.defer_stores = false;
+    // A larger split has to gain something, or it only repeats a simpler configuration.
     TuningConfig less_split = *config;
     less_split.split_k = std::max<int64_t>(config->split_k - 1, 1);
-    const auto gains_on = [&](const TuningConfig& other) {
-      return to_matmul_config(pinned, other) == *config || time < estimate(other);
-    };
-    if (gains_on(undeferred) && gains_on(less_split) && !has_plain_twin(problem, pinned, *config)) {
+    const bool gains =
+        to_matmul_config(pinned, less_split) == *config || time < estimate(less_split);
+    if (gains && !has_plain_twin(problem, pinned, *config)) {
       by_time.emplace(time, *config);
     }
   }
   // First the best of every kind, then the runners-up.
-  std::map<std::array<bool, 5>, int> seen;
+  std::map<std::array<bool, 4>, int> seen;
   std::multimap<int, TuningConfig> by_place;
   for (const auto& [time, c] : by_time) {
     if (time > hopeless * by_time.begin()->first) break;
-    by_place.emplace(seen[{c.ping_pong, c.defer_stores, c.swap_operands, c.split_k > 1,
-                           c.cluster_dimension.has_value()}]++,
-                     c);
+    by_place.emplace(
+        seen[{c.ping_pong, c.swap_operands, c.split_k > 1, c.cluster_dimension.has_value()}]++, c);
   }
   Configs best;
   for (auto next = by_place.begin(); next != by_place.end() && best.size() < most_kinds; ++next) {
@@ -149,12 +150,22 @@ Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned
   return best;
 }
 
-Configs variations(const TuningConfig& config) {
+Configs variations(const MatmulProblem& problem, const TuningConfig& config, bool is_plain) {
+  const MatmulTiling t(problem, config);
   Configs configs = expand({config}, &TuningConfig::grid_minor_dim, {Dimension::m, Dimension::n});
   configs = expand(configs, &TuningConfig::grid_tile_width, {4, 16});
-  for (const auto cache :
-       {&TuningConfig::a_cache, &TuningConfig::b_cache, &TuningConfig::out_cache}) {
-    configs.emplace_back(config).*cache = CachePolicy::evict_first;
+  // On a smaller operand, a hint would only keep the timer's other sets in the cache.
+  if (t.n && t.k && 1.0 * *t.n * *t.k * bit_width(t.dtype) / 8 > l2_bytes) {
+    TuningConfig& streaming = configs.emplace_back(config);
+    streaming.b_cache = streaming.out_cache = CachePolicy::evict_first;
+    streaming.grid_tile_width = 16;
+  }
+  if (!is_plain) return configs;
+  // Blocks that start early run in another order, which may suit other strips.
+  configs.emplace_back(config).hold_next_launch = false;
+  configs.emplace_back(configs[2]).hold_next_launch = false;
+  if (t.epilogue_pieces() == 1 && t.epi_tile_n == 64 && !t.swap_operands && t.piece_columns == 0) {
+    configs.emplace_back(configs.back()).epi_tile_n = 32;
   }
   return configs;
 }
@@ -162,7 +173,7 @@ Configs variations(const TuningConfig& config) {
 std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& pinned,
                                bool is_plain) {
   detail::require_config_fields(pinned.settings());
-  Configs space{detail::default_config_with(problem, pinned)};
+  Configs space{detail::default_config_with(problem, pinned, !is_plain)};
   const auto add = [&](const Configs& configs) {
     for (const TuningConfig& each : configs) {
       const TuningConfig config = to_matmul_config(pinned, each);
@@ -170,11 +181,26 @@ std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& p
         space.push_back(config);
     }
   };
-  add(best_of_each_kind(problem, pinned, is_plain));
-  if (is_plain) add(staples(problem, pinned));
-  for (size_t at = 0; at <= varied && at < space.size(); ++at) {
+  const auto add_polished = [&](const Configs& configs) {
+    for (const TuningConfig& each : configs) {
+      const auto config = is_plain ? completed(problem, polished(problem, each), pinned) : each;
+      add({config.value_or(each)});
+    }
+  };
+  add_polished(best_of_each_kind(problem, pinned, is_plain));
+  Configs varied(space.begin(), space.begin() + std::min<size_t>(space.size(), 2));
+  for (const TuningConfig& staple : is_plain ? staples(problem, pinned) : Configs()) {
+    const double slowness =
+        estimate_microseconds(MatmulTiling(problem, staple)) /
+        estimate_microseconds(MatmulTiling(problem, default_matmul_config(problem)));
+    if (slowness < hopeless) add_polished({staple});
+    if (slowness < promising && !staple.cluster_dimension)
+      varied.push_back(polished(problem, staple));
+  }
+  for (const TuningConfig& each : varied) {
     // The default may not go with what is pinned.
-    if (completed(problem, space[at], pinned)) add(variations(space[at]));
+    if (const auto config = completed(problem, each, pinned))
+      add(variations(problem, *config, is_plain));
   }
   std::vector<Settings> settings;
   std::ranges::transform(space, std::back_inserter(settings), to_matmul_settings);

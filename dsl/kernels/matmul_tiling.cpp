@@ -84,6 +84,7 @@ MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningConfig& con
     require_multiple(swap_operands ? "for i8, tile_m" : "for i8, tile_n", columns, 16, 32, 256);
   }
   require_multiple("max_concurrent_steps", max_concurrent_steps, 1, 2, 64);
+  require_multiple("stagger", stagger, 1, 0, max_concurrent_steps - 1);
   require_multiple("grid_tile_width", grid_tile_width, 1, 0, INT32_MAX);
   require_multiple("split_k", split_k, 1, 1, 64);
   require(!batch_invariant || split_k == 1,
@@ -125,10 +126,15 @@ bool MatmulTiling::loads_by_tma() const {
 int64_t MatmulTiling::tile_registers() const {
   const int64_t sums = tile_m * tile_n / 128;
   const int64_t results = defer_stores ? sums / halves() * bit_width(*out_dtype) / 32 : 0;
-  return sums + results + (promotes() ? promoted_columns() / 2 : 0);
+  return sums + results + (promotes() ? promoted_rows() * promoted_columns() / 128 : 0);
 }
 
 // The promoted part and the totals have to fit a thread's registers together.
+int64_t MatmulTiling::promoted_rows() const {
+  const bool all_fit = !defer_stores && 2 * tile_m * tile_n / 128 <= most_tile_registers;
+  return all_fit ? sums_shape()[0] : 64;
+}
+
 int64_t MatmulTiling::promoted_columns() const {
   const int64_t columns = sums_shape()[1];
   const bool all_fit = tile_m * tile_n / 128 + columns / 2 <= most_tile_registers;

@@ -29,7 +29,8 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
 
   /// A warpgroup's tile as the tensor cores see it.
   Shape sums_shape() const { return swap_operands ? Shape{tile_n, tile_m} : Shape{tile_m, tile_n}; }
-  /// The columns of that tile which are promoted at a time.
+  // The part of that tile which is promoted at a time.
+  int64_t promoted_rows() const;
   int64_t promoted_columns() const;
   /// What a thread holds of tiles during a step.
   int64_t tile_registers() const;

@@ -9,20 +9,24 @@
 namespace inlay {
 namespace {
 
-TuningConfig look_up(const char* kernel, const std::function<Kernel(const TuningConfig&)>& build,
+TuningConfig look_up(std::string_view kernel,
+                     const std::function<Kernel(const TuningConfig&)>& build,
                      const MatmulProblem& problem, const Mesh& mesh, int sm_count,
                      const TuningFile& file) {
-  const TuningKey key = tuning_key(kernel, detail::problem_settings(problem), mesh, sm_count);
+  const bool is_collective = kernel != "matmul";
+  const TuningKey key =
+      tuning_key(std::string(kernel), detail::problem_settings(problem), mesh, sm_count);
   if (const std::optional<Winner> winner = file.find(key, mesh)) {
     TuningConfig config;
     const auto record = [&] {
       detail::require_config_fields(winner->configuration);
-      config = detail::default_config_with(problem, Parameters(winner->configuration, mesh.size()));
+      config = detail::default_config_with(problem, Parameters(winner->configuration, mesh.size()),
+                                           is_collective);
       return build(config);
     };
     if (!detail::is_stale(winner->configuration, record, mesh)) return config;
   }
-  return default_matmul_config(problem, mesh.size());
+  return detail::default_config_with(problem, Parameters({}, mesh.size()), is_collective);
 }
 
 }  // namespace

@@ -65,7 +65,9 @@ Value strip_width(const MatmulTiling& t, const Value& length) {
 MatmulAxes::MatmulAxes(const MatmulTiling& tiling)
     : clusters(grid_axis("cluster", cluster_count(tiling))),
       block(cluster_axis("block", tiling.cluster_size())),
-      warpgroup(warpgroup_axis("warpgroup", compute_warpgroups + 1)) {}
+      warpgroup(warpgroup_axis("warpgroup", compute_warpgroups + 1)) {
+  if (tiling.hold_next_launch) hold_next_launch();
+}
 
 MatmulOperands::MatmulOperands(const MatmulTiling& t, Sharing sharing, int ranks) {
   const bool is_kn = t.b_layout == BLayout::kn;
@@ -103,7 +105,8 @@ TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulA
                 {.stages = tiling.max_concurrent_steps,
                  .delay_release = tiling.promotes() ? 0 : 1,
                  .loader_registers = loader_registers(tiling),
-                 .take_turns = tiling.ping_pong}),
+                 .take_turns = tiling.ping_pong,
+                 .stagger = tiling.ping_pong ? 0 : tiling.stagger}),
       writer_(scope, tiling, axes.warpgroup, std::move(epilogue)),
       partials_(std::move(partials)) {}
 
@@ -197,15 +200,19 @@ void TiledMatmul::add_product(const Ref& sums, const Ref& left, const Ref& right
   if (!t_.promotes()) return wgmma(sums, left, right);
   const Shape shape = t_.sums_shape();
   for (int64_t k = 0; k < t_.tile_k; k += promotion_depth) {
-    for (int64_t i = 0; i < shape[0]; i += 64) {
+    const Slice depth = slice(k, promotion_depth);
+    for (int64_t top = 0; top < shape[0]; top += t_.promoted_rows()) {
       for (int64_t j = 0; j < shape[1]; j += t_.promoted_columns()) {
-        const int64_t width = std::min(t_.promoted_columns(), shape[1] - j);
-        const Slice depth = slice(k, promotion_depth);
-        const Ref totals = sums[{slice(i, 64), slice(j, width)}];
+        const Slice columns = slice(j, std::min(t_.promoted_columns(), shape[1] - j));
         run_scoped([&](Scope& scope) {
-          const Ref part = scope.accumulator(f32, {64, width});
-          wgmma(part, left[{slice(i, 64), depth}], right[{depth, slice(j, width)}]);
-          totals.store(totals.load() + part.load());
+          // The first band is added while the next is multiplied.
+          std::vector<std::pair<Ref, Ref>> bands;
+          for (int64_t i = top; i < top + t_.promoted_rows(); i += 64) {
+            const Ref totals = sums[{slice(i, 64), columns}];
+            bands.emplace_back(totals, scope.accumulator(f32, totals.shape()));
+            wgmma(bands.back().second, left[{slice(i, 64), depth}], right[{depth, columns}]);
+          }
+          for (const auto& [totals, part] : bands) totals.store(totals.load() + part.load());
         });
       }
     }

@@ -37,6 +37,26 @@ TEST_CASE("only a kernel that is asked to, and has no partners, overlaps") {
   CHECK_THROWS_AS(Instance(forced, test_device()), ArgumentError);
 }
 
+TEST_CASE("a kernel that holds the next launch still starts early itself") {
+  const Kernel kernel =
+      matmul({.m = 64, .n = 64, .k = 64}, {.tile_n = 64, .hold_next_launch = true});
+  const CompiledKernel compiled = compile(Kernel::parse(dump(kernel, Emit::ir)), overlapping);
+  CHECK(compiled.launch.overlaps);
+  CHECK(occurrences(compiled.ptx, "launch_dependents") == 1);
+  CHECK(compiled.ptx.find("launch_dependents") > compiled.ptx.find("setmaxnreg"));
+  check_behaves_alike(kernel, overlapping);
+  const auto misplaced = [] {
+    record("k", [] { loop(2, [](const Value&) { hold_next_launch(); }); });
+  };
+  CHECK_CONTAINS(message_of<KernelError>(misplaced), "hold_next_launch is declared outside");
+}
+
+TEST_CASE("a wait inside a persistent loop also holds for a block that makes no trip") {
+  const Kernel kernel = matmul({.m = 64, .n = 64, .k = 256}, {.tile_n = 64});
+  CHECK(occurrences(dump_after(kernel, "overlap-launches", overlapping), "inlay.follow") == 4);
+  check_behaves_alike(kernel, overlapping);
+}
+
 TEST_CASE("each role waits after the barriers, the maps and its registers are ready") {
   const std::string ptx = compile(pipelined_matmul(false), overlapping).ptx;
   const std::string prologue = ptx.substr(0, ptx.find("setmaxnreg"));
@@ -44,7 +64,8 @@ TEST_CASE("each role waits after the barriers, the maps and its registers are re
   CHECK(occurrences(prologue, "launch_dependents") == 1);
   CHECK(occurrences(prologue, "prefetch.tensormap") == 3);
   CHECK(occurrences(prologue, "mbarrier.init") == 4);
-  CHECK(occurrences(ptx, wait) == 2);
+  // Each has one in its persistent loop, and one after.
+  CHECK(occurrences(ptx, wait) == 4);
   CHECK(ptx.rfind("setmaxnreg") < ptx.rfind(wait));
 }
 

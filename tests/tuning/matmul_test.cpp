@@ -33,7 +33,7 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
   box.output_of({"tune", "matmul", "m=016", "n=128", "k=64", "b_layout=nk", "epilogue=swiglu",
                  "out_dtype=bf16", "tile_k=16", "split_k=2", "--device", device, "--sms", "2",
                  "--tuning-file", path});
-  TuningConfig expected = default_matmul_config(problem);
+  TuningConfig expected = default_collective_matmul_config(problem, 1);
   expected.tile_k = 16;
   expected.split_k = 2;
   CHECK(tuned_matmul_config(problem, gpu, 2, file) == expected);

@@ -37,7 +37,7 @@ void time_compiler(const KernelDescription& matmul, bool json) {
 // The default 4096^3 matmul, recorded again and again in one kernel.
 Kernel repeated_matmul(int copies) {
   const MatmulProblem problem{.m = 4096, .n = 4096, .k = 4096};
-  const detail::MatmulTiling tiling(problem, default_matmul_config(problem));
+  const detail::MatmulTiling tiling(problem, default_collective_matmul_config(problem, 1));
   return record("repeated_matmul", [&] {
     const detail::MatmulOperands x(tiling);
     const detail::MatmulAxes axes(tiling);

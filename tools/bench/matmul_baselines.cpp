@@ -105,7 +105,9 @@ class Products {
     MatmulProblem problem = matmul_problem(workload_->binding.parameters);
     problem.m = sets_[0].a[0].shape[0];
     problem.out_dtype = sets_[0].out[0].dtype;
-    const MeshInstance instance(compile(matmul(problem)), workload_->mesh);
+    // The plain default is cut to a whole GPU, and would be slower on a share of one.
+    const TuningConfig config = default_collective_matmul_config(problem, 1);
+    const MeshInstance instance(compile(matmul(problem, config)), workload_->mesh);
     return [instance, products = *this](size_t set) {
       instance(products[set].a, products[set].b, products[set].out);
     };

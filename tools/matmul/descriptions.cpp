@@ -211,7 +211,9 @@ bool has_tuning_parameters(const Parameters& parameters) {
 }
 
 TuningConfig tuning_config(const Parameters& parameters) {
-  return detail::default_config_with(matmul_problem(parameters), parameters);
+  // Only the plain matmul has that parameter.
+  const bool is_collective = !parameters.has("epilogue");
+  return detail::default_config_with(matmul_problem(parameters), parameters, is_collective);
 }
 
 }  // namespace inlay::command

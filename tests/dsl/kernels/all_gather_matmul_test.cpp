@@ -17,7 +17,7 @@ void check_all_gather(const MatmulProblem& problem, int ranks, const TuningConfi
 TEST_CASE("1 to 8 ranks gather ragged shards, launch after launch", "[device]") {
   const int ranks = GENERATE(range(1, 9));
   const MatmulProblem problem{.m = 100, .n = 72, .k = 72, .dtype = ranks % 2 == 0 ? f16 : bf16};
-  check_all_gather(problem, ranks, default_matmul_config(problem, ranks),
+  check_all_gather(problem, ranks, default_collective_matmul_config(problem, ranks),
                    {.seed = static_cast<uint64_t>(ranks)}, 3);
 }
 
@@ -86,7 +86,8 @@ TEST_CASE("every all-gather configuration is right, or exceeds a resource", "[de
 TEST_CASE("ranks that fill a GPU stay exact over many launches", "[.gpu]") {
   const int ranks = GENERATE(2, 4, 8);
   const MatmulProblem problem{.m = 2048 / ranks, .n = 2048 / ranks, .k = 136};
-  check_all_gather(problem, ranks, default_matmul_config(problem, ranks), {.sms = 0}, 10);
+  check_all_gather(problem, ranks, default_collective_matmul_config(problem, ranks), {.sms = 0},
+                   10);
 }
 
 TEST_CASE("the all-gather refuses what cannot run", "[device]") {

@@ -76,7 +76,8 @@ void check_library(const Assembler& assemble) {
            {.m = 1024, .n = 1024, .k = 64},
            {.m = 16, .n = 8192, .k = 8192},
            {.m = 4096, .n = 4097, .k = 4097}}) {
-    cases.emplace_back(problem, default_matmul_config(problem));
+    check_log(assemble(matmul(problem)));
+    cases.emplace_back(problem, default_collective_matmul_config(problem, 1));
   }
   REQUIRE(cases.size() == 9);
   for (const auto& [problem, config] : cases) {

@@ -64,11 +64,12 @@ TEST_CASE("a space has the pinned values, and still fits an SM") {
 TEST_CASE("a changed default keeps the stages that fit, unless they are given") {
   const MatmulProblem problem{.m = 16, .n = 8192, .k = 8192};
   const auto stages = [&](const Settings& changes) {
-    return detail::default_config_with(problem, Parameters(changes)).max_concurrent_steps;
+    return detail::default_config_with(problem, Parameters(changes), false).max_concurrent_steps;
   };
-  CHECK(stages({}) == 8);
-  CHECK(stages({{"tile_k", "32"}}) == 8);
-  CHECK(stages({{"tile_k", "256"}}) == 3);
+  CHECK(stages({}) == default_matmul_config(problem).max_concurrent_steps);
+  CHECK(stages({{"tile_k", "32"}}) ==
+        default_collective_matmul_config(problem, 1).max_concurrent_steps);
+  CHECK(stages({{"tile_k", "256"}, {"tile_n", "32"}, {"wg_dimension", "n"}}) == 3);
   CHECK(stages({{"tile_k", "256"}, {"max_concurrent_steps", "5"}}) == 5);
 }
 
@@ -89,7 +90,30 @@ TEST_CASE("the model sees idle SMs, exposed stores and long sums") {
   CHECK(default_matmul_config(full_wave).tile_n == 256);
   const MatmulProblem shallow{.m = 8192, .n = 8192, .k = 512};
   CHECK(estimate(shallow, {.defer_stores = true}) < estimate(shallow, {}));
-  CHECK(default_matmul_config({.m = 16, .n = 8192, .k = 8192}).tile_n == 32);
+}
+
+TEST_CASE("the default suits the kind of shape, and compiles for any") {
+  const TuningConfig thin = default_matmul_config({.m = 16, .n = 8192, .k = 8192});
+  CHECK((thin.swap_operands && thin.tile_m <= 16 && thin.split_k == 1));
+  CHECK(default_matmul_config({.m = 8, .n = 512, .k = 16384}).split_k > 1);
+  CHECK(default_matmul_config({.m = 8, .n = 512, .k = 16384, .batch_invariant = true}).split_k ==
+        1);
+  CHECK(default_matmul_config({.m = 4000, .n = 4008, .k = 4104}).cluster_dimension);
+
+  std::mt19937_64 random(42);
+  for (int trial = 0; trial < 60; ++trial) {
+    const MatmulProblem problem{.m = pick(random, {0, 1, 9, 70, 333, 5000, 1 << 29}),
+                                .n = pick(random, {0, 16, 576, 4160, 16384}),
+                                .k = pick(random, {0, 64, 4096, 16384}),
+                                .dtype = pick(random, {bf16, bf16, e4m3, i8}),
+                                .out_dtype = pick(random, {bf16, f32, e4m3}),
+                                .b_layout = BLayout::nk,
+                                .gated = trial % 4 == 0,
+                                .piece_columns = pick(random, {0, 0, 16, 64, 128})};
+    INFO(to_string(problem, default_matmul_config(problem)));
+    CHECK_NOTHROW(dump_after(matmul(problem, [](const OutputPiece& x) { return x.sums; }),
+                             "budget-registers"));
+  }
 }
 
 TEST_CASE("a configuration survives being spelled, and equal problems are spelled alike") {

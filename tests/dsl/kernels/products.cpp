@@ -47,6 +47,8 @@ TuningConfig random_config(std::mt19937_64& random) {
   };
   config.epi_tile_m = pick<int64_t>(random, {0, 64, config.tile_m});
   config.epi_tile_n = pick<int64_t>(random, {0, 0, 8, config.tile_n});
+  config.stagger = config.grid_tile_width % config.max_concurrent_steps;
+  config.hold_next_launch = config.grid_minor_dim == n;
   return config;
 }
 

@@ -34,7 +34,7 @@ TEST_CASE("1 to 8 ranks sum ragged partials in rank order, launch after launch",
   const int ranks = GENERATE(range(1, 9));
   const MatmulProblem problem{
       .m = 100, .n = 72, .k = 40, .dtype = ranks % 2 == 0 ? f16 : bf16, .out_dtype = f32};
-  check_reduce_scatter(problem, ranks, default_matmul_config(problem, ranks),
+  check_reduce_scatter(problem, ranks, default_collective_matmul_config(problem, ranks),
                        {.seed = static_cast<uint64_t>(ranks)}, 3);
 }
 

@@ -1,0 +1,71 @@
+#include "inlay/dsl/kernels/matmul_candidates.h"
+
+#include <algorithm>
+
+#include "inlay/dsl/kernels/matmul_cost.h"
+
+namespace inlay::detail {
+namespace {
+
+// The tiling would say so too, but by throwing, which takes too long for so many.
+bool is_legal(const MatmulProblem& problem, const TuningConfig& config) {
+  const int64_t out_columns = config.tile_n / (problem.gated ? 2 : 1);
+  // Rows of b that are cut finer than this lose their swizzle.
+  const int64_t unit = config.swap_operands ? 64 : problem.b_layout == BLayout::kn ? 32 : 16;
+  const int64_t piece = problem.piece_columns;
+  if (out_columns % std::max(unit, piece) != 0) return false;
+  if (!config.swap_operands) return true;
+  return piece % unit == 0 &&
+         (problem.dtype != i8 || config.tile_m <= 24 || config.tile_m % 16 == 0);
+}
+
+}  // namespace
+
+std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums,
+                                       bool is_plain) {
+  const int64_t depth = 1024 / bit_width(problem.dtype);
+  std::vector<TuningConfig> configs;
+  const auto add = [&](TuningConfig config) {
+    if (!is_legal(problem, config)) return;
+    for (const int64_t tile_k : {depth, 2 * depth}) {
+      config.tile_k = tile_k;
+      configs.push_back(config);
+      configs.emplace_back(config).wg_dimension = MatmulDimension::n;
+      if (is_plain) configs.emplace_back(config).ping_pong = true;
+    }
+  };
+  for (const bool swaps : {false, true}) {
+    for (const int64_t rows : {64, 128, 192}) {
+      for (int64_t columns = 256; columns > 0 && (is_plain || !swaps); columns -= 8) {
+        // Other widths would be stored in many small pieces.
+        const bool is_round = columns <= 64 || columns % 16 == 0 || columns % 24 == 0;
+        if (!is_round || rows * columns > most_sums) continue;
+        add({.tile_m = swaps ? columns : rows,
+             .tile_n = swaps ? rows : columns,
+             .swap_operands = swaps});
+      }
+    }
+  }
+  return configs;
+}
+
+// Alone, a warpgroup with a small tile waits for its loads, and one that promotes for its sums.
+int64_t best_stagger(const MatmulTiling& t) {
+  if (t.ping_pong || t.promotes() || t.block_m() * t.block_n() < 128 * 160) return 0;
+  return std::min<int64_t>(3, t.max_concurrent_steps - 1);
+}
+
+int64_t best_strip_width(const MatmulTiling& t) {
+  if (!t.m || !t.n) return 0;
+  const int64_t rows = t.block_m() * t.cluster_m();
+  const int64_t columns = t.block_n() * t.cluster_n();
+  const bool is_m = t.grid_minor_dim == MatmulDimension::m;
+  const int64_t side = is_m ? rows : columns;
+  const int64_t length = is_m ? ceil_div(*t.n, columns) : ceil_div(*t.m, rows);
+  const int64_t area = modelled_sms * t.block_m() * t.block_n();
+  int64_t width = 32;
+  while (width > 1 && (width * side * width * side > 2 * area || width > length)) width /= 2;
+  return width;
+}
+
+}  // namespace inlay::detail
