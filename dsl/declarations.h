@@ -30,8 +30,8 @@ Value extent(std::string_view name, const ExtentOptions& options = {}, Here here
 /// The SMs that the launch may use: the size of a persistent grid. It is the same on every rank.
 Value sm_count(Here here = Here::current());
 
-/// With `overlap_launches`, the stream's next launch starts only when all of this one's blocks have
-/// exited. That is a little later, but its neighbouring blocks then get neighbouring SMs.
+/// With `overlap_launches`, the stream's next launch starts only as all of this one's blocks
+/// finish. That is a little later, but its neighbouring blocks then get neighbouring SMs.
 void hold_next_launch(Here here = Here::current());
 
 /// Constants, extents, `sm_count()`, and `+ - * / % min max ceil_div` of those.

@@ -21,7 +21,7 @@ def Inlay_EndSpanOp : Inlay_MarkOp<"end_span"> {
 }
 
 def Inlay_HoldNextLaunchOp : Inlay_Op<"hold_next_launch", [Declaration]> {
-  let summary = "The stream's next launch starts only when this one's blocks have exited";
+  let summary = "The stream's next launch starts only as this one's blocks finish";
   let assemblyFormat = "attr-dict";
 }
 
