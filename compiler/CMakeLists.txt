@@ -78,6 +78,7 @@ add_library(inlay_compiler OBJECT
   passes/lower_dots.cpp
   passes/lower_thread_copies.cpp
   passes/lower_to_threads.cpp
+  passes/merge_constants.cpp
   passes/order_accesses.cpp
   passes/overlap_launches.cpp
   passes/pipeline.cpp

@@ -53,6 +53,9 @@ LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options);
 LogicalResult lower_to_threads(KernelOp kernel, const CompileOptions& options,
                                inlay::detail::LaunchRecipe& launch);
 
+/// Keeps one of each of that function's constants, at its start.
+LogicalResult merge_constants(ModuleOp module);
+
 /// Turns that function's loops and branches into blocks.
 LogicalResult flatten_control_flow(ModuleOp module);
 

@@ -64,6 +64,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("overlap-launches", [options](KernelOp kernel) { return overlap_launches(kernel, options); });
   own("lower-to-threads",
       [options, &launch](KernelOp kernel) { return lower_to_threads(kernel, options, launch); });
+  add("merge-constants", std::make_unique<OwnPass>(merge_constants));
   add("convert-scf", std::make_unique<OwnPass>(flatten_control_flow));
   add("convert-arith", createArithToLLVMConversionPass());
   add("convert-cf", createConvertControlFlowToLLVMPass());
