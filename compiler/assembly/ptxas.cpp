@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fstream>
+#include <unistd.h>
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
@@ -41,6 +42,16 @@ class TemporaryFile {
   llvm::FileRemover remover_;
 };
 
+// ptxas spends a twentieth of its time on page faults, unless its heap gets huge pages.
+std::vector<llvm::StringRef> environment_for_ptxas() {
+  std::vector<llvm::StringRef> variables;
+  for (char* const* each = environ; each != nullptr && *each != nullptr; ++each)
+    variables.emplace_back(*each);
+  if (!Process::GetEnv("GLIBC_TUNABLES"))
+    variables.emplace_back("GLIBC_TUNABLES=glibc.malloc.hugetlb=1");
+  return variables;
+}
+
 }  // namespace
 
 std::string find_ptxas() {
@@ -62,7 +73,7 @@ void run_ptxas(const std::string& ptxas, CompiledKernel& kernel) {
   // Line information lets Nsight Compute show the author's source.
   const int status = llvm::sys::ExecuteAndWait(
       ptxas, {ptxas, "-v", "-lineinfo", "-arch=sm_90a", "-o", binary.path(), source.path()},
-      /*Env=*/std::nullopt, {llvm::StringRef(), log.path(), log.path()}, /*SecondsToWait=*/0,
+      environment_for_ptxas(), {llvm::StringRef(), log.path(), log.path()}, /*SecondsToWait=*/0,
       /*MemoryLimit=*/0, &trouble);
   if (status != 0) {
     throw DeviceError(fmt::format("{} cannot assemble {}; INLAY_PTXAS names another ptxas:\n{}{}",
