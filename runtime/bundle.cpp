@@ -113,8 +113,8 @@ void Bundle::add(BundleEntry entry) {
 }
 
 void Bundle::save(const fs::path& path) const try {
-  // A rename would replace a link or a device, not write to it.
-  const fs::path real = fs::weakly_canonical(path);
+  const fs::path real = detail::follow_links(path);
+  // A rename would replace a device, not write to it.
   if (fs::exists(real) && !fs::is_regular_file(real)) {
     throw FileError(fmt::format("cannot write {}: it is not a regular file", path.string()));
   }

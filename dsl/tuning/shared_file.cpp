@@ -28,16 +28,6 @@ void check_kind(std::string_view verb, const fs::path& path) {
   refuse(verb, path, "it is not a regular file");
 }
 
-// A rename would replace the link, not the file that others reach through it.
-fs::path follow_links(fs::path path) {
-  // This throws for a loop of links.
-  path = fs::weakly_canonical(fs::absolute(path));
-  while (fs::is_symlink(path)) {
-    path = fs::weakly_canonical(path.parent_path() / fs::read_symlink(path));
-  }
-  return path;
-}
-
 fs::path hidden_sibling(const fs::path& path, std::string_view extension) {
   return path.parent_path() / fmt::format(".{}.{}", path.filename().string(), extension);
 }

@@ -30,6 +30,15 @@ void write_all(const FileDescriptor& file, std::string_view bytes) {
   }
 }
 
+fs::path follow_links(fs::path path) {
+  // This throws for a loop of links.
+  path = fs::weakly_canonical(fs::absolute(path));
+  while (fs::is_symlink(path)) {
+    path = fs::weakly_canonical(path.parent_path() / fs::read_symlink(path));
+  }
+  return path;
+}
+
 void publish(const fs::path& path, std::string_view bytes, const Publishing& how) {
   std::random_device random;
   const fs::path draft = path.parent_path() /

@@ -25,6 +25,10 @@ FileDescriptor open_file(const std::filesystem::path& path, int flags, unsigned 
 std::string read_rest(const FileDescriptor& file, size_t limit);
 void write_all(const FileDescriptor& file, std::string_view bytes);
 
+/// Where to rename a file to, so that it replaces what `path` leads to and not a link. That need
+/// not exist yet.
+std::filesystem::path follow_links(std::filesystem::path path);
+
 /// Ends the name of a file that `publish` is writing, or that a killed process left.
 inline constexpr std::string_view draft_extension = ".draft";
 

@@ -1,6 +1,7 @@
 #include "inlay/runtime/bundle.h"
 
 #include <random>
+#include <unistd.h>
 
 #include "inlay/runtime/storage/archive.h"
 #include "inlay/runtime/storage/envelope.h"
@@ -87,6 +88,19 @@ TEST_CASE("a bundle keeps every part of a kernel") {
   CHECK(kernel.launch.shared_buffers.front().has_padding);
   CHECK(kernel.launch.prints.front().values.front().dtype == i8);
   CHECK(kernel.launch.semaphore_count() == 4);
+}
+
+TEST_CASE("a bundle is saved through a link, even to a file that is not there yet") {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::temp_directory_path() / ("inlay-bundle-" + std::to_string(getpid()));
+  fs::create_directory(folder);
+  fs::create_symlink("real.inlay", folder / "link.inlay");
+  Bundle bundle;
+  bundle.add({"full", {}, full_kernel()});
+  bundle.save(folder / "link.inlay");
+  CHECK(fs::is_symlink(folder / "link.inlay"));
+  CHECK(Bundle::load(folder / "real.inlay").bytes() == bundle.bytes());
+  fs::remove_all(folder);
 }
 
 TEST_CASE("every truncated or altered bundle is refused") {

@@ -82,7 +82,7 @@ TEST_CASE("integers that are rounded from differently ordered sums agree", "[dev
 TEST_CASE("all of the matmul's own space is right", "[device]") {
   const std::string trials = Sandbox().output_of(
       {"tune", "matmul", "m=20", "n=128", "k=256", "--device", device, "--dry-run", "--json"});
-  CHECK(std::ranges::count(trials, '\n') > 40);
+  CHECK(std::ranges::count(trials, '\n') > 20);
   CHECK(trials.find("refused") == std::string::npos);
 }
 

@@ -1,6 +1,5 @@
 #include "inlay/tools/command/files.h"
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -12,11 +11,14 @@
 #include <utility>
 
 #include "inlay/runtime/error.h"
+#include "inlay/runtime/storage/files.h"
 
 namespace inlay::command {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::FileDescriptor;
+using detail::open_file;
 
 [[noreturn]] void throw_errno(int code = errno) {
   throw std::system_error(code, std::generic_category());
@@ -31,30 +33,6 @@ auto attempt(std::string_view verb, const std::string& path, const auto& action)
   }
 }
 
-class Descriptor {
- public:
-  Descriptor(const fs::path& path, int flags)
-      : value_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-    if (value_ < 0) throw_errno();
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(value_); }
-
-  int get() const { return value_; }
-
- private:
-  int value_;
-};
-
-void write_all(int descriptor, std::string_view contents) {
-  while (!contents.empty()) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) throw_errno();
-    if (written > 0) contents.remove_prefix(written);
-  }
-}
-
 int own_descriptor_of(const struct stat& file) {
   for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
     struct stat own{};
@@ -63,13 +41,6 @@ int own_descriptor_of(const struct stat& file) {
     }
   }
   return -1;
-}
-
-// Unlike fs::canonical, this lets the last link point to a file that does not exist yet.
-fs::path follow_links(fs::path path) {
-  path = fs::absolute(path);
-  while (fs::is_symlink(path)) path = path.parent_path() / fs::read_symlink(path);
-  return fs::canonical(path.parent_path()) / path.filename();
 }
 
 fs::path system_temporary_folder() {
@@ -87,16 +58,8 @@ void check_readable(const std::string& path) {
 }
 
 std::string read_file(const std::string& path) {
-  return attempt("read", path, [&] {
-    const Descriptor file(path, O_RDONLY);
-    std::string contents;
-    std::array<char, 1 << 16> piece{};
-    while (const ssize_t got = read(file.get(), piece.data(), piece.size())) {
-      if (got < 0 && errno != EINTR) throw_errno();
-      if (got > 0) contents.append(piece.data(), got);
-    }
-    return contents;
-  });
+  return attempt("read", path,
+                 [&] { return detail::read_rest(open_file(path, O_RDONLY), SIZE_MAX); });
 }
 
 TemporaryFolder::TemporaryFolder() : TemporaryFolder(system_temporary_folder()) {}
@@ -134,8 +97,9 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
     } else if (errno != ENOENT) {
       throw_errno();
     }
-    replaced_ = follow_links(path_);
-    const TemporaryFolder trial(replaced_.parent_path());
+    replaced_ = detail::follow_links(path_);
+    // A folder that is missing is reported under the name that the user gave.
+    const TemporaryFolder trial(fs::canonical(replaced_.parent_path()));
   });
 }
 
@@ -150,13 +114,13 @@ void OutputFile::write(std::string_view contents) const {
 }
 
 void OutputFile::write_contents(std::string_view contents) const {
-  if (own_descriptor_ >= 0) return write_all(own_descriptor_, contents);
-  if (replaced_.empty()) return write_all(Descriptor(path_, O_WRONLY).get(), contents);
+  if (own_descriptor_ >= 0) return write_all(FileDescriptor(dup(own_descriptor_)), contents);
+  if (replaced_.empty()) return write_all(open_file(path_, O_WRONLY), contents);
 
   const TemporaryFolder aside(replaced_.parent_path());
   const fs::path draft = aside.path() / "draft";
-  const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
-  write_all(file.get(), contents);
+  const FileDescriptor file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL);
+  write_all(file, contents);
   if (fsync(file.get()) != 0) throw_errno();
   if (fs::exists(replaced_)) fs::permissions(draft, fs::status(replaced_).permissions());
   fs::rename(draft, replaced_);
