@@ -106,7 +106,7 @@ std::optional<Launchable> Verifier::repeats_witness(const Candidate& candidate) 
     return largest(mesh_, [&] { return !replica_->is_matched(); }) == 0;
   };
   if (!repeats(prepare(candidate.guarded), first_poison)) return std::nullopt;
-  const Launchable launch = prepare(candidate.timed);
+  Launchable launch = prepare(candidate.timed);
   if (repeats(launch, second_poison) && repeats(launch, first_poison)) return launch;
   return std::nullopt;
 }
