@@ -82,7 +82,9 @@ void while_loop(const std::function<Value()>& condition, const Body& body, Here 
 }
 
 void on_warpgroups(const Role& role, const Body& body, Here here) {
-  Builder(here).role(role.first, role.first + role.count, role.registers, body);
+  // A sum that wraps ends before the role begins, and is refused.
+  const auto end = static_cast<int64_t>(static_cast<uint64_t>(role.first) + role.count);
+  Builder(here).role(role.first, end, role.registers, body);
 }
 
 }  // namespace inlay

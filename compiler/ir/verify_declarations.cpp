@@ -231,7 +231,7 @@ LogicalResult RoleOp::verify() {
   if (begin < 0 || begin >= end || end > warpgroups) {
     return reject(*this,
                   "a role takes 1 or more of the kernel's {} warpgroups, not {} from number {}",
-                  warpgroups, end - begin, begin);
+                  warpgroups, static_cast<int64_t>(getEnd() - getBegin()), begin);
   }
   for (auto outer = (*this)->getParentOfType<RoleOp>(); outer;
        outer = outer->getParentOfType<RoleOp>()) {
