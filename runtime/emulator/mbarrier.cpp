@@ -58,14 +58,18 @@ BarrierWatch* watch_at(const Location& location) {
 /// An initialised barrier, as one thread or TMA operation uses it.
 class Barrier {
  public:
-  Barrier(const Origin& origin, AccessKind kind, Space space, uint64_t address)
+  /// A use that `delivers` bytes is part of a copy, and so is over when the phase is.
+  Barrier(const Origin& origin, AccessKind kind, Space space, uint64_t address,
+          bool delivers = false)
       : origin_(origin),
         address_(address & low_bits(32)),
         location_(locate_barrier(origin, kind, space, address)),
         state_(State::load(location_.data)),
         watch_(watch_at(location_)) {
     if (watch_ != nullptr && origin.agent == Agent::thread) {
-      observe_use(origin, watch_of(origin)->event(*origin.instruction, kind), location_);
+      Event use = watch_of(origin)->event(*origin.instruction, kind);
+      if (delivers) use.end = watch_->end_of_phase();
+      observe_use(origin, use, location_);
     }
     if (state_.tag != State::valid_tag) reject("is not initialised");
   }
@@ -137,11 +141,12 @@ class Barrier {
 /// Changes each active lane's barrier by `change(barrier, operand)`. The result is the parity of
 /// the phase that it was in, which serves as the opaque state that an arrival returns.
 Action update(Space space, Operand result, const Address& address, Operand amount,
-              void (*change)(Barrier&, int64_t)) {
+              void (*change)(Barrier&, int64_t), bool delivers = false) {
   return [=](Warp& warp) {
     Values parities{};
     for_each_lane(warp.active(), [&](int lane) {
-      Barrier barrier(warp.origin(lane), AccessKind::update, space, warp.read_lane(address, lane));
+      Barrier barrier(warp.origin(lane), AccessKind::update, space, warp.read_lane(address, lane),
+                      delivers);
       parities[lane] = barrier.parity();
       change(barrier, static_cast<int64_t>(warp.read_lane(amount, lane)));
     });
@@ -282,7 +287,8 @@ Action decode_mbarrier_op(Decoder& d) {
   const Address address = d.address();
   const auto complete = [](Barrier& barrier, int64_t bytes) { barrier.expect(-bytes); };
   const auto expect = [](Barrier& barrier, int64_t bytes) { barrier.expect(bytes); };
-  return update(space, {}, address, d.source(word_type), completes ? +complete : +expect);
+  return update(space, {}, address, d.source(word_type), completes ? +complete : +expect,
+                completes);
 }
 
 }  // namespace inlay::emulator

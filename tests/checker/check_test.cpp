@@ -163,6 +163,24 @@ TEST_CASE("a pipeline is clean when a multicast is too small to share out, or go
   CHECK(to_string(check_once(kernel, {.schedules = 9})).empty());
 }
 
+TEST_CASE("a multicast has to be waited for, whether TMA or threads copy it") {
+  const int64_t width = GENERATE(256, 5);
+  const bool waits = GENERATE(false, true);
+  const Kernel kernel = record("multicast", [&] {
+    const Ref x = input("x", f32, {2, width});
+    const Axis block = cluster_axis("block", 2);
+    run_scoped([&](Scope& scope) {
+      const Barrier landed = scope.barrier("landed");
+      copy_gmem_to_smem(x[1], scope.shared("row", f32, {width}), landed, {.multicast = block});
+      if (waits) landed.wait();
+    });
+  });
+  const CheckReport report = check_once(kernel, {.schedules = 4});
+  CAPTURE(width, to_string(report));
+  CHECK(report.is_clean() == waits);
+  if (!waits) CHECK_CONTAINS(to_string(report), "wait() on the copy's barrier");
+}
+
 TEST_CASE("a wait for an atomic is not taken for a deadlock while its partner is starved") {
   const Kernel kernel = record("patient", [] {
     const Ref flag = in_out("flag", i32, {});

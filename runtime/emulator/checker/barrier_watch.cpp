@@ -38,7 +38,7 @@ Event BarrierWatch::start_copy(WarpWatch& warp, const Instruction& instruction, 
   Event issue = warp.event(instruction);
   Event copy = issue;
   copy.agent = Agent::tma;
-  copy.end = {ended_.actor, ended_.time + 1};
+  copy.end = end_of_phase();
   join_phase(warp, copy);
   // Another block that sees the copy land knows that it was issued, but not what its issuer wrote.
   issue.scope = Scope::cta;

@@ -28,6 +28,7 @@ class BarrierWatch {
   /// Returns the copy's read or write, which is over when this phase is.
   Event start_copy(WarpWatch& warp, const Instruction& instruction, int64_t bytes);
   void land(int64_t bytes) { bytes_in_flight_ -= bytes; }
+  Moment end_of_phase() const { return {ended_.actor, ended_.time + 1}; }
   void end_phase();
   /// A wait has passed.
   void pass(WarpWatch& warp, const Instruction& instruction);

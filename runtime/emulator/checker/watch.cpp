@@ -10,7 +10,7 @@ const char* remedy_for_exit(const Event& visit, const BlockRecord& owner) {
   if (visit.agent == Agent::tma && !visit.writes()) {
     return "wait_smem_to_gmem_reads() before the end of the kernel";
   }
-  return visit.agent == Agent::tma || visit.block == &owner
+  return visit.agent == Agent::tma || visit.end.actor.group == owner.group
              ? "wait() on the copy's barrier before the end of its scope"
              : "sync_cluster() between that and the end of the kernel";
 }
