@@ -184,6 +184,8 @@ class Builder {
                   std::span<const int64_t> shape, int64_t swizzle) const;
   Handle allocate_barriers(std::string_view name, std::span<const int64_t> shape,
                            int64_t arrivals) const;
+  /// Promises that the block waits, within the scope, for all that other blocks do to `allocation`.
+  void mark_drained(Handle allocation) const;
   Handle slice(Handle ref, int64_t dim, Handle start, Handle size) const;
   Handle index(Handle ref, int64_t dim, Handle position) const;
   Handle transpose(Handle ref, std::span<const int64_t> permutation) const;

@@ -107,9 +107,11 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
     last_steps_ = {scope.barriers("last steps", compute_warpgroups_, 1, here),
                    Var({constant(i32, {0, here}), here})};
   }
-  if (!options.take_turns) return;
-  turns_ = {scope.barriers("turns", compute_warpgroups_, 1, here),
-            Var({constant(i32, {0, here}), here})};
+  if (options.take_turns) {
+    turns_ = {scope.barriers("turns", compute_warpgroups_, 1, here),
+              Var({constant(i32, {0, here}), here})};
+  }
+  if (sharing_blocks_ > 1) scope.closings_.emplace_back([*this, here] { drain(here); });
 }
 
 void Pipeline::run(const Term& steps, const Sources& sources,
@@ -221,6 +223,21 @@ void Pipeline::skip(const Value& steps) const {
   const Value next = stage_.load() + (max(steps, 0) % (2 * options_.stages)).as(i32);
   stage_.store(next % options_.stages);
   parity_.store((parity_.load() + next / options_.stages) & 1);
+}
+
+// Once every block has released every stage, nothing of theirs is on its way here. That is so
+// before their last epilogues, while a barrier of the cluster would come after those.
+void Pipeline::drain(Here here) const {
+  const detail::CalledFrom caller(here);
+  on_loader([&] {
+    loop(options_.stages, [&](const Value&) {
+      emptied_[stage_.load()].wait_parity(parity_.load() ^ 1);
+      advance();
+    });
+  });
+  const Builder builder(here);
+  for (const Barrier& barriers : {filled_, emptied_}) builder.mark_drained(handle_of(barriers));
+  for (const Ref& ring : rings_) builder.mark_drained(handle_of(ring));
 }
 
 void Pipeline::advance() const {

@@ -85,6 +85,7 @@ class Pipeline {
   Value is_staggered(const Value& steps) const;
   void await_last_steps(const Value& steps, const Value& index) const;
   void pass_on_last_steps(const Value& steps) const;
+  void drain(Here here) const;
   void advance() const;
   void skip(const Value& steps) const;
   void release(int64_t steps_ago) const;

@@ -56,6 +56,7 @@ void run_scoped(const std::function<void(Scope&)>& body, Here here) {
   detail::Builder(here).scope([&] {
     Scope scope;
     body(scope);
+    for (const std::function<void()>& closing : scope.closings_) closing();
   });
 }
 

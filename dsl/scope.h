@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "inlay/dsl/ref.h"
 #include "inlay/dsl/sync.h"
@@ -43,19 +44,22 @@ class Scope {
 
  private:
   friend void run_scoped(const std::function<void(Scope&)>& body, Here here);
+  friend class Pipeline;
   Scope() = default;
 
   detail::Builder builder(Here here) const;
   Barrier allocate_barriers(std::string_view name, const Shape& shape, int64_t arrivals, Here here);
 
   detail::RegionId region_ = detail::current_region();
+  std::vector<std::function<void()>> closings_;  // Recorded after the body.
 };
 
 /// Runs `body`, and frees what it allocated once this warpgroup's wgmma and outgoing copies have
 /// read it. The body itself has to wait for the copies that it starts into shared memory.
 ///
-/// If it allocates shared memory or barriers, all the warpgroups of the block enter
-/// and leave together, and so do the blocks of a cluster that multicast to it or arrive on it.
+/// If it allocates shared memory or barriers, all the warpgroups of the block enter and leave
+/// together. So do the blocks of a cluster that multicast to it or arrive on it, though those that
+/// share only a Pipeline exit on their own.
 void run_scoped(const std::function<void(Scope&)>& body, Here here = Here::current());
 
 }  // namespace inlay

@@ -13,11 +13,12 @@ def Inlay_AllocOp : Inlay_Op<"alloc"> {
   let description = [{
     A barrier's phase ends after `arrivals` arrivals, of warpgroups or of copies. The planner adds
     `offset`, and `padded_dim` if that dimension's stride is rounded up for TMA. With
-    `has_padding`, parts of a buffer are read that nothing writes, and the result is dropped.
+    `has_padding`, parts of a buffer are read that nothing writes, and the result is dropped. With
+    `is_drained`, the block waits within the scope for all that other blocks do to it.
   }];
   let arguments = (ins StrAttr:$label, OptionalAttr<I64Attr>:$arrivals,
                        OptionalAttr<I64Attr>:$offset, OptionalAttr<I64Attr>:$padded_dim,
-                       UnitAttr:$is_unsigned, UnitAttr:$has_padding);
+                       UnitAttr:$is_unsigned, UnitAttr:$has_padding, UnitAttr:$is_drained);
   let results = (outs Res<Inlay_RefType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;

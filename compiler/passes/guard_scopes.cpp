@@ -1,6 +1,7 @@
 // Shared memory belongs to the block, and to the cluster once another block writes to it. So all
 // of them enter a scope together, after its barriers are set up, and leave it together, before the
-// next scope reuses its bytes or the block exits under a peer's arrival.
+// next scope reuses its bytes or the block exits under a peer's arrival. A block that has waited
+// for its peers' accesses exits without them, as a cluster's barrier takes half a microsecond.
 #include "inlay/compiler/analysis/divergence.h"
 #include "inlay/compiler/analysis/view.h"
 #include "inlay/compiler/ir/diagnostics.h"
@@ -18,16 +19,17 @@ bool reaches_other_blocks(Operation* op) {
   return arrival && arrival.getBlock();
 }
 
+bool is_reached_by_peers(AllocOp alloc) {
+  return is_shared(alloc) && llvm::any_of(accesses_of(alloc), [](OpOperand* access) {
+           return reaches_other_blocks(access->getOwner());
+         });
+}
+
 // Who has to enter and leave a scope together.
 Team team_of(ScopeOp scope) {
-  Team team = Team::warpgroup;
-  for (const AllocOp alloc : llvm::make_filter_range(scope.getOps<AllocOp>(), is_shared)) {
-    team = std::max(team, Team::block);
-    for (OpOperand* access : accesses_of(alloc->getResult(0))) {
-      if (reaches_other_blocks(access->getOwner())) team = Team::cluster;
-    }
-  }
-  return team;
+  const auto allocs = scope.getOps<AllocOp>();
+  if (llvm::any_of(allocs, is_reached_by_peers)) return Team::cluster;
+  return llvm::any_of(allocs, is_shared) ? Team::block : Team::warpgroup;
 }
 
 bool ends_kernel(Operation* op) {
@@ -90,7 +92,9 @@ void guard(ScopeOp scope, bool is_last, bool uses_async_proxy) {
     for (AllocOp alloc : barriers) InvalidateBarriersOp::create(builder, alloc.getLoc(), alloc);
   }
   if (is_reused && uses_async_proxy) ProxyFenceOp::create(builder, Space::shared);
-  if (is_reused || team == Team::cluster) SyncOp::create(builder, team);
+  const bool is_still_reached = llvm::any_of(
+      allocs, [](AllocOp alloc) { return is_reached_by_peers(alloc) && !alloc.getIsDrained(); });
+  if (is_reused || is_still_reached) SyncOp::create(builder, team);
 
   scope->getBlock()->getOperations().splice(scope->getIterator(), scope.getBody()->getOperations());
   scope.erase();

@@ -81,6 +81,10 @@ Handle Builder::allocate_barriers(std::string_view name, std::span<const int64_t
                       r.builder().getI64IntegerAttr(arrivals));
 }
 
+void Builder::mark_drained(Handle allocation) const {
+  at()[allocation].getDefiningOp<ir::AllocOp>().setIsDrained(true);
+}
+
 Handle Builder::slice(Handle ref, int64_t dim, Handle start, Handle size) const {
   Recording& r = at();
   const auto operands = r[Handles{ref, start, size}];

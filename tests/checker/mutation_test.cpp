@@ -37,9 +37,6 @@ struct Excuse {
 // The checker takes a warp's lanes for one, and here wgmma.wait_group has gathered them anyway. It
 // stays for stages that the lanes load from, and costs nothing where ptxas sees them together.
 constexpr Excuse lanes_before_release{"bar.warp.sync", "pipeline_.run("};
-// A warp that exits counts as having arrived, and the compute warpgroups keep the block alive. It
-// stays because the end of a scope is the same for every role.
-constexpr Excuse loader_at_end{"barrier.cluster", "run_scoped("};
 
 // The pipeline's own waits for the sends already cover the epilogue's copies of the tile before,
 // and its own commits close their groups. They stay because the epilogue is matmul's, where each
@@ -60,7 +57,7 @@ constexpr Excuse entry_at_later_send{"ld.acquire", "copy_smem_to_gmem(k.blocks"}
 // for each peer and launch, because PTX does not promise that to the TMA of another GPU.
 constexpr Excuse fence_at_signal{"fence.proxy.async.global", "semaphore_signal("};
 constexpr Excuse fence_at_send{"fence.proxy.async.global", "copy_smem_to_gmem(k.blocks"};
-// By its end, each rank of a ring has heard from all, and a cluster has synchronised. They stay
+// By its end, each rank of a ring has heard from all, and so has each block of a cluster. They stay
 // for the kernels where that is not so, such as "a lone signal".
 constexpr Excuse entry_at_exit{"ld.acquire", "record("};
 constexpr Excuse barrier_at_exit{"bar.sync 0", "record("};
@@ -159,7 +156,6 @@ TEST_CASE("the matmul's mutants are reported") {
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
   for (const Excuse& kind : {epilogue_wait, epilogue_barrier, epilogue_commit})
     CHECK(mutants.needs(kind));
-  CHECK(mutants.excuse(loader_at_end) == (has_cluster ? 1 : 0));
   INFO(mutants.unexcused());
   CHECK(mutants.unexcused().empty());
 }
@@ -167,7 +163,7 @@ TEST_CASE("the matmul's mutants are reported") {
 TEST_CASE("the all-gather matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
   Mutants mutants = library_mutants("all_gather_matmul", 3, has_cluster);
-  CHECK(mutants.reported.size() == (has_cluster ? 61 : 57));
+  CHECK(mutants.reported.size() == (has_cluster ? 60 : 57));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 8 : 4));
   CHECK(mutants.excuse(epilogue_wait) == 4);
   CHECK(mutants.excuse(epilogue_barrier) == 4);

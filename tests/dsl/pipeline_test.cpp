@@ -99,4 +99,45 @@ TEST_CASE("staggered warpgroups each do every step, and the last ones in turn", 
                  "can stagger from 0 to");
 }
 
+TEST_CASE("blocks that share a pipeline meet to reuse its bytes, but exit alone", "[device]") {
+  // Threads copy the odd one.
+  const int64_t width = GENERATE(256, 5);
+  const int64_t blocks = GENERATE(2, 4);
+  const bool take_turns = GENERATE(false, true);
+  // Each pass reuses the bytes of the one before. The ring is left empty, partly filled or lapped.
+  const Numbers steps{0, 1, 8, 3, 2};
+  const int64_t passes = std::ssize(steps);
+  const Kernel kernel = record("drain", [&] {
+    const Ref counts = input("steps", i32, {passes});
+    const Ref x = input("x", i32, {8, width});
+    const Ref out = output("out", i32, {passes, blocks, width});
+    const Axis block = cluster_axis("block", blocks);
+    const Axis warpgroup = warpgroup_axis("warpgroup", 3);
+    const auto add_rows = [&](const Value& pass) {
+      run_scoped([&](Scope& scope) {
+        const Var total(full(i32, {width}, 0));
+        Pipeline(scope, warpgroup,
+                 {{.name = "row", .dtype = i32, .shape = {width}, .multicast = block}},
+                 {.stages = 3, .delay_release = 1, .take_turns = take_turns})
+            .run(
+                counts[pass].load(), [&](const Value& step) { return std::vector{x[step]}; },
+                [&](const Step& step) { total.store(total.load() + step.blocks[0].load()); },
+                [&] { when(warpgroup == 0, [&] { out[{pass, block}].store(total.load()); }); });
+      });
+    };
+    loop(passes - 1, add_rows);
+    add_rows(constant(i64, passes - 1));
+  });
+  const std::string lowered = dump_after(kernel, "guard-scopes");
+  CHECK(lowered.rfind("inlay.sync cluster") < lowered.rfind("inlay.copy_in"));
+
+  Numbers expected;
+  for (const double count : steps) expected.resize(expected.size() + blocks * width, count);
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    CAPTURE(width, blocks, take_turns, seed);
+    const Arrays inputs{{"steps", steps}, {"x", Numbers(8 * width, 1)}};
+    CHECK_SAME(run(kernel, inputs, {.sms = 4, .seed = seed}).at("out"), expected);
+  }
+}
+
 }  // namespace inlay::test

@@ -30,6 +30,33 @@ inlay.kernel "block" {
 }
 
 // -----
+// A block that has waited for its peers exits without them. To reuse the bytes takes more, as
+// their arrivals release nothing to the cluster.
+// CHECK-LABEL: "drained"
+// CHECK: inlay.init_barriers
+// CHECK-NEXT: inlay.sync cluster
+// CHECK-NEXT: inlay.arrive
+// CHECK-NEXT: inlay.sync cluster
+// CHECK-NEXT: inlay.invalidate_barriers
+// CHECK-NEXT: inlay.sync cluster
+// CHECK: inlay.init_barriers
+// CHECK-NEXT: inlay.sync cluster
+// CHECK-NEXT: inlay.arrive
+// CHECK-NEXT: }
+inlay.kernel "drained" {
+  %two = arith.constant 2 : i64
+  %block = inlay.axis cluster "block" size %two
+  inlay.scope {
+    %b = inlay.alloc "b" {arrivals = 1, is_drained} : !inlay.ref<shared, !inlay.barrier>
+    inlay.arrive %b on %block : !inlay.ref<shared, !inlay.barrier>
+  }
+  inlay.scope {
+    %b = inlay.alloc "b" {arrivals = 1, is_drained} : !inlay.ref<shared, !inlay.barrier>
+    inlay.arrive %b on %block : !inlay.ref<shared, !inlay.barrier>
+  }
+}
+
+// -----
 // A block must not exit while a peer may still arrive on it.
 // CHECK-LABEL: "cluster"
 // CHECK: inlay.init_barriers
