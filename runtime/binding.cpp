@@ -60,6 +60,16 @@ bool may_overlap(std::span<const int64_t> shape, std::span<const int64_t> stride
   return false;
 }
 
+bool has_layout(const Argument& argument, const TensorView& layout) {
+  const auto* given = std::get_if<const TensorView*>(&argument.value);
+  // They are too short for the call of memcmp that == makes.
+  const auto same = [](const Shape& a, const Shape& b) {
+    return std::ranges::equal(a, b, std::equal_to());
+  };
+  return given != nullptr && (*given)->dtype == layout.dtype &&
+         same((*given)->shape, layout.shape) && same((*given)->strides, layout.strides);
+}
+
 bool host_can_read(DeviceAddress address) {
   char byte = 0;
   const iovec to{&byte, 1};
@@ -107,18 +117,13 @@ void Binding::bind(std::span<const Argument> arguments, const BackendStream* str
 bool Binding::repeats_layouts(std::span<const Argument> arguments) const {
   for (size_t position = 0; has_layouts_ && position < arguments.size(); ++position) {
     if (signature_->operands[passed_[position]].kind == OperandKind::scalar) continue;
-    const auto* given = std::get_if<const TensorView*>(&arguments[position].value);
-    const TensorView& last = layouts_[position];
-    if (given == nullptr || (*given)->dtype != last.dtype || (*given)->shape != last.shape ||
-        (*given)->strides != last.strides) {
-      return false;
-    }
+    if (!has_layout(arguments[position], layouts_[position])) return false;
   }
   return has_layouts_;
 }
 
 void Binding::bind_layouts(std::span<const Argument> arguments) {
-  has_layouts_ = false;
+  const bool had_layouts = std::exchange(has_layouts_, false);
   ++generation_;
   std::ranges::fill(extents_, unbound);
   for (size_t position = 0; position < arguments.size(); ++position) {
@@ -128,8 +133,11 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
       encode_scalar(spec, arguments[position]);
       continue;
     }
-    const TensorView& tensor = layouts_[position] = checked_tensor(spec, arguments[position]);
-    operands_[passed_[position]].empty = is_empty(tensor.shape);
+    TensorView& tensor = layouts_[position];
+    if (!had_layouts || !has_layout(arguments[position], tensor)) {
+      tensor = checked_tensor(spec, arguments[position]);
+      operands_[passed_[position]].empty = is_empty(tensor.shape);
+    }
     bind_extents(spec, tensor);
   }
   // What is left are strides that no element's address depends on.
@@ -286,7 +294,7 @@ const TensorView& Binding::checked_tensor(const OperandSpec& spec, const Argumen
 }
 
 // The tensor is not empty. The result lasts until the next call.
-std::span<const int64_t> Binding::strides_of(const TensorView& tensor) {
+inline std::span<const int64_t> Binding::strides_of(const TensorView& tensor) {
   if (!tensor.strides.empty()) return tensor.strides;
   strides_.resize(tensor.shape.size());
   int64_t stride = 1;
@@ -298,18 +306,20 @@ std::span<const int64_t> Binding::strides_of(const TensorView& tensor) {
 }
 
 void Binding::bind_extents(const OperandSpec& spec, const TensorView& tensor) {
+  const auto is_unbound = [&](const Expr& declared) {
+    return declared.kind == Expr::Kind::extent && extents_[declared.value] == unbound;
+  };
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    bind_extent(spec, spec.shape[dim], tensor.shape[dim]);
+    if (is_unbound(spec.shape[dim])) bind_extent(spec, spec.shape[dim], tensor.shape[dim]);
   }
-  if (is_empty(tensor.shape)) return;
-  const std::span<const int64_t> strides = strides_of(tensor);
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (tensor.shape[dim] > 1) bind_extent(spec, spec.strides[dim], strides[dim]);
+    if (is_unbound(spec.strides[dim]) && tensor.shape[dim] > 1 && !is_empty(tensor.shape)) {
+      bind_extent(spec, spec.strides[dim], strides_of(tensor)[dim]);
+    }
   }
 }
 
 void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value) {
-  if (declared.kind != Expr::Kind::extent || extents_[declared.value] != unbound) return;
   const ExtentSpec& extent = signature_->extents[declared.value];
   const auto broken = [&](const std::string& rule) {
     return ArgumentError(fmt::format("{}: operand '{}' makes extent '{}' {}, but it must be {}",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <utility>
 
 namespace inlay::detail {
 namespace {
@@ -65,18 +66,27 @@ void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spe
                            const Binding& binding, DeviceAddress address, DeviceAddress stand_in,
                            Backend& backend) {
   if (generation_ != binding.generation()) {
-    base_offset_ = describe(recipe, spec, binding, wanted_);
+    TensorMapDescription wanted = description_;
+    base_offset_ = describe(recipe, spec, binding, wanted);
+    is_encoded_ &= wanted == description_;
+    description_ = wanted;
     generation_ = binding.generation();
   }
-  wanted_.base = base_offset_ ? address + *base_offset_ : stand_in;
-  if (wanted_.base % granule_bytes != 0) {
+  const DeviceAddress base = base_offset_ ? address + *base_offset_ : stand_in;
+  if (base % granule_bytes != 0) {
     binding.refuse(spec, fmt::format("is copied by TMA, which starts at a multiple of 16 bytes, "
                                      "but the copied view is at {:#x}",
-                                     wanted_.base));
+                                     base));
   }
-  if (wanted_ == encoded_) return;
-  map_ = backend.encode(wanted_);
-  encoded_ = wanted_;
+  if (is_encoded_ && base == description_.base) return;
+  description_.base = base;
+  // Either call may throw.
+  if (std::exchange(is_encoded_, false)) {
+    backend.move_base(map_, description_);
+  } else {
+    map_ = backend.encode(description_);
+  }
+  is_encoded_ = true;
 }
 
 }  // namespace inlay::detail

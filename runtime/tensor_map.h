@@ -8,8 +8,8 @@
 
 namespace inlay::detail {
 
-/// A recipe's latest descriptor. It is encoded again only when its description changes. A recipe
-/// for a 4-bit operand counts its innermost size and box in bytes.
+/// A recipe's latest descriptor. It is encoded again only when more than its base changes. A
+/// recipe for a 4-bit operand counts its innermost size and box in bytes.
 class TensorMapSlot {
  public:
   /// Throws ArgumentError when TMA cannot address the operand at `address`. `stand_in` is memory
@@ -24,10 +24,10 @@ class TensorMapSlot {
 
  private:
   TensorMap map_;
-  std::optional<TensorMapDescription> encoded_;
+  TensorMapDescription description_;
+  bool is_encoded_ = false;  ///< Whether the map is of that description.
   // All but the base follows from the extents.
   uint64_t generation_ = 0;
-  TensorMapDescription wanted_;
   std::optional<int64_t> base_offset_;  ///< Nothing while it describes the stand-in.
 };
 

@@ -184,6 +184,7 @@ struct MemoryAccess {
   X(encode_tensor_map, cuTensorMapEncodeTiled, \
     (void*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, \
      const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)) \
+  X(move_tensor_map, cuTensorMapReplaceAddress, (void*, void*)) \
   X(create_event, cuEventCreate, (Handle*, unsigned)) \
   X(destroy_event, cuEventDestroy_v2, (Handle)) \
   X(query_event, cuEventQuery, (Handle)) \

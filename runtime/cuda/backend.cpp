@@ -168,6 +168,12 @@ class CudaBackend final : public Backend {
     return map;
   }
 
+  void move_base(TensorMap& map, const TensorMapDescription& description) override {
+    const ContextScope scope(context_);
+    check(driver().move_tensor_map(&map, reinterpret_cast<void*>(description.base)),
+          "move a tensor map");
+  }
+
   std::string enable_peer_access(Backend& peer) override {
     if (&peer == this) return {};
     auto* other = dynamic_cast<CudaBackend*>(&peer);

@@ -334,16 +334,32 @@ TEST_CASE_METHOD(Launches, "what TMA cannot address is refused") {
   }
 }
 
-TEST_CASE_METHOD(Launches, "a tensor map is encoded again only when it changes") {
+TEST_CASE_METHOD(Launches, "a tensor map is encoded again only when more than its base changes") {
   scale(stream, x, 1, y);
   scale(stream, x, 2, y);
   CHECK(calls_of("cuTensorMapEncodeTiled") == 1);
   x.address = 0x2000;
   scale(stream, x, 2, y);
   CHECK(last_map().base == 0x2000);
+  CHECK(calls_of("cuTensorMapEncodeTiled") == 1);
   x.strides = {80, 1};
   scale(stream, x, 2, y);
   CHECK(last_map().byte_strides[0] == 160);
+  CHECK(last_map().base == 0x2000);
+}
+
+TEST_CASE_METHOD(Launches, "a tensor map that failed to change is not taken for changed") {
+  scale(stream, x, 1, y);
+  x.address = 0x2000;
+  const bool is_resized = GENERATE(false, true);
+  if (is_resized) x.strides = {80, 1};
+  const char* call = is_resized ? "cuTensorMapEncodeTiled" : "cuTensorMapReplaceAddress";
+  driver.failures[call] = detail::cuda::Result::invalid_value;
+  CHECK_THROWS_AS(scale(stream, x, 1, y), DeviceError);
+  driver.failures.clear();
+  scale(stream, x, 1, y);
+  CHECK(last_map().base == 0x2000);
+  CHECK(last_map().byte_strides[0] == static_cast<uint64_t>(2 * x.strides[0]));
 }
 
 }  // namespace

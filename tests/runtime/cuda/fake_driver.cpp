@@ -547,6 +547,12 @@ Result cuTensorMapEncodeTiled(void* map, MapType type, uint32_t rank, void* base
   });
 }
 
+Result cuTensorMapReplaceAddress(void* map, void* base) {
+  static_assert(offsetof(FakeTensorMap, base) == 0);
+  return act(__func__, some_gpu(),
+             [&] { std::memcpy(map, static_cast<void*>(&base), sizeof base); });
+}
+
 // Graphs.
 
 Result cuStreamBeginCapture_v2(Handle stream, CaptureMode) {
