@@ -7,8 +7,8 @@
 namespace inlay::detail {
 namespace {
 
-// The tiling would say so too, but by throwing, which takes too long for so many.
-bool is_legal(const MatmulProblem& problem, const TuningConfig& config) {
+// Stricter than the tiling, which also throws, and that takes too long for so many.
+bool is_worth_trying(const MatmulProblem& problem, const TuningConfig& config) {
   const int64_t out_columns = config.tile_n / (problem.gated ? 2 : 1);
   // Rows of b that are cut finer than this lose their swizzle.
   const int64_t unit = config.swap_operands ? 64 : problem.b_layout == BLayout::kn ? 32 : 16;
@@ -19,42 +19,13 @@ bool is_legal(const MatmulProblem& problem, const TuningConfig& config) {
          (problem.dtype != i8 || config.tile_m <= 24 || config.tile_m % 16 == 0);
 }
 
-}  // namespace
-
-std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums,
-                                       bool is_plain) {
-  const int64_t depth = 1024 / bit_width(problem.dtype);
-  std::vector<TuningConfig> configs;
-  const auto add = [&](TuningConfig config) {
-    if (!is_legal(problem, config)) return;
-    for (const int64_t tile_k : {depth, 2 * depth}) {
-      config.tile_k = tile_k;
-      configs.push_back(config);
-      configs.emplace_back(config).wg_dimension = MatmulDimension::n;
-      if (is_plain) configs.emplace_back(config).ping_pong = true;
-    }
-  };
-  for (const bool swaps : {false, true}) {
-    for (const int64_t rows : {64, 128, 192}) {
-      for (int64_t columns = 256; columns > 0 && (is_plain || !swaps); columns -= 8) {
-        // Other widths would be stored in many small pieces.
-        const bool is_round = columns <= 64 || columns % 16 == 0 || columns % 24 == 0;
-        if (!is_round || rows * columns > most_sums) continue;
-        add({.tile_m = swaps ? columns : rows,
-             .tile_n = swaps ? rows : columns,
-             .swap_operands = swaps});
-      }
-    }
-  }
-  return configs;
-}
-
 // Alone, a warpgroup with a small tile waits for its loads, and one that promotes for its sums.
 int64_t best_stagger(const MatmulTiling& t) {
   if (t.ping_pong || t.promotes() || t.block_m() * t.block_n() < 128 * 160) return 0;
   return std::min<int64_t>(3, t.max_concurrent_steps - 1);
 }
 
+// What a `grid_tile_width` of 0 comes to on a whole H100. A kernel starts sooner if it is known.
 int64_t best_strip_width(const MatmulTiling& t) {
   if (!t.m || !t.n) return 0;
   const int64_t rows = t.block_m() * t.cluster_m();
@@ -66,6 +37,45 @@ int64_t best_strip_width(const MatmulTiling& t) {
   int64_t width = 32;
   while (width > 1 && (width * side * width * side > 2 * area || width > length)) width /= 2;
   return width;
+}
+
+}  // namespace
+
+std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums,
+                                       bool is_plain) {
+  const int64_t depth = 1024 / bit_width(problem.dtype);
+  std::vector<TuningConfig> configs;
+  const auto add = [&](TuningConfig config) {
+    if (!is_worth_trying(problem, config)) return;
+    for (const int64_t tile_k : {depth, 2 * depth}) {
+      config.tile_k = tile_k;
+      configs.push_back(config);
+      configs.emplace_back(config).wg_dimension = MatmulDimension::n;
+      if (is_plain) configs.emplace_back(config).ping_pong = true;
+    }
+  };
+  for (const bool swaps : {false, true}) {
+    for (const int64_t rows : {64, 128, 192}) {
+      for (int64_t columns = 256; columns > 0 && (is_plain || !swaps); columns -= 8) {
+        // Other widths are stored in many small pieces, which pays only where it saves a wave.
+        const bool is_round = columns <= 64 || columns % 16 == 0 || columns % 24 == 0;
+        const int64_t sums = rows * columns;
+        if (sums > most_sums || (!is_round && sums <= usual_sums)) continue;
+        add({.tile_m = swaps ? columns : rows,
+             .tile_n = swaps ? rows : columns,
+             .swap_operands = swaps});
+      }
+    }
+  }
+  return configs;
+}
+
+TuningConfig with_usual_schedule(const MatmulProblem& problem, TuningConfig config) {
+  const MatmulTiling tiling(problem, config);
+  config.stagger = best_stagger(tiling);
+  config.grid_tile_width = best_strip_width(tiling);
+  config.hold_next_launch = true;
+  return config;
 }
 
 }  // namespace inlay::detail

@@ -11,22 +11,23 @@ namespace {
 
 using detail::MatmulTiling;
 
-// It leaves an epilogue some registers.
-constexpr int64_t most_sums = 64 * 256;
+// More than usual, for a product that then takes one wave instead of two.
+constexpr int64_t most_sums = 96 * 192;
 // Splitting takes scratch, and the model is less sure of it.
 constexpr double worth_splitting = 1.02;
 
 TuningConfig fastest_by_the_model(const MatmulProblem& problem, TuningConfig best) {
-  using enum MatmulDimension;
   double shortest = estimate_microseconds(MatmulTiling(problem, best));
   for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums, /*is_plain=*/true)) {
     MatmulTiling t(problem, tile);
-    t.max_concurrent_steps = std::min<int64_t>(stages_that_fit(t), 16);
+    t.max_concurrent_steps = std::min(stages_that_fit(t), detail::most_stages);
     if (t.max_concurrent_steps < 4) continue;
     const int64_t tiles = ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n());
+    const bool is_large = t.tile_m * t.tile_n > detail::usual_sums;
+    if (is_large && (t.promotes() || tiles > detail::modelled_sms)) continue;
     const bool may_split = !t.batch_invariant && 2 * tiles <= detail::modelled_sms;
-    for (const auto cluster : {std::optional<MatmulDimension>(), {m}, {n}}) {
-      for (const int64_t split_k : {1, 2, 3, 4, 6, 8}) {
+    for (const auto cluster : detail::cluster_choices) {
+      for (const int64_t split_k : detail::split_choices) {
         if (split_k > 1 && (!may_split || cluster)) break;
         t.cluster_dimension = cluster;
         t.split_k = split_k;
@@ -48,11 +49,7 @@ TuningConfig default_matmul_config(const MatmulProblem& problem) {
   if (problem.m && problem.n && problem.k && MatmulTiling(problem, config).loads_by_tma()) {
     config = fastest_by_the_model(problem, config);
   }
-  const MatmulTiling tiling(problem, config);
-  config.stagger = best_stagger(tiling);
-  config.grid_tile_width = best_strip_width(tiling);
-  config.hold_next_launch = true;
-  return config;
+  return detail::with_usual_schedule(problem, config);
 }
 
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {

@@ -17,7 +17,6 @@ using Dimension = MatmulDimension;
 
 constexpr size_t most_kinds = 20;
 constexpr size_t most_configs = 64;
-constexpr int64_t most_stages = 16;
 constexpr int64_t largest_tile = 128 * 192;
 constexpr int64_t l2_bytes = 50 << 20;
 /// A configuration that the model finds this much slower than the best is not tried.
@@ -26,8 +25,8 @@ constexpr double hopeless = 1.3;
 constexpr double promising = 1.05;
 
 // Each configuration with each value of one field.
-template <typename T>
-Configs expand(const Configs& configs, T TuningConfig::* field, const std::vector<T>& values) {
+template <typename T, typename Values = std::initializer_list<T>>
+Configs expand(const Configs& configs, T TuningConfig::* field, const Values& values) {
   Configs expanded;
   for (TuningConfig config : configs) {
     for (const T& value : values) {
@@ -39,12 +38,11 @@ Configs expand(const Configs& configs, T TuningConfig::* field, const std::vecto
 }
 
 Configs all_configs(const MatmulProblem& problem, bool is_plain) {
-  const Configs configs =
-      expand(detail::matmul_tiles(problem, largest_tile, is_plain),
-             &TuningConfig::cluster_dimension, {std::nullopt, Dimension::m, Dimension::n});
+  const Configs configs = expand(detail::matmul_tiles(problem, largest_tile, is_plain),
+                                 &TuningConfig::cluster_dimension, detail::cluster_choices);
   return !is_plain || problem.batch_invariant
              ? configs
-             : expand(configs, &TuningConfig::split_k, {1, 2, 3, 4, 6, 8});
+             : expand(configs, &TuningConfig::split_k, detail::split_choices);
 }
 
 // With the pinned values and as many stages as fit, or nothing if it does not suit the problem.
@@ -53,11 +51,12 @@ std::optional<TuningConfig> completed(const MatmulProblem& problem, TuningConfig
   config = to_matmul_config(pinned, config);
   try {
     const MatmulTiling t(problem, config);
-    if (t.tile_m * t.tile_n > (t.promotes() ? 64 * 256 : largest_tile)) return std::nullopt;
+    if (t.tile_m * t.tile_n > (t.promotes() ? detail::usual_sums : largest_tile))
+      return std::nullopt;
     const bool has_stages = pinned.has("max_concurrent_steps");
     const int64_t room = stages_that_fit(t);
     if (room < (has_stages ? config.max_concurrent_steps : 3)) return std::nullopt;
-    if (!has_stages) config.max_concurrent_steps = std::min(room, most_stages);
+    if (!has_stages) config.max_concurrent_steps = std::min(room, detail::most_stages);
     if (config.stagger >= config.max_concurrent_steps) return std::nullopt;
     return config;
   } catch (const ConfigError&) {
@@ -80,12 +79,10 @@ bool has_plain_twin(const MatmulProblem& problem, const Parameters& pinned, Tuni
   return twin && estimate_microseconds(MatmulTiling(problem, *twin)) <= 1.005 * time;
 }
 
-// With what the model does not see, as it is mostly best.
+// With the usual schedule, and with deferred stores where they fit and gain.
 TuningConfig polished(const MatmulProblem& problem, TuningConfig config) {
+  config = detail::with_usual_schedule(problem, config);
   const MatmulTiling t(problem, config);
-  config.stagger = best_stagger(t);
-  config.grid_tile_width = best_strip_width(t);
-  config.hold_next_launch = true;
   TuningConfig deferred = config;
   deferred.defer_stores = true;
   const bool may_defer =
@@ -162,10 +159,14 @@ Configs variations(const MatmulProblem& problem, const TuningConfig& config, boo
   }
   if (!is_plain) return configs;
   // Blocks that start early run in another order, which may suit other strips.
-  configs.emplace_back(config).hold_next_launch = false;
-  configs.emplace_back(configs[2]).hold_next_launch = false;
+  TuningConfig early = config;
+  early.hold_next_launch = false;
+  configs.push_back(early);
+  early.grid_minor_dim = Dimension::n;
+  early.grid_tile_width = 4;
+  configs.push_back(early);
   if (t.epilogue_pieces() == 1 && t.epi_tile_n == 64 && !t.swap_operands && t.piece_columns == 0) {
-    configs.emplace_back(configs.back()).epi_tile_n = 32;
+    configs.emplace_back(early).epi_tile_n = 32;
   }
   return configs;
 }
@@ -189,10 +190,10 @@ std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& p
   };
   add_polished(best_of_each_kind(problem, pinned, is_plain));
   Configs varied(space.begin(), space.begin() + std::min<size_t>(space.size(), 2));
+  const double default_time =
+      estimate_microseconds(MatmulTiling(problem, default_matmul_config(problem)));
   for (const TuningConfig& staple : is_plain ? staples(problem, pinned) : Configs()) {
-    const double slowness =
-        estimate_microseconds(MatmulTiling(problem, staple)) /
-        estimate_microseconds(MatmulTiling(problem, default_matmul_config(problem)));
+    const double slowness = estimate_microseconds(MatmulTiling(problem, staple)) / default_time;
     if (slowness < hopeless) add_polished({staple});
     if (slowness < promising && !staple.cluster_dimension)
       varied.push_back(polished(problem, staple));

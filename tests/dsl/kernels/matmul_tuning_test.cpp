@@ -99,6 +99,13 @@ TEST_CASE("the default suits the kind of shape, and compiles for any") {
   CHECK(default_matmul_config({.m = 8, .n = 512, .k = 16384, .batch_invariant = true}).split_k ==
         1);
   CHECK(default_matmul_config({.m = 4000, .n = 4008, .k = 4104}).cluster_dimension);
+  const auto sums = [](const MatmulProblem& problem) {
+    const TuningConfig config = default_matmul_config(problem);
+    return config.tile_m * config.tile_n;
+  };
+  // Only a larger tile than usual makes one wave of the first.
+  CHECK(sums({.m = 144 * 11, .n = 256 * 12, .k = 8192}) == 144 * 128);
+  CHECK(sums({.m = 144 * 44, .n = 256 * 12, .k = 8192}) <= 64 * 256);
 
   std::mt19937_64 random(42);
   for (int trial = 0; trial < 60; ++trial) {
