@@ -75,6 +75,11 @@ TEST_CASE("matmul has further suites, and the random one is always the same") {
     }
   }
   CHECK(thin >= 3);
+  CHECK(suite("matmul", "random:0") == random);
+  CHECK(suite("matmul", "random:1") != random);
+  for (const char* name : {"random:", "random:-1", "random:1x", "random:99999999999999999999"}) {
+    CHECK_THROWS_AS(suite("matmul", name), ArgumentError);
+  }
   CHECK(spell(suite("matmul", "8bit").back()) == "b_layout=nk dtype=i8 k=8192 m=8192 n=8192");
   CHECK(spell(suite("matmul", "swiglu").at(0)) ==
         "b_layout=nk epilogue=swiglu k=4096 m=4096 n=28672");

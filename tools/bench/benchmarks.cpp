@@ -1,5 +1,6 @@
 #include "inlay/tools/bench/benchmarks.h"
 
+#include <charconv>
 #include <fmt/format.h>
 #include <random>
 
@@ -30,8 +31,8 @@ std::vector<Settings> matmul_suite() {
 }
 
 // Half of the batches are spread evenly, and half evenly in their logarithm, to get thin ones too.
-std::vector<Settings> random_matmul_suite() {
-  std::mt19937_64 random(0);
+std::vector<Settings> random_matmul_suite(uint64_t seed) {
+  std::mt19937_64 random(seed);
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   std::vector<Settings> suite;
   for (int shape = 0; shape < 20; ++shape) {
@@ -42,6 +43,15 @@ std::vector<Settings> random_matmul_suite() {
     suite.push_back(matmul_shape(m, n, k, below(2) == 0 ? "kn" : "nk"));
   }
   return suite;
+}
+
+std::optional<uint64_t> seed_of_random_suite(std::string_view name) {
+  constexpr std::string_view prefix = "random:";
+  if (name == "random") return 0;
+  if (!name.starts_with(prefix)) return std::nullopt;
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(name.begin() + prefix.size(), name.end(), seed);
+  return error == std::errc() && end == name.end() ? std::optional(seed) : std::nullopt;
 }
 
 std::vector<Settings> narrow_matmul_suite() {
@@ -146,15 +156,16 @@ Benchmark with_suite(Benchmark benchmark, std::string_view kernel,
                      const std::optional<std::string>& name) {
   if (!name) return benchmark;
   if (kernel != "matmul") throw ArgumentError("only matmul takes --suite");
-  if (name == "random") {
-    benchmark.suite = random_matmul_suite();
+  if (const std::optional<uint64_t> seed = seed_of_random_suite(*name)) {
+    benchmark.suite = random_matmul_suite(*seed);
   } else if (name == "8bit") {
     benchmark.suite = narrow_matmul_suite();
   } else if (name == "swiglu") {
     benchmark.suite = {matmul_shape(4096, 28672, 4096, "nk")};
     benchmark.suite.front()["epilogue"] = "swiglu";
   } else {
-    throw ArgumentError(fmt::format("--suite is random, 8bit or swiglu, not '{}'", *name));
+    throw ArgumentError(
+        fmt::format("--suite is random, random:SEED, 8bit or swiglu, not '{}'", *name));
   }
   return benchmark;
 }

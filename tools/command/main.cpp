@@ -52,7 +52,8 @@ void add_tuning_file_option(CLI::App& command, KernelChoice& choice) {
 }
 
 void add_suite_option(CLI::App& command, std::optional<std::string>& suite) {
-  command.add_option("--suite", suite, "Other problems of matmul: random, 8bit or swiglu");
+  command.add_option("--suite", suite,
+                     "Other problems of matmul: random, random:SEED, 8bit or swiglu");
 }
 
 void add_device_option(CLI::App& command, std::string& device) {
