@@ -33,7 +33,8 @@ class PiecewiseCopy {
     // An atomic takes one element.
     run_ = update_ ? 1 : std::min(aligned_run(global, facts), max_access_bits / bits);
     const int64_t accesses = registers / std::max<int64_t>(run_ * bits / 32, 1);
-    is_short_of_registers_ = budget && registers < max_registers_in_flight;
+    // Unrolled, a loop has more in flight than a tight budget was counted for.
+    may_unroll_ = !budget || registers == max_registers_in_flight;
     piece_elements_ = accesses * run_ * layout::warpgroup_size;
     copy_in_pieces(global, b_.permute(shared_, order));
   }
@@ -64,8 +65,7 @@ class PiecewiseCopy {
     const Value zero = b_.int64(0);
     const Value trips = b_.int64(shape[dim] / step);
     auto loop = scf::ForOp::create(b_, zero, trips, b_.int64(1));
-    // Unrolled, it has more in flight than was counted on.
-    if (is_short_of_registers_) loop->setAttr("rolled", b_.getUnitAttr());
+    if (!may_unroll_) loop->setAttr(stays_rolled, b_.getUnitAttr());
     b_.setInsertionPointToStart(loop.getBody());
     copy_part(b_.mul(loop.getInductionVar(), step), step);
     b_.setInsertionPointAfter(loop);
@@ -95,7 +95,7 @@ class PiecewiseCopy {
   Value global_;
   Value shared_;
   UpdateAttr update_;
-  bool is_short_of_registers_ = false;
+  bool may_unroll_ = true;
   int64_t run_ = 1;
   int64_t piece_elements_ = 0;
 };

@@ -229,7 +229,7 @@ class Lowering {
     const OpBuilder::InsertionGuard guard(b_);
     lowered.getBody()->clear();
     b_.setInsertionPointToStart(lowered.getBody());
-    if (loop->hasAttr("rolled")) b_.ptx(R"(.pragma "nounroll";)");
+    if (loop->hasAttr(stays_rolled)) b_.ptx(R"(.pragma "nounroll";)");
     b_.define(loop.getInductionVar(), b_.resize(lowered.getInductionVar(), bits));
     lower_block(*loop.getBody());
   }

@@ -6,6 +6,9 @@
 
 namespace inlay::ir {
 
+/// Marks a loop that the assembler must not unroll.
+inline constexpr StringLiteral stays_rolled = "rolled";
+
 /// Removes the spans of named scopes, or for a profile keeps them out of the other passes' way.
 LogicalResult settle_spans(KernelOp kernel, const CompileOptions& options);
 
