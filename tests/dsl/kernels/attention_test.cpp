@@ -1,6 +1,7 @@
 #include <cmath>
 #include <limits>
 
+#include "inlay/runtime/cuda/graph.h"
 #include "inlay/tests/dsl/harness.h"
 
 namespace inlay::test {
@@ -303,6 +304,30 @@ TEST_CASE("launches of attention follow each other with no reset", "[device]") {
                         {.extents = {{"batch", 1}, {"q_len", 70}, {"kv_len", 70}}});
   const std::vector<Arrays> results = harness.launch(launches);
   for (size_t launch = 0; launch < results.size(); ++launch) batches[launch].check(results[launch]);
+}
+
+// A replay passes the same parameters, so the kernel itself has to restart its counter of tiles.
+TEST_CASE("one launch of attention is replayed on new data, on a GPU as a graph", "[device]") {
+  using detail::cuda::Graph;
+  const AttentionProblem problem{.heads = 3, .dim = 64, .causal = true};
+  const Mesh mesh = test_mesh(1);
+  const Stream& stream = mesh.stream(0);
+  const auto tensor = [&] { return mesh.device(0).allocate(problem.dtype, {1, 140, 3, 64}); };
+  const auto [q, k, v, out] = std::array{tensor(), tensor(), tensor(), tensor()};
+  const Launcher attend =
+      jit(attention(problem, {.warpgroups = 1, .tile_keys = 32}), mesh.device(0), {.sm_count = 2});
+  const auto launch = [&] { attend(stream, q, k, v, out); };
+  const auto graph = on_gpu() ? std::optional(Graph::capture(stream, launch)) : std::nullopt;
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    const Batch batch(problem, {{140, 140}}, seed);
+    q.write(batch.q);
+    k.write(batch.k);
+    v.write(batch.v);
+    out.fill_bytes(std::byte{0xff});
+    graph ? graph->launch(stream) : launch();
+    stream.synchronize();
+    batch.check({{"out", out.read()}});
+  }
 }
 
 // The window keeps the work small, while the keys are too many for all the heads to run together.
