@@ -31,7 +31,7 @@ LogicalResult plan_shared_memory(KernelOp kernel);
 LogicalResult budget_registers(KernelOp kernel);
 
 /// Replaces each scope by its body, between the set-up and the tear-down of its allocations.
-LogicalResult guard_scopes(KernelOp kernel);
+LogicalResult guard_scopes(KernelOp kernel, const CompileOptions& options);
 
 /// Replaces roles by branches. When warpgroups trade registers, each set of them gets its own copy
 /// of the kernel from the first role on, because ptxas allocates registers branch by branch.

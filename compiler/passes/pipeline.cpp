@@ -54,7 +54,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("reserve-exchange", reserve_exchange);
   own("plan-shared-memory", plan_shared_memory);
   own("budget-registers", budget_registers);
-  own("guard-scopes", guard_scopes);
+  own("guard-scopes", [options](KernelOp kernel) { return guard_scopes(kernel, options); });
   own("specialize-warpgroups", specialize_warpgroups);
   add("canonicalize-roles", createCanonicalizerPass());
   own("route-copies", route_copies);

@@ -202,6 +202,26 @@ TEST_CASE("the debug watchdog drains a pipeline that only its consumers run", "[
   CHECK_CONTAINS(failure(1000, 3), "barrier 'emptied[1]' to end a phase of parity 1");
 }
 
+TEST_CASE("a block that gives up on a pipeline stays for a peer's late multicast", "[device]") {
+  const Kernel kernel = record("late", [] {
+    const Ref x = input("x", f32, {256});
+    const Semaphore never = semaphores("never");
+    const Axis block = cluster_axis("block", 2);
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      const Pipeline pipeline(scope, warpgroup, {{"stages", f32, {256}, 0, block}});
+      const Barrier stuck = scope.barrier("stuck");
+      when(block == 0, [&] { stuck.wait(); }, [&] { semaphore_wait(never, 1); });
+      pipeline.run(20, [&](const Value&) { return std::vector{x}; }, [](const Step&) {});
+    });
+  });
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    Setup setup = debugging;
+    setup.seed = seed;
+    CHECK_THROWS_AS(run(kernel, {{"x", counting(256)}}, setup), DeadlockError);
+  }
+}
+
 TEST_CASE("the debug watchdog checks run-time indices, and keeps them inside", "[device]") {
   const Kernel kernel = record("indices", [] {
     const Ref x = input("x", i32, {extent("n"), 8});
