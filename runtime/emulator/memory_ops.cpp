@@ -104,17 +104,20 @@ Action decode_store(Decoder& d) {
   };
 }
 
-/// A nibble is stored by `and` and `or` on its word, which leave the other bytes alone.
+/// A nibble is stored by an `and` that clears it and an `or`, which leave the other bytes of its
+/// word alone. Only the first of them needs no earlier value.
 void observe_update(const Origin& origin, Update update, Location location, size_t bytes, Bits b) {
-  const bool is_bitwise = update == Update::bit_and || update == Update::bit_or;
-  if (is_bitwise && origin.instruction->order == Order::relaxed) {
+  bool merges = update == Update::exch || update == Update::cas;
+  if (origin.instruction->may_store_nibble && update != Update::cas) {
     const Bits changed = (update == Update::bit_and ? ~b : b) & low_bits(8 * bytes);
     if (changed == 0) return;
-    const size_t first = std::countr_zero(changed) / 8;
-    location.address += first;
-    bytes = (std::bit_width(changed) + 7) / 8 - first;
+    const int nibble = std::countr_zero(changed) / 4;
+    if (const Bits within = changed >> (4 * nibble); within <= 0xF) {
+      location.address += nibble / 2;
+      bytes = 1;
+      merges = update == Update::bit_and && within == 0xF;
+    }
   }
-  const bool merges = is_bitwise || update == Update::exch || update == Update::cas;
   observe(origin, merges ? AccessKind::merge : AccessKind::update, location, bytes);
 }
 
@@ -131,6 +134,9 @@ Action decode_atomic(Decoder& d, bool returns) {
   const Operand second = update == Update::cas ? d.source(type) : first;
   transfer.take_policy(d);
   const bool flush = type.kind == Type::Kind::f32 && transfer.space != Space::shared;
+  d.instruction().may_store_nibble =
+      (update == Update::bit_and || update == Update::bit_or || update == Update::cas) &&
+      d.instruction().order == Order::relaxed;
 
   return [=](Warp& warp) {
     const size_t bytes = transfer.element_bytes();

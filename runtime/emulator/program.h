@@ -105,6 +105,7 @@ struct Instruction {
   bool is_wgmma = false;
   bool touches_wgmma_registers = false;  ///< Without being a wgmma.
   bool uses_mbarrier = false;
+  bool may_store_nibble = false;
   bool has_used_result = false;
 
   std::string name{};  ///< With its modifiers, as in "ld.global.b32".

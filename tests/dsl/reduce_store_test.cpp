@@ -261,8 +261,7 @@ TEST_CASE("a reduce-store is not atomic among ranks", "[reduce]") {
   check_finds(kernel, FindingKind::narrow_scope, "reduce_smem_to_gmem() has no wider scope");
 }
 
-TEST_CASE("a reduce-store needs a copy's waits and fences and a target that is written",
-          "[reduce]") {
+TEST_CASE("a reduce-store needs a copy's waits and fences", "[reduce]") {
   const auto around = [](const std::function<void(const Ref& buffer, const Ref& y)>& body) {
     return record("around", [&] {
       const Ref y = in_out("y", f32, {64});
@@ -283,11 +282,24 @@ TEST_CASE("a reduce-store needs a copy's waits and fences and a target that is w
   };
   check_finds(around(refill), FindingKind::race, "wait_smem_to_gmem_reads() before");
   check_finds(around(unfenced), FindingKind::missing_proxy_fence, "MemorySpace::global");
-  const Kernel uncleared = record("uncleared", [] {
-    const Ref y = in_out("y", f32, {64});
-    reduce_into(scratch("sums", f32, {64}), y.load());
-  });
-  check_finds(uncleared, FindingKind::uninitialized, "`sums`[");
+}
+
+TEST_CASE("each reduce-store needs a target that is written", "[reduce]") {
+  const bool by_threads = GENERATE(false, true);
+  // The first two are what a 4-bit store may set.
+  const int value = GENERATE(1, 0xF0, 0x11, 0x110);
+  for (const Combination& combination : combinations) {
+    for (const DType dtype : combination.types) {
+      CAPTURE(by_threads, value, combination.name, to_string(dtype));
+      const Kernel uncleared = record("uncleared", [&] {
+        in_out("y", f32, {64});
+        const Ref sums = scratch("sums", dtype, {72});
+        reduce_into(sums[slice(by_threads ? 1 : 0, 64)], value, combination.combine);
+      });
+      CHECK(has_instruction(uncleared, "cp.reduce") == !by_threads);
+      check_finds(uncleared, FindingKind::uninitialized, "`sums`[");
+    }
+  }
 }
 
 TEST_CASE("a reduce-store refuses what TMA lacks", "[reduce]") {

@@ -33,8 +33,8 @@ bool was_meant_for(const Event& write, const detail::SharedBuffer& buffer) {
 
 // A lone nibble is loaded with its byte, whose other half somebody else may well be storing.
 bool may_be_other_nibble(const Event& load, const Event& store) {
-  return store.kind == AccessKind::merge && store.agent == Agent::thread && !load.writes() &&
-         load.agent == Agent::thread && load.instruction->uses.front().operand.type.bits == 8;
+  return store.instruction->may_store_nibble && !load.writes() && load.agent == Agent::thread &&
+         load.instruction->uses.front().operand.type.bits == 8;
 }
 
 }  // namespace
