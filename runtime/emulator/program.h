@@ -105,7 +105,7 @@ struct Instruction {
   bool is_wgmma = false;
   bool touches_wgmma_registers = false;  ///< Without being a wgmma.
   bool uses_mbarrier = false;
-  bool may_store_nibble = false;
+  bool may_store_nibble = false;  ///< A relaxed `and` or `or`, or the `cas` of a scatter.
   bool has_used_result = false;
 
   std::string name{};  ///< With its modifiers, as in "ld.global.b32".

@@ -265,6 +265,20 @@ TEST_CASE("a word stays watched while launches of many blocks update and read it
   CHECK(report.is_clean() == is_ordered);
 }
 
+TEST_CASE("a race's remedy speaks of atomics only if the kernel has some of its own") {
+  const bool has_own_atomic = GENERATE(false, true);
+  const Kernel kernel = record("racy", [&] {
+    const Value block = grid_axis("block", 2);
+    in_out("nibbles", u4, {2})[block].store(1);
+    const Ref count = in_out("count", i32, {});
+    if (has_own_atomic) Elements(count).atomic_add(1);
+    in_out("last", i64, {}).store(block);
+  });
+  CHECK_CONTAINS(dump(kernel, Emit::ptx), ".global.or.b32");
+  const std::string text = only_finding(check_once(kernel), FindingKind::race).text;
+  CHECK((text.find("An atomic orders nothing") != std::string::npos) == has_own_atomic);
+}
+
 TEST_CASE("what was found is kept when a schedule is given up") {
   const Kernel kernel = record("racy_and_endless", [] {
     const Ref count = in_out("count", u64, {});

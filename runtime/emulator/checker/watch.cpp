@@ -36,7 +36,8 @@ Event WarpWatch::event(const Instruction& instruction, AccessKind kind) const {
 
 void WarpWatch::access(const Event& event, BlockWatch* owner, uint64_t address, size_t bytes) {
   block_.has_used_atomics |= owner == nullptr && event.kind == AccessKind::update &&
-                             event.instruction->order == Order::relaxed;
+                             event.instruction->order == Order::relaxed &&
+                             !event.instruction->may_store_nibble;
   if (!recorder_ || !recorder_->is_for(event, owner)) recorder_.emplace(*this, event, owner);
   recorder_->add(address, bytes);
 }
