@@ -96,9 +96,11 @@ Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm
       operands_(kernel.signature.operands.size()),
       known_addresses_(size_t{1} << address_hash_bits) {
   for (size_t index = 0; index < operands_.size(); ++index) {
-    if (signature_->operands[index].kind != OperandKind::scratch) passed_.push_back(index);
+    const OperandSpec& spec = signature_->operands[index];
+    if (spec.kind == OperandKind::scratch) continue;
+    passed_.push_back(index);
+    layouts_.push_back({.is_constant = are_constant(spec.shape) && are_constant(spec.strides)});
   }
-  layouts_.resize(passed_.size());
 }
 
 void Binding::bind(std::span<const Argument> arguments, const BackendStream* stream) {
@@ -117,7 +119,7 @@ void Binding::bind(std::span<const Argument> arguments, const BackendStream* str
 bool Binding::repeats_layouts(std::span<const Argument> arguments) const {
   for (size_t position = 0; has_layouts_ && position < arguments.size(); ++position) {
     if (signature_->operands[passed_[position]].kind == OperandKind::scalar) continue;
-    if (!has_layout(arguments[position], layouts_[position])) return false;
+    if (!has_layout(arguments[position], layouts_[position].tensor)) return false;
   }
   return has_layouts_;
 }
@@ -133,18 +135,21 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
       encode_scalar(spec, arguments[position]);
       continue;
     }
-    TensorView& tensor = layouts_[position];
-    if (!had_layouts || !has_layout(arguments[position], tensor)) {
+    auto& [tensor, is_constant, needs_check] = layouts_[position];
+    const bool is_new = !had_layouts || !has_layout(arguments[position], tensor);
+    needs_check = is_new || !is_constant;
+    if (is_new) {
       tensor = checked_tensor(spec, arguments[position]);
       operands_[passed_[position]].empty = is_empty(tensor.shape);
     }
-    bind_extents(spec, tensor);
+    if (!is_constant) bind_extents(spec, tensor);
   }
   // What is left are strides that no element's address depends on.
   std::ranges::replace(extents_, unbound, 0);
   for (size_t position = 0; position < arguments.size(); ++position) {
     const OperandSpec& spec = signature_->operands[passed_[position]];
-    if (spec.kind != OperandKind::scalar) check_layout(spec, layouts_[position]);
+    const Layout& layout = layouts_[position];
+    if (spec.kind != OperandKind::scalar && layout.needs_check) check_layout(spec, layout.tensor);
   }
   has_layouts_ = true;
 }
@@ -362,7 +367,7 @@ void Binding::refuse_unequal(const OperandSpec& spec, std::string_view what, siz
                            dim, given));
 }
 
-inline int64_t Binding::evaluate_for(const OperandSpec& spec, const Expr& expr) const {
+int64_t Binding::evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const {
   try {
     return evaluate(expr);
   } catch (const ArgumentError& error) {

@@ -1,6 +1,7 @@
 // Checks one rank's arguments against a kernel's signature, and binds its extents.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -14,6 +15,11 @@
 namespace inlay::detail {
 
 std::vector<std::string> extent_names(const Signature& signature);
+
+inline bool are_constant(std::span<const Expr> exprs) {
+  return std::ranges::all_of(exprs,
+                             [](const Expr& each) { return each.kind == Expr::Kind::constant; });
+}
 
 /// The values of one launch on one rank. It is reused, so that a launch does not touch the heap.
 class Binding {
@@ -55,6 +61,12 @@ class Binding {
   [[noreturn]] void refuse(const OperandSpec& spec, std::string_view complaint) const;
 
  private:
+  struct Layout {
+    TensorView tensor;
+    bool is_constant = false;  ///< Its declaration uses no extent.
+    bool needs_check = true;
+  };
+
   int64_t scratch_bytes(size_t operand);
   void check_count(size_t given) const;
   bool repeats_layouts(std::span<const Argument> arguments) const;
@@ -68,7 +80,10 @@ class Binding {
   void check_layout(const OperandSpec& spec, const TensorView& tensor);
   [[noreturn]] void refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
                                    int64_t given, const Expr& declared) const;
-  int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const;
+  int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const {
+    return expr.operands.empty() ? evaluate(expr) : evaluate_or_refuse(spec, expr);
+  }
+  int64_t evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const;
 
   const Signature* signature_;
   const Backend* device_;
@@ -81,7 +96,7 @@ class Binding {
   /// asking the driver takes longer than all the other checks.
   std::vector<DeviceAddress> known_addresses_;
   // Most launches differ from the last only in their addresses and scalars.
-  std::vector<TensorView> layouts_;  ///< By argument.
+  std::vector<Layout> layouts_;  ///< By argument.
   bool has_layouts_ = false;
   uint64_t generation_ = 1;
   Shape shape_;

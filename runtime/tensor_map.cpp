@@ -28,13 +28,24 @@ std::nullopt_t describe_nothing(TensorMapDescription& map) {
   return std::nullopt;
 }
 
-// Fills in all but the base, and returns its offset in the operand, unless that has no element.
+bool is_constant(const TensorMapRecipe& recipe) {
+  return recipe.base_offset.as_constant() && are_constant(recipe.sizes) &&
+         are_constant(recipe.byte_strides);
+}
+
+// What no launch changes.
+TensorMapDescription outline(const TensorMapRecipe& recipe, const OperandSpec& spec) {
+  TensorMapDescription map{.dtype = transferred_type(spec.dtype),
+                           .rank = static_cast<int>(recipe.sizes.size()),
+                           .swizzle_bytes = recipe.swizzle_bytes};
+  std::ranges::copy(recipe.box, map.box.begin());
+  return map;
+}
+
+// Fills in the sizes and strides, and returns the base's offset in the operand, unless that has no
+// element.
 std::optional<int64_t> describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
                                 const Binding& binding, TensorMapDescription& map) {
-  map.dtype = transferred_type(spec.dtype);
-  map.rank = static_cast<int>(recipe.sizes.size());
-  map.swizzle_bytes = recipe.swizzle_bytes;
-  std::ranges::copy(recipe.box, map.box.begin());
   if (binding.operand(recipe.operand).empty) return describe_nothing(map);
   for (int dim = 0; dim < map.rank; ++dim) {
     const int64_t size = binding.evaluate(recipe.sizes[dim]);
@@ -65,10 +76,16 @@ std::optional<int64_t> describe(const TensorMapRecipe& recipe, const OperandSpec
 void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
                            const Binding& binding, DeviceAddress address, DeviceAddress stand_in,
                            Backend& backend) {
-  if (generation_ != binding.generation()) {
+  const bool stays = is_constant_ && base_offset_ && !binding.operand(recipe.operand).empty;
+  if (generation_ != binding.generation() && !stays) {
+    if (generation_ == 0) {
+      description_ = outline(recipe, spec);
+      is_constant_ = is_constant(recipe);
+    }
     TensorMapDescription wanted = description_;
     base_offset_ = describe(recipe, spec, binding, wanted);
-    is_encoded_ &= wanted == description_;
+    is_encoded_ &=
+        wanted.sizes == description_.sizes && wanted.byte_strides == description_.byte_strides;
     description_ = wanted;
     generation_ = binding.generation();
   }

@@ -28,6 +28,7 @@ class TensorMapSlot {
   bool is_encoded_ = false;  ///< Whether the map is of that description.
   // All but the base follows from the extents.
   uint64_t generation_ = 0;
+  bool is_constant_ = false;            ///< The recipe uses none.
   std::optional<int64_t> base_offset_;  ///< Nothing while it describes the stand-in.
 };
 
