@@ -1,3 +1,4 @@
+#include <deque>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -13,6 +14,7 @@ namespace inlay::command {
 namespace {
 
 constexpr int rounds = 1'000;
+constexpr size_t compilations_at_once = 10;
 constexpr int launches = 1'000'000;
 constexpr int launches_between_waits = 1'000;
 constexpr int readings = 4;
@@ -61,8 +63,15 @@ void bench_memory(bool json) {
   const Mesh mesh({has_gpu ? first_gpu() : Device::emulator()});
   const Device& device = mesh.device(0);
   const KernelDescription matmul = find_kernel("matmul");
-  watch(matmul.name, "compilations", rounds, device, json, [&](int round) {
-    jit(make_job(matmul, {{"k", std::to_string(64 * round)}}, {}).kernel.recorded(), device);
+  std::deque<std::future<CompiledKernel>> compiling;
+  int started = 0;
+  watch(matmul.name, "compilations", rounds, device, json, [&](int) {
+    while (started < rounds && compiling.size() < compilations_at_once) {
+      const Job job = make_job(matmul, {{"k", std::to_string(64 * ++started)}}, {});
+      compiling.push_back(compile_in_background(job.kernel.recorded(), device));
+    }
+    const Launcher loaded(compiling.front().get(), device);
+    compiling.pop_front();
   });
 
   // The emulator is too slow to launch the matmul this often.
