@@ -110,7 +110,7 @@ Kernel all_gather_matmul(const MatmulProblem& problem, int ranks, const TuningCo
       loop({1, ranks}, [&](const Value& step) {
         detail::MatmulHooks hooks = ring.forwarding(step);
         hooks.before_loads = [&](const BlockTile& tile) { ring.await_rows(step, tile); };
-        matmul.multiply(ring.received_for(step), x.b, rows_at(step), hooks, {step});
+        matmul.multiply(ring.received_for(step), x.b, rows_at(step), hooks, detail::Round{step});
       });
     });
   });

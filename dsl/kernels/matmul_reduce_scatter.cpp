@@ -19,6 +19,7 @@ namespace {
 
 using detail::MatmulAxes;
 using detail::MatmulTiling;
+using detail::Round;
 using detail::TiledMatmul;
 
 // With more blocks than this, some share a semaphore.
@@ -123,7 +124,7 @@ Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const Tuni
       const TiledMatmul matmul(scope, sent_tiling, axes);
       loop(last, [&](const Value& round) {
         const Value owner = owner_in(round);
-        matmul.multiply(x.a, x.b, partials.slot_at(owner), {}, {round, owner * m});
+        matmul.multiply(x.a, x.b, partials.slot_at(owner), {}, Round{round, owner * m});
       });
       matmul.on_compute([&] {
         wait_smem_to_gmem();
@@ -136,7 +137,7 @@ Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const Tuni
                     [&] { partials.await(matmul.first_cluster(x.out, last)); });
         partials.store_total(sums, x.out, row, column);
       };
-      matmul.multiply(x.a, x.b, x.out, {.epilogue = add_up}, {last, rank * m});
+      matmul.multiply(x.a, x.b, x.out, {.epilogue = add_up}, Round{last, rank * m});
     });
   });
 }

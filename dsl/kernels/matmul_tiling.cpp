@@ -115,6 +115,15 @@ void MatmulTiling::require_collective() const {
           "a collective matmul takes none of ping_pong, defer_stores, swap_operands and split_k");
 }
 
+bool MatmulTiling::overhangs(MatmulDimension dimension) const {
+  const auto leaves_a_piece = [](int64_t size, int64_t piece, int64_t tile) {
+    return ceil_div(size, piece) * piece % tile != 0;
+  };
+  if (dimension == MatmulDimension::m)
+    return !m || leaves_a_piece(*m, epi_tile_m, block_m() * cluster_m());
+  return !n || leaves_a_piece(*n / halves(), epi_tile_n, block_n() / halves() * cluster_n());
+}
+
 bool MatmulTiling::loads_by_tma() const {
   const auto is_aligned = [&](int64_t elements) { return elements * bit_width(dtype) % 128 == 0; };
   const bool rows_suit = strided || (is_aligned(k.value_or(0)) &&

@@ -47,6 +47,8 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   int64_t cluster_n() const { return cluster_dimension == MatmulDimension::n ? 2 : 1; }
   int64_t cluster_size() const { return cluster_m() * cluster_n(); }
 
+  /// Whether a whole piece of the last tile along that dimension may lie past the edge of `out`.
+  bool overhangs(MatmulDimension dimension) const;
   int64_t pieces_a_row() const { return out_tile_n() / epi_tile_n; }
   int64_t epilogue_pieces() const { return tile_m / epi_tile_m * pieces_a_row(); }
   /// With two, a piece is written while the one before is copied out.

@@ -19,6 +19,16 @@ Value rounded(const Value& value, DType dtype) {
 
 }  // namespace
 
+void TileWriter::DeferredStart::store(const TileStart& start) const {
+  first.store((start.first / unit).as(i32));
+  if (repeated) repeated->store(start.repeated.value().as(i32));
+}
+
+TileStart TileWriter::DeferredStart::load() const {
+  return {max(first.load(), 0).as(i64) * unit,
+          repeated ? std::optional(repeated->load()) : std::nullopt};
+}
+
 TileWriter::TileWriter(Scope& scope, const MatmulTiling& tiling, const Axis& warpgroup,
                        Epilogue::Body epilogue)
     : t_(tiling),
@@ -30,21 +40,28 @@ TileWriter::TileWriter(Scope& scope, const MatmulTiling& tiling, const Axis& war
                        {.swizzle = find_swizzle(t_.epi_tile_n * bit_width(*t_.out_dtype))})) {
   if (!t_.defer_stores) return;
   const Value zero = constant(i32, 0);
-  deferred_ = {{}, Var(zero), Var(zero), Var(constant(i32, t_.epilogue_pieces()))};
+  const auto start = [&](MatmulDimension dimension, int64_t piece, int64_t tile) {
+    return t_.overhangs(dimension) ? DeferredStart{piece, Var(zero), Var(zero)}
+                                   : DeferredStart{tile, Var(zero)};
+  };
+  deferred_ = {{},
+               start(MatmulDimension::m, t_.epi_tile_m, t_.tile_m),
+               start(MatmulDimension::n, t_.epi_tile_n, t_.out_tile_n()),
+               Var(constant(i32, t_.epilogue_pieces()))};
   for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
     deferred_->pieces.emplace_back(full(*t_.out_dtype, {t_.epi_tile_m, t_.epi_tile_n}, 0));
   }
 }
 
-void TileWriter::write(const Ref& sums, const Ref& out, const Value& row,
-                       const Value& column) const {
+void TileWriter::write(const Ref& sums, const Ref& out, const TileStart& row,
+                       const TileStart& column) const {
   if (deferred_) {
     flush(out);
     for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
       deferred_->pieces[piece].store(result(sums, piece, row, column));
     }
-    deferred_->row.store((row / t_.tile_m).as(i32));
-    deferred_->column.store((column / t_.out_tile_n()).as(i32));
+    deferred_->row.store(row);
+    deferred_->column.store(column);
     return deferred_->next.store(0);
   }
   // An epilogue's loads would otherwise each wait behind the barriers of the piece before.
@@ -73,8 +90,20 @@ std::array<int64_t, 2> TileWriter::corner_of(int64_t piece) const {
   return {piece / t_.pieces_a_row() * t_.epi_tile_m, piece % t_.pieces_a_row() * t_.epi_tile_n};
 }
 
-Value TileWriter::result(const Ref& sums, int64_t piece, const Value& row,
-                         const Value& column) const {
+// A piece that is repeated goes one block further, which is past the edge.
+std::array<Slice, 2> TileWriter::place_of(int64_t piece, const TileStart& row,
+                                          const TileStart& column) const {
+  const auto place = [](const TileStart& start, int64_t offset, int64_t block) {
+    const Value first = start.first + offset;
+    return start.repeated ? select(offset < *start.repeated, first + block, first) : first;
+  };
+  const auto [i, j] = corner_of(piece);
+  return {slice(place(row, i, t_.block_m()), t_.epi_tile_m),
+          slice(place(column, j, t_.block_n() / t_.halves()), t_.epi_tile_n)};
+}
+
+Value TileWriter::result(const Ref& sums, int64_t piece, const TileStart& row,
+                         const TileStart& column) const {
   const auto [i, j] = corner_of(piece);
   const Slice rows = slice(i, t_.epi_tile_m);
   const auto load = [&](int64_t first_column) {
@@ -83,9 +112,16 @@ Value TileWriter::result(const Ref& sums, int64_t piece, const Value& row,
                             : sums[{rows, columns}].load();
   };
   if (!epilogue_) return rounded(load(j), *t_.out_dtype);
+  // An epilogue that adds up all its pieces must not count one twice.
+  const auto own = [&](int64_t first_column) {
+    Value part = load(first_column);
+    if (row.repeated) part = select(i < *row.repeated, 0, part);
+    return column.repeated ? select(j < *column.repeated, 0, part) : part;
+  };
+  const auto [out_rows, out_columns] = place_of(piece, row, column);
   const Value value =
-      epilogue_({load(j), t_.gated ? std::optional(load(t_.out_tile_n() + j)) : std::nullopt,
-                 slice(row + i, t_.epi_tile_m), slice(column + j, t_.epi_tile_n)});
+      epilogue_({own(j), t_.gated ? std::optional(own(t_.out_tile_n() + j)) : std::nullopt,
+                 out_rows, out_columns});
   return rounded(value, *t_.out_dtype);
 }
 
@@ -97,17 +133,16 @@ Ref TileWriter::buffer_for(int64_t piece) const {
   return buffer;
 }
 
-void TileWriter::send(const Ref& buffer, int64_t piece, const Ref& out, const Value& row,
-                      const Value& column) const {
-  const auto [i, j] = corner_of(piece);
-  copy_smem_to_gmem(buffer, out[{slice(row + i, t_.epi_tile_m), slice(column + j, t_.epi_tile_n)}],
-                    {.cache = t_.out_cache});
+void TileWriter::send(const Ref& buffer, int64_t piece, const Ref& out, const TileStart& row,
+                      const TileStart& column) const {
+  const auto [rows, columns] = place_of(piece, row, column);
+  copy_smem_to_gmem(buffer, out[{rows, columns}], {.cache = t_.out_cache});
 }
 
 void TileWriter::store_next(const Ref& out) const {
   const Value next = deferred_->next.load();
-  const Value row = max(deferred_->row.load(), 0).as(i64) * t_.tile_m;
-  const Value column = max(deferred_->column.load(), 0).as(i64) * t_.out_tile_n();
+  const TileStart row = deferred_->row.load();
+  const TileStart column = deferred_->column.load();
   for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
     const auto store = [&] {
       const Ref buffer = buffer_for(piece);

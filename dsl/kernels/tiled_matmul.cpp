@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "inlay/dsl/kernels/matmul_cost.h"
+
 namespace inlay::detail {
 namespace {
 
@@ -60,6 +62,43 @@ Value strip_width(const MatmulTiling& t, const Value& length) {
   return width;
 }
 
+// Like `nd_loop`, but with no division before the first load. If many blocks get no tile, those are
+// mixed evenly among the others: neighbouring blocks get SMs of one group, and each group has only
+// its share of the L2 cache's rate. Clusters are dealt out over all groups anyway.
+void deal_tiles(const MatmulTiling& t, const Value& tiles, const Axis& clusters,
+                const std::function<void(const Value&)>& body) {
+  const Value count = clusters.size();
+  if (t.cluster_size() > 1 || tiles.as_constant().value_or(0) >= few_tiles) {
+    return loop({clusters, tiles, count}, body);
+  }
+  const Value busy = min(tiles, count);
+  const Value place = clusters * busy;
+  loop({select(place % count + busy >= count, place / count, tiles), tiles, count}, body);
+}
+
+// One dimension of a block's tile. TMA is slow to load what lies past an operand's edge, so the
+// last tile moves back over its neighbour, by whole pieces.
+class Span {
+ public:
+  Span(const Value& tile, int64_t size) : first_(tile * size), size_(size) {}
+
+  void keep_within(const Value& length, int64_t piece) {
+    const Value last = max(ceil_div(length, piece) - size_ / piece, 0) * piece;
+    moved_ = max(first_ - last, 0);
+    first_ = min(first_, last);
+  }
+
+  const Value& first() const { return first_; }
+  TileStart from(const Value& offset) const {
+    return {first_ + offset, moved_ ? std::optional(*moved_ - offset) : std::nullopt};
+  }
+
+ private:
+  Value first_;
+  int64_t size_;
+  std::optional<Value> moved_;
+};
+
 }  // namespace
 
 MatmulAxes::MatmulAxes(const MatmulTiling& tiling)
@@ -111,7 +150,7 @@ TiledMatmul::TiledMatmul(Scope& scope, const MatmulTiling& tiling, const MatmulA
       partials_(std::move(partials)) {}
 
 void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out, const MatmulHooks& hooks,
-                           const Round& round) const {
+                           const std::optional<Round>& round) const {
   const auto [rows, columns] = count_tiles(out);
   const int minor_dim = t_.grid_minor_dim == MatmulDimension::m ? 0 : 1;
   const Value width = strip_width(t_, minor_dim == 0 ? columns : rows);
@@ -119,13 +158,16 @@ void TiledMatmul::multiply(const Ref& a, const Ref& b, const Ref& out, const Mat
     const auto [row, column] = planar_snake(index, {rows, columns}, minor_dim, width);
     multiply_tile({row * t_.cluster_m() + axes_.block % t_.cluster_m(),
                    column * t_.cluster_n() + axes_.block % t_.cluster_n()},
-                  share, a, round.first_row, b, out, hooks);
+                  share, a, round ? round->first_row : 0, b, out, hooks);
   };
   if (partials_) {
     stream_k_loop({rows * columns, ceil_div(a.size(1), t_.tile_k), t_.split_k}, axes_.clusters,
                   [&](const Share& share) { visit(share.point, share); });
+  } else if (hooks.are_empty() && !round) {
+    deal_tiles(t_, rows * columns, axes_.clusters,
+               [&](const Value& index) { visit(index, std::nullopt); });
   } else {
-    const Value skipped = first_cluster(out, round.index);
+    const Value skipped = first_cluster(out, round ? round->index : 0);
     nd_loop({skipped + rows * columns}, axes_.clusters, [&](const LoopInfo& info) {
       when(info.index[0] >= skipped, [&] { visit(info.index[0] - skipped, std::nullopt); });
     });
@@ -146,16 +188,21 @@ std::array<Value, 2> TiledMatmul::count_tiles(const Ref& out) const {
 void TiledMatmul::multiply_tile(const BlockTile& tile, const std::optional<Share>& share,
                                 const Ref& a, const Term& first_row, const Ref& b, const Ref& out,
                                 const MatmulHooks& hooks) const {
-  const Value row = tile.row * t_.block_m();
-  const Value column = tile.column * (t_.block_n() / t_.halves());
+  Span rows(tile.row, t_.block_m());
+  Span columns(tile.column, t_.block_n() / t_.halves());
+  // Hooks count on tiles that do not overlap.
+  if (hooks.are_empty()) {
+    if (t_.overhangs(MatmulDimension::m)) rows.keep_within(out.size(0), t_.epi_tile_m);
+    if (t_.overhangs(MatmulDimension::n)) columns.keep_within(out.size(1), t_.epi_tile_n);
+  }
   // Where this warpgroup's part starts within the block's tile.
   const Value own_row = axes_.warpgroup * (t_.block_m() - t_.tile_m);
   const Value own_column = axes_.warpgroup * (t_.block_n() - t_.tile_n);
 
   const auto sources = [&](const Value& step) {
     const Slice depth = slice((share ? share->first_step + step : step) * t_.tile_k, t_.tile_k);
-    std::vector<Ref> views{a[{slice(first_row + row, t_.block_m()), depth}]};
-    std::ranges::copy(b_sources(b, depth, column), std::back_inserter(views));
+    std::vector<Ref> views{a[{slice(first_row + rows.first(), t_.block_m()), depth}]};
+    std::ranges::copy(b_sources(b, depth, columns.first()), std::back_inserter(views));
     return views;
   };
   if (hooks.before_loads) pipeline_.on_loader([&] { hooks.before_loads(tile); });
@@ -170,9 +217,10 @@ void TiledMatmul::multiply_tile(const BlockTile& tile, const std::optional<Share
       if (hooks.each_step) hooks.each_step(tile, step);
     };
     const auto write = [&] {
-      const Value top = row + own_row;
-      const Value left = column + own_column / t_.halves();
-      hooks.epilogue ? hooks.epilogue(sums, top, left) : writer_.write(sums, out, top, left);
+      const TileStart top = rows.from(own_row);
+      const TileStart left = columns.from(own_column / t_.halves());
+      hooks.epilogue ? hooks.epilogue(sums, top.first, left.first)
+                     : writer_.write(sums, out, top, left);
     };
     pipeline_.run(share ? share->steps : ceil_div(a.size(1), t_.tile_k), sources, each_step, [&] {
       if (hooks.after_steps) hooks.after_steps(tile);

@@ -31,12 +31,14 @@ struct MatmulHooks {
   std::function<void(const BlockTile&)> after_steps{};             ///< Before the tile is stored.
   /// Takes the place of storing a warpgroup's sums, which start at that row and column of `out`.
   std::function<void(const Ref& sums, const Value& row, const Value& column)> epilogue{};
+
+  bool are_empty() const { return !before_loads && !each_step && !after_steps && !epilogue; }
 };
 
 /// One of several products of one size that a kernel computes in turn.
 struct Round {
   /// Rounds deal out their tiles as one, so that the same clusters do not idle in each.
-  Term index = 0;
+  Term index;
   /// Of `a`. Unlike a slice, it needs no clipping: what lies past `out`'s rows is dropped there.
   Term first_row = 0;
 };
@@ -66,7 +68,7 @@ class TiledMatmul {
 
   /// out = a @ b. It may be called again at once, with no synchronisation between.
   void multiply(const Ref& a, const Ref& b, const Ref& out, const MatmulHooks& hooks = {},
-                const Round& round = {}) const;
+                const std::optional<Round>& round = {}) const;
   /// The cluster that gets the first tile of `out` in that round. The next gets the second.
   Value first_cluster(const Ref& out, const Term& round) const;
   void on_compute(const Body& body) const { pipeline_.on_compute(body); }

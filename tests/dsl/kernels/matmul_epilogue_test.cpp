@@ -200,6 +200,28 @@ TEST_CASE("an epilogue may write outputs of its own, such as a scale for each bl
   CHECK_SAME(run(matmul(problem, epilogue), f.inputs).at("peaks"), f.expect(2, f32, peak_of));
 }
 
+TEST_CASE("an epilogue gets each sum once, although the last tiles overlap others", "[device]") {
+  const MatmulProblem problem{.m = 140, .n = 328, .k = 32, .out_dtype = f32};
+  const auto epilogue = [](const OutputShape&) {
+    const Ref total = in_out("total", f32, {});
+    return [=](const OutputPiece& x) {
+      Elements(total).atomic_add(sum(abs(x.sums)));
+      return x.sums;
+    };
+  };
+  std::mt19937_64 random(39);
+  Factors f(problem, random);
+  f.inputs["total"] = {0};
+  double total = 0;
+  for (const double each : f.sums) total += std::abs(each);
+  for (const auto cluster : {MatmulDimension::m, MatmulDimension::n}) {
+    const TuningConfig config{.tile_n = 128, .tile_k = 32, .cluster_dimension = cluster};
+    const Arrays results = run(matmul(problem, config, epilogue), f.inputs);
+    CHECK_SAME(results.at("out"), f.sums);
+    CHECK(results.at("total") == Numbers{total});
+  }
+}
+
 TEST_CASE("an epilogue's integers of any type are stored exactly, or saturate", "[device]") {
   const MatmulProblem problem{
       .m = 8, .n = 16, .k = 32, .dtype = i8, .out_dtype = i32, .b_layout = BLayout::nk};
