@@ -60,7 +60,7 @@ Kernel matmul(const MatmulProblem& problem, const TuningConfig& config,
 }
 
 Kernel matmul(const MatmulProblem& problem, const Epilogue& epilogue) {
-  return matmul(problem, default_matmul_config(problem), epilogue);
+  return matmul(problem, default_matmul_config(problem, /*has_epilogue=*/true), epilogue);
 }
 
 Kernel matmul(const MatmulProblem& problem) {

@@ -11,27 +11,32 @@ namespace {
 
 using detail::MatmulTiling;
 
-// More than usual, for a product that then takes one wave instead of two.
+// More than usual, which moves less data and may save a wave.
 constexpr int64_t most_sums = 96 * 192;
-// Splitting takes scratch, and the model is less sure of it.
-constexpr double worth_splitting = 1.02;
+// Splitting takes scratch, and the model is less sure of it and of clusters.
+constexpr double worth_splitting = 1.03;
+constexpr double worth_a_cluster = 1.01;
 
-TuningConfig fastest_by_the_model(const MatmulProblem& problem, TuningConfig best) {
+TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogue,
+                                  TuningConfig best) {
   double shortest = estimate_microseconds(MatmulTiling(problem, best));
   for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums, /*is_plain=*/true)) {
     MatmulTiling t(problem, tile);
     t.max_concurrent_steps = std::min(stages_that_fit(t), detail::most_stages);
     if (t.max_concurrent_steps < 4) continue;
+    if (t.tile_m * t.tile_n > detail::usual_sums && (t.promotes() || has_epilogue)) continue;
     const int64_t tiles = ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n());
-    const bool is_large = t.tile_m * t.tile_n > detail::usual_sums;
-    if (is_large && (t.promotes() || tiles > detail::modelled_sms)) continue;
-    const bool may_split = !t.batch_invariant && 2 * tiles <= detail::modelled_sms;
+    const bool may_split =
+        !t.batch_invariant && 2 * ((tiles - 1) % detail::modelled_sms) < detail::modelled_sms;
     for (const auto cluster : detail::cluster_choices) {
+      // It would part the neighbours that share `b`.
+      if (cluster == MatmulDimension::n && *t.m > t.block_m()) continue;
       for (const int64_t split_k : detail::split_choices) {
-        if (split_k > 1 && (!may_split || cluster)) break;
+        if (split_k > 1 && !may_split) break;
         t.cluster_dimension = cluster;
         t.split_k = split_k;
-        const double time = estimate_microseconds(t) * (split_k > 1 ? worth_splitting : 1);
+        const double time = estimate_microseconds(t) * (split_k > 1 ? worth_splitting : 1) *
+                            (cluster ? worth_a_cluster : 1);
         if (time >= shortest) continue;
         shortest = time;
         best = t;
@@ -44,10 +49,10 @@ TuningConfig fastest_by_the_model(const MatmulProblem& problem, TuningConfig bes
 
 }  // namespace
 
-TuningConfig default_matmul_config(const MatmulProblem& problem) {
+TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
   TuningConfig config = default_collective_matmul_config(problem, 1);
   if (problem.m && problem.n && problem.k && MatmulTiling(problem, config).loads_by_tma()) {
-    config = fastest_by_the_model(problem, config);
+    config = fastest_by_the_model(problem, has_epilogue, config);
   }
   return detail::with_usual_schedule(problem, config);
 }
@@ -77,7 +82,7 @@ TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int 
   }
   return std::ranges::min(candidates, {}, [&](const TuningConfig& config) {
     // Among other kernels, blocks cannot count on their neighbours to share their reads.
-    const double sharing = config.cluster_dimension ? 0.99 : 1;
+    const double sharing = config.cluster_dimension ? 0.987 : 1;
     return sharing * estimate_microseconds(MatmulTiling(problem, config), ranks);
   });
 }

@@ -97,8 +97,8 @@ struct TuningConfig {
   bool operator==(const TuningConfig&) const = default;
 };
 
-/// A good configuration on an H100.
-TuningConfig default_matmul_config(const MatmulProblem& problem);
+/// A good configuration on an H100. For an epilogue, it leaves registers to spare.
+TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue = false);
 /// The same for a collective matmul on `ranks` ranks.
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks);
 

@@ -144,9 +144,10 @@ TuningConfig detail::default_config_with(const MatmulProblem& problem, const Par
     return parameters.has(name) && !name.ends_with("_cache") && !name.starts_with("grid_") &&
            name != "hold_next_launch";
   };
+  const bool has_epilogue = parameters.has("epilogue") && parameters.text("epilogue") != "none";
   const TuningConfig base = is_collective || std::ranges::any_of(config_fields(), reshapes)
                                 ? default_collective_matmul_config(problem, parameters.ranks())
-                                : default_matmul_config(problem);
+                                : default_matmul_config(problem, has_epilogue);
   TuningConfig config = to_matmul_config(parameters, base);
   if (config == base || parameters.has("max_concurrent_steps")) return config;
   try {

@@ -111,6 +111,20 @@ Configs staples(const MatmulProblem& problem, const Parameters& pinned) {
   return configs;
 }
 
+// The smallest tile that makes one wave, and so keeps the most SMs at work.
+Configs tightest(const MatmulProblem& problem, const Parameters& pinned) {
+  if (!problem.m || !problem.n) return {};
+  std::multimap<std::pair<int64_t, double>, TuningConfig> by_size;
+  for (const TuningConfig& each : detail::matmul_tiles(problem, largest_tile, /*is_plain=*/true)) {
+    const std::optional<TuningConfig> config = completed(problem, each, pinned);
+    if (!config) continue;
+    const MatmulTiling t(problem, *config);
+    if (ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n()) > detail::modelled_sms) continue;
+    by_size.emplace(std::pair(t.block_m() * t.block_n(), estimate_microseconds(t)), *config);
+  }
+  return by_size.empty() ? Configs() : Configs{by_size.begin()->second};
+}
+
 Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned, bool is_plain) {
   const auto estimate = [&](const TuningConfig& config) {
     return estimate_microseconds(MatmulTiling(problem, config), pinned.ranks());
@@ -149,13 +163,17 @@ Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned
 
 Configs variations(const MatmulProblem& problem, const TuningConfig& config, bool is_plain) {
   const MatmulTiling t(problem, config);
-  Configs configs = expand({config}, &TuningConfig::grid_minor_dim, {Dimension::m, Dimension::n});
-  configs = expand(configs, &TuningConfig::grid_tile_width, {4, 16});
+  Configs configs;
+  if (!t.m || *t.m > t.block_m()) {
+    configs = expand(expand({config}, &TuningConfig::grid_minor_dim, {Dimension::m, Dimension::n}),
+                     &TuningConfig::grid_tile_width, {4, 16});
+  }
   // On a smaller operand, a hint would only keep the timer's other sets in the cache.
   if (t.n && t.k && 1.0 * *t.n * *t.k * bit_width(t.dtype) / 8 > l2_bytes) {
     TuningConfig& streaming = configs.emplace_back(config);
     streaming.b_cache = streaming.out_cache = CachePolicy::evict_first;
     streaming.grid_tile_width = 16;
+    if (is_plain) configs.emplace_back(TuningConfig(streaming)).hold_next_launch = false;
   }
   if (!is_plain) return configs;
   // Blocks that start early run in another order, which may suit other strips.
@@ -197,6 +215,10 @@ std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& p
     if (slowness < hopeless) add_polished({staple});
     if (slowness < promising && !staple.cluster_dimension)
       varied.push_back(polished(problem, staple));
+  }
+  for (const TuningConfig& each : is_plain ? tightest(problem, pinned) : Configs()) {
+    add_polished({each});
+    varied.push_back(polished(problem, each));
   }
   for (const TuningConfig& each : varied) {
     // The default may not go with what is pinned.

@@ -26,11 +26,16 @@ void check_matmul_options(const Assembler& assemble) {
     INFO(to_string(problem, config));
     check_log(assemble(matmul(problem, config)));
   }
-  // The default's largest tiles still leave room for an epilogue.
-  for (const auto& [rows, columns] : {std::pair{144 * 11, 256 * 12}, {176 * 2, 192 * 66}}) {
-    const MatmulProblem one_wave{.m = rows, .n = columns, .k = 8192};
-    INFO(to_string(one_wave, default_matmul_config(one_wave)));
-    check_log(assemble(matmul(one_wave, [](const OutputPiece& x) { return gelu(x.sums); })));
+  // These have the default's largest tiles, unless there is an epilogue to leave room for.
+  const Epilogue residual([](const OutputShape& out) {
+    const Ref added = input("added", bf16, {out.rows, out.columns});
+    return [=](const OutputPiece& x) { return gelu(x.sums) + x.by_element(added).as(f32); };
+  });
+  for (const auto& [rows, columns] : {std::pair{144 * 11, 256 * 12}, {8192, 8192}}) {
+    const MatmulProblem large{.m = rows, .n = columns, .k = 8192};
+    INFO(to_string(large, default_matmul_config(large)));
+    check_log(assemble(matmul(large)));
+    check_log(assemble(matmul(large, residual)));
   }
   problem.gated = true;
   for (const DType dtype : {bf16, e4m3, i8}) {

@@ -41,6 +41,14 @@ TEST_CASE("a space starts with the default, repeats nothing, and fits an SM") {
   }
 }
 
+TEST_CASE("a space has the smallest tile that makes one wave") {
+  const MatmulProblem problem{.m = 128, .n = 112 * 128, .k = 4096, .b_layout = BLayout::nk};
+  CHECK(std::ranges::any_of(matmul_space(problem), [](const Settings& settings) {
+    const TuningConfig config = to_matmul_config(Parameters(settings));
+    return config.tile_n == 112 && !config.cluster_dimension && config.split_k == 1;
+  }));
+}
+
 TEST_CASE("a space has the pinned values, and still fits an SM") {
   const MatmulProblem problem{.m = 512, .n = 512, .k = 256};
   for (const Settings& pinned : {Settings{{"tile_m", "128"}},
@@ -103,9 +111,11 @@ TEST_CASE("the default suits the kind of shape, and compiles for any") {
     const TuningConfig config = default_matmul_config(problem);
     return config.tile_m * config.tile_n;
   };
-  // Only a larger tile than usual makes one wave of the first.
-  CHECK(sums({.m = 144 * 11, .n = 256 * 12, .k = 8192}) == 144 * 128);
-  CHECK(sums({.m = 144 * 44, .n = 256 * 12, .k = 8192}) <= 64 * 256);
+  // A larger tile than usual makes one wave of it, but leaves no room to promote.
+  MatmulProblem tight{.m = 144 * 11, .n = 256 * 12, .k = 8192, .b_layout = BLayout::nk};
+  CHECK(sums(tight) == 144 * 128);
+  tight.dtype = e4m3;
+  CHECK(sums(tight) <= 64 * 256);
 
   std::mt19937_64 random(42);
   for (int trial = 0; trial < 60; ++trial) {
