@@ -67,7 +67,7 @@ Value strip_width(const MatmulTiling& t, const Value& length) {
 // its share of the L2 cache's rate. Clusters are dealt out over all groups anyway.
 void deal_tiles(const MatmulTiling& t, const Value& tiles, const Axis& clusters,
                 const std::function<void(const Value&)>& body) {
-  const Value count = clusters.size();
+  const Value& count = clusters.size();
   if (t.cluster_size() > 1 || tiles.as_constant().value_or(0) >= few_tiles) {
     return loop({clusters, tiles, count}, body);
   }
