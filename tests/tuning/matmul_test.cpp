@@ -33,10 +33,11 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
   box.output_of({"tune", "matmul", "m=016", "n=128", "k=64", "b_layout=nk", "epilogue=swiglu",
                  "out_dtype=bf16", "tile_k=16", "split_k=2", "--device", device, "--sms", "2",
                  "--tuning-file", path});
-  TuningConfig expected = default_collective_matmul_config(problem, 1);
-  expected.tile_k = 16;
-  expected.split_k = 2;
-  CHECK(tuned_matmul_config(problem, gpu, 2, file) == expected);
+  // On a GPU, any of the space may win.
+  const TuningConfig winner = tuned_matmul_config(problem, gpu, 2, file);
+  CHECK(winner != default_matmul_config(problem));
+  CHECK(std::ranges::count(matmul_space(problem, {{"tile_k", "16"}, {"split_k", "2"}}),
+                           to_matmul_settings(winner)) == 1);
   CHECK(tuned_matmul_config(problem, gpu, 0, file) == default_matmul_config(problem));
   const MatmulProblem other{.m = 16, .n = 128, .k = 64, .b_layout = BLayout::nk};
   CHECK(tuned_matmul_config(other, gpu, 2, file) == default_matmul_config(other));
