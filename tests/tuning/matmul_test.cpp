@@ -35,6 +35,10 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
                  "--tuning-file", path});
   // On a GPU, any of the space may win.
   const TuningConfig winner = tuned_matmul_config(problem, gpu, 2, file);
+  TuningConfig first = default_collective_matmul_config(problem, 1);
+  first.tile_k = 16;
+  first.split_k = 2;
+  if (!on_gpu()) CHECK(winner == first);
   CHECK(winner != default_matmul_config(problem));
   CHECK(std::ranges::count(matmul_space(problem, {{"tile_k", "16"}, {"split_k", "2"}}),
                            to_matmul_settings(winner)) == 1);
