@@ -27,8 +27,6 @@ Allocation::~Allocation() {
   }
 }
 
-bool is_empty(std::span<const int64_t> shape) { return std::ranges::find(shape, 0) != shape.end(); }
-
 std::optional<int64_t> count_elements(std::span<const int64_t> shape) {
   if (is_empty(shape)) return 0;
   int64_t count = 1;
@@ -41,9 +39,10 @@ std::optional<int64_t> count_elements(std::span<const int64_t> shape) {
 std::optional<int64_t> dense_bytes(DType dtype, std::span<const int64_t> shape) {
   const std::optional<int64_t> count = count_elements(shape);
   if (!count) return std::nullopt;
-  if (bit_width(dtype) == 4) return *count / 2 + *count % 2;
+  const int bits = bit_width(dtype);
+  if (bits == 4) return *count / 2 + *count % 2;
   int64_t bytes = 0;
-  if (__builtin_mul_overflow(*count, bit_width(dtype) / 8, &bytes)) return std::nullopt;
+  if (__builtin_mul_overflow(*count, bits / 8, &bytes)) return std::nullopt;
   return bytes;
 }
 

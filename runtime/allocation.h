@@ -1,6 +1,7 @@
 // Owned device memory, and the checked arithmetic that sizes it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -33,7 +34,9 @@ class Allocation {
   std::function<void()> release_;
 };
 
-bool is_empty(std::span<const int64_t> shape);
+inline bool is_empty(std::span<const int64_t> shape) {
+  return std::ranges::find(shape, 0) != shape.end();
+}
 
 /// Nothing when it overflows 64 bits. No size is negative.
 std::optional<int64_t> count_elements(std::span<const int64_t> shape);

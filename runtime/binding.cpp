@@ -13,7 +13,7 @@ namespace inlay::detail {
 namespace {
 
 constexpr int64_t unbound = -1;
-constexpr int address_hash_bits = 11;
+constexpr int address_hash_bits = 9;
 
 size_t hash_of(DeviceAddress address) {
   return address * 0x9e3779b97f4a7c15 >> (64 - address_hash_bits);
@@ -60,7 +60,7 @@ bool may_overlap(std::span<const int64_t> shape, std::span<const int64_t> stride
   return false;
 }
 
-bool has_layout(const Argument& argument, const TensorView& layout) {
+inline bool has_layout(const Argument& argument, const TensorView& layout) {
   const auto* given = std::get_if<const TensorView*>(&argument.value);
   // They are too short for the call of memcmp that == makes.
   const auto same = [](const Shape& a, const Shape& b) {
@@ -68,6 +68,20 @@ bool has_layout(const Argument& argument, const TensorView& layout) {
   };
   return given != nullptr && (*given)->dtype == layout.dtype &&
          same((*given)->shape, layout.shape) && same((*given)->strides, layout.strides);
+}
+
+// The tensor is not empty.
+inline int64_t stride_of(const TensorView& tensor, size_t dim) {
+  if (!tensor.strides.empty()) return tensor.strides[dim];
+  int64_t stride = 1;
+  while (++dim < tensor.shape.size()) stride *= tensor.shape[dim];
+  return stride;
+}
+
+// They are too short for the call of memmove that = makes.
+void copy_sizes(const Shape& from, Shape& to) {
+  to.resize(from.size());
+  std::ranges::transform(from, to.begin(), std::identity());
 }
 
 bool host_can_read(DeviceAddress address) {
@@ -139,7 +153,10 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
     const bool is_new = !had_layouts || !has_layout(arguments[position], tensor);
     needs_check = is_new || !is_constant;
     if (is_new) {
-      tensor = checked_tensor(spec, arguments[position]);
+      const TensorView& given = checked_tensor(spec, arguments[position]);
+      tensor.dtype = given.dtype;
+      copy_sizes(given.shape, tensor.shape);
+      copy_sizes(given.strides, tensor.strides);
       operands_[passed_[position]].empty = is_empty(tensor.shape);
     }
     if (!is_constant) bind_extents(spec, tensor);
@@ -169,10 +186,11 @@ void Binding::bind_address(size_t operand, const Argument& argument, const Backe
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }
-  DeviceAddress& known = known_addresses_[hash_of(address)];
-  if (argument.owner != nullptr || address == known) return;
+  auto& known = known_addresses_[hash_of(address)];
+  if (argument.owner != nullptr || std::ranges::count(known, address) > 0) return;
   if (device_->knows(address)) {
-    known = address;
+    std::shift_right(known.begin(), known.end(), 1);
+    known.front() = address;
   } else if (stream == nullptr || !stream->is_capturing() || host_can_read(address)) {
     // In a capture it may be the graph's own allocation, which does not exist yet.
     refuse(spec, fmt::format("is at {:#x}, which the device cannot reach; is it a host pointer?",
@@ -298,18 +316,6 @@ const TensorView& Binding::checked_tensor(const OperandSpec& spec, const Argumen
   return tensor;
 }
 
-// The tensor is not empty. The result lasts until the next call.
-inline std::span<const int64_t> Binding::strides_of(const TensorView& tensor) {
-  if (!tensor.strides.empty()) return tensor.strides;
-  strides_.resize(tensor.shape.size());
-  int64_t stride = 1;
-  for (size_t dim = tensor.shape.size(); dim-- > 0;) {
-    strides_[dim] = stride;
-    stride *= tensor.shape[dim];
-  }
-  return strides_;
-}
-
 void Binding::bind_extents(const OperandSpec& spec, const TensorView& tensor) {
   const auto is_unbound = [&](const Expr& declared) {
     return declared.kind == Expr::Kind::extent && extents_[declared.value] == unbound;
@@ -319,7 +325,7 @@ void Binding::bind_extents(const OperandSpec& spec, const TensorView& tensor) {
   }
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
     if (is_unbound(spec.strides[dim]) && tensor.shape[dim] > 1 && !is_empty(tensor.shape)) {
-      bind_extent(spec, spec.strides[dim], strides_of(tensor)[dim]);
+      bind_extent(spec, spec.strides[dim], stride_of(tensor, dim));
     }
   }
 }
@@ -345,13 +351,13 @@ void Binding::check_layout(const OperandSpec& spec, const TensorView& tensor) {
     refuse_unequal(spec, "size", dim, tensor.shape[dim], spec.shape[dim]);
   }
   if (is_empty(tensor.shape)) return;
-  const std::span<const int64_t> strides = strides_of(tensor);
   for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (tensor.shape[dim] == 1 || strides[dim] == evaluate_for(spec, spec.strides[dim])) continue;
-    refuse_unequal(spec, "stride", dim, strides[dim], spec.strides[dim]);
+    const int64_t stride = stride_of(tensor, dim);
+    if (tensor.shape[dim] == 1 || stride == evaluate_for(spec, spec.strides[dim])) continue;
+    refuse_unequal(spec, "stride", dim, stride, spec.strides[dim]);
   }
   if (spec.kind != OperandKind::input && !tensor.strides.empty() &&
-      may_overlap(tensor.shape, strides)) {
+      may_overlap(tensor.shape, tensor.strides)) {
     refuse(spec, fmt::format("is written, so its dimensions must not overlap, but has shape {} "
                              "and strides {}",
                              tensor.shape, tensor.strides));

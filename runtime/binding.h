@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -74,14 +75,15 @@ class Binding {
   void bind_address(size_t operand, const Argument& argument, const BackendStream* stream);
   uint64_t encode_scalar(const OperandSpec& spec, const Argument& argument) const;
   const TensorView& checked_tensor(const OperandSpec& spec, const Argument& argument) const;
-  std::span<const int64_t> strides_of(const TensorView& tensor);
   void bind_extents(const OperandSpec& spec, const TensorView& tensor);
   void bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value);
   void check_layout(const OperandSpec& spec, const TensorView& tensor);
   [[noreturn]] void refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
                                    int64_t given, const Expr& declared) const;
   int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const {
-    return expr.operands.empty() ? evaluate(expr) : evaluate_or_refuse(spec, expr);
+    if (expr.kind == Expr::Kind::constant) return expr.value;
+    return expr.kind == Expr::Kind::extent ? extents_.at(expr.value)
+                                           : evaluate_or_refuse(spec, expr);
   }
   int64_t evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const;
 
@@ -94,7 +96,7 @@ class Binding {
   std::vector<Operand> operands_;
   /// Recent addresses that the device reaches, by their hash. An engine's tensors recur, and
   /// asking the driver takes longer than all the other checks.
-  std::vector<DeviceAddress> known_addresses_;
+  std::vector<std::array<DeviceAddress, 4>> known_addresses_;
   // Most launches differ from the last only in their addresses and scalars.
   std::vector<Layout> layouts_;  ///< By argument.
   bool has_layouts_ = false;

@@ -124,9 +124,10 @@ Stream Device::create_stream() const {
 
 Stream Device::borrow_stream(void* native_handle) const {
   using Key = std::tuple<const detail::Backend*, void*, std::thread::id>;
+  using Streams = std::map<Key, std::shared_ptr<detail::StreamState>>;
   struct Registry {
     std::mutex mutex;
-    std::map<Key, std::shared_ptr<detail::StreamState>> streams;
+    Streams streams;
   };
   // Inlay is not told when a stream ends. The driver reuses handles, which bounds this.
   static auto* const registry = new Registry;
@@ -134,13 +135,18 @@ Stream Device::borrow_stream(void* native_handle) const {
       reinterpret_cast<uintptr_t>(native_handle) == detail::cuda::per_thread_stream;
   const Key key{backend_.get(), native_handle,
                 is_per_thread ? std::this_thread::get_id() : std::thread::id()};
+  // A host may borrow at every launch, and its threads should not queue for that.
+  thread_local const Streams::value_type* latest = nullptr;
+  if (latest != nullptr && latest->first == key) return Stream(latest->second);
   const std::scoped_lock lock(registry->mutex);
-  if (const auto known = registry->streams.find(key); known != registry->streams.end()) {
-    return Stream(known->second);
+  auto known = registry->streams.find(key);
+  if (known == registry->streams.end()) {
+    auto queue = detail::cuda::borrow_stream(*backend_, native_handle);
+    auto state = std::make_shared<detail::StreamState>(backend_, std::move(queue));
+    known = registry->streams.emplace(key, std::move(state)).first;
   }
-  auto queue = detail::cuda::borrow_stream(*backend_, native_handle);
-  return Stream(registry->streams[key] =
-                    std::make_shared<detail::StreamState>(backend_, std::move(queue)));
+  latest = &*known;
+  return Stream(latest->second);
 }
 
 void Device::synchronize() const { backend_->synchronize(); }

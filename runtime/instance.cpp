@@ -19,14 +19,15 @@ struct LauncherState {
     std::shared_ptr<InstanceState> instance;
   };
 
-  std::shared_ptr<InstanceState> find(const StreamState& stream) const {
+  InstanceState* find(const StreamState& stream) const {
     const auto found = std::ranges::find(entries, stream.id(), &Entry::stream_id);
-    return found == entries.end() ? nullptr : found->instance;
+    return found == entries.end() ? nullptr : found->instance.get();
   }
 
-  std::shared_ptr<InstanceState> instance_for(StreamState& stream) {
+  /// It lasts as long as the stream.
+  InstanceState& instance_for(StreamState& stream) {
     std::unique_lock lock(mutex);
-    if (auto known = find(stream)) return known;
+    if (InstanceState* known = find(stream)) return *known;
     std::erase_if(entries, [](const Entry& entry) { return entry.stream.expired(); });
     if (!spare && allocates && stream.queue().is_capturing()) {
       throw ArgumentError(
@@ -40,10 +41,10 @@ struct LauncherState {
       lock.unlock();
       instance = std::make_shared<InstanceState>(loaded);
       lock.lock();
-      if (auto known = find(stream)) return known;
+      if (InstanceState* known = find(stream)) return *known;
     }
     entries.push_back({stream.weak_from_this(), stream.id(), instance});
-    return instance;
+    return *instance;
   }
 
   std::shared_ptr<const LoadedKernel> loaded;
@@ -149,7 +150,7 @@ void Launcher::prepare(const Stream& stream) const {
 }
 
 void Launcher::launch(const Stream& stream, std::span<const Argument> arguments) const {
-  state_->instance_for(detail::state_of(stream))->launch({&stream, 1}, {&arguments, 1});
+  state_->instance_for(detail::state_of(stream)).launch({&stream, 1}, {&arguments, 1});
 }
 
 const CompiledKernel& Launcher::kernel() const { return *state_->loaded->kernel; }
@@ -157,7 +158,7 @@ const CompiledKernel& Launcher::kernel() const { return *state_->loaded->kernel;
 std::string Launcher::load_log() const { return log_of(*state_->loaded); }
 
 Profile Launcher::profile(const Stream& stream) const {
-  return state_->instance_for(detail::state_of(stream))->profile();
+  return state_->instance_for(detail::state_of(stream)).profile();
 }
 
 }  // namespace inlay

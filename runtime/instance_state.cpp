@@ -12,6 +12,10 @@ namespace {
 
 using Kind = Parameter::Kind;
 
+bool uses_extents(const Expr& expr) {
+  return expr.kind == Expr::Kind::extent || std::ranges::any_of(expr.operands, uses_extents);
+}
+
 }  // namespace
 
 InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshState* processes)
@@ -47,6 +51,8 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   rank.parameters.resize(loaded_->parameter_offsets.back());
 
   rank.binding.assume(loaded_->largest_extents);
+  if (!uses_extents(kernel.launch.blocks))
+    rank.fixed_blocks = rank.binding.evaluate(kernel.launch.blocks);
   for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
     if (kernel.signature.operands[operand].kind != OperandKind::scratch) continue;
     rank.scratch.push_back({operand, rank.binding.allocate_scratch(operand, [&](size_t bytes) {
@@ -153,7 +159,8 @@ void InstanceState::bind_rank(size_t index, const Stream& stream,
                                  rank.binding.operand(recipe.operand).bits,
                                  loaded_->ranks[index].stand_in->address(), device);
   }
-  blocks_by_rank_[index] = rank.binding.evaluate(kernel.launch.blocks);
+  blocks_by_rank_[index] =
+      rank.fixed_blocks ? *rank.fixed_blocks : rank.binding.evaluate(kernel.launch.blocks);
 }
 
 void InstanceState::bind_among_processes(const Stream& stream,
@@ -211,25 +218,32 @@ uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const 
   }
 }
 
+inline std::byte* InstanceState::pack(size_t position, size_t source, bool is_mapped,
+                                      std::byte* to) const {
+  const Parameter& parameter = loaded_->kernel->launch.parameters[position];
+  const auto append = [&](const auto& value) {
+    std::memcpy(to, &value, sizeof value);
+    return to + sizeof value;
+  };
+  if (parameter.kind != Kind::tensor_map) {
+    return append(is_mapped ? peers_->word(position, source) : word_of(parameter, source));
+  }
+  return append(is_mapped ? peers_->map(position, source)
+                          : ranks_[source].tensor_maps[parameter.index].map());
+}
+
 void InstanceState::pack_parameters(size_t index) {
-  const std::vector<Parameter>& parameters = loaded_->kernel->launch.parameters;
+  const std::span<const Parameter> parameters = loaded_->kernel->launch.parameters;
+  const std::span<const size_t> offsets = loaded_->parameter_offsets;
+  std::byte* const block = ranks_[index].parameters.data();
   for (size_t position = 0; position < parameters.size(); ++position) {
-    const Parameter& parameter = parameters[position];
-    std::byte* next = &ranks_[index].parameters[loaded_->parameter_offsets[position]];
-    const auto append = [&](const auto& value) {
-      std::memcpy(next, &value, sizeof value);
-      next += sizeof value;
-    };
-    const bool of_all = parameter.of_every_rank && loaded_->is_collective();
-    const bool of_processes = of_all && peers_;
-    const size_t end = of_all ? loaded_->kernel->signature.ranks : index + 1;
-    for (size_t source = of_all ? 0 : index; source < end; ++source) {
-      if (parameter.kind != Kind::tensor_map) {
-        append(of_processes ? peers_->word(position, source) : word_of(parameter, source));
-      } else {
-        append(of_processes ? peers_->map(position, source)
-                            : ranks_[source].tensor_maps[parameter.index].map());
-      }
+    std::byte* next = block + offsets[position];
+    if (!parameters[position].of_every_rank || !loaded_->is_collective()) {
+      pack(position, index, /*is_mapped=*/false, next);
+      continue;
+    }
+    for (int source = 0; source < loaded_->kernel->signature.ranks; ++source) {
+      next = pack(position, source, peers_.has_value(), next);
     }
   }
 }

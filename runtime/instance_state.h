@@ -53,6 +53,7 @@ class InstanceState {
     std::shared_ptr<StatusRecord> status{};        ///< Null for a kernel without a control block.
     std::shared_ptr<PrintBuffer> print_log{};      ///< Null for one that does not print.
     std::unique_ptr<ProfileBuffer> profile_log{};  ///< Null for one that is not profiled.
+    std::optional<int64_t> fixed_blocks{};         ///< If no launch changes the grid.
     uint64_t watching_stream = 0;
   };
 
@@ -62,6 +63,9 @@ class InstanceState {
   void bind_among_processes(const Stream& stream, std::span<const Argument> arguments);
   void check_ranks_agree() const;
   uint64_t word_of(const Parameter& parameter, size_t index) const;
+  /// Writes one rank's value of a parameter, and returns its end. `is_mapped` takes it from
+  /// `peers_`.
+  std::byte* pack(size_t position, size_t source, bool is_mapped, std::byte* to) const;
   void pack_parameters(size_t index);
   void watch(size_t index, StreamState& stream);
   void enqueue(size_t index, StreamState& stream);

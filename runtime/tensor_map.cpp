@@ -21,13 +21,6 @@ DType transferred_type(DType dtype) {
   return dtype == e4m3 || dtype == e5m2 || bit_width(dtype) == 4 ? u8 : dtype;
 }
 
-// The encoder takes no size of 0.
-std::nullopt_t describe_nothing(TensorMapDescription& map) {
-  std::fill_n(map.sizes.begin(), map.rank, 1);
-  std::fill_n(map.byte_strides.begin(), map.rank - 1, granule_bytes);
-  return std::nullopt;
-}
-
 bool is_constant(const TensorMapRecipe& recipe) {
   return recipe.base_offset.as_constant() && are_constant(recipe.sizes) &&
          are_constant(recipe.byte_strides);
@@ -42,36 +35,51 @@ TensorMapDescription outline(const TensorMapRecipe& recipe, const OperandSpec& s
   return map;
 }
 
-// Fills in the sizes and strides, and returns the base's offset in the operand, unless that has no
-// element.
-std::optional<int64_t> describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                                const Binding& binding, TensorMapDescription& map) {
-  if (binding.operand(recipe.operand).empty) return describe_nothing(map);
-  for (int dim = 0; dim < map.rank; ++dim) {
+}  // namespace
+
+inline void TensorMapSlot::set(uint64_t& field, uint64_t value) {
+  is_encoded_ &= field == value;
+  field = value;
+}
+
+// The encoder takes no size of 0.
+std::nullopt_t TensorMapSlot::describe_nothing() {
+  for (int dim = 0; dim < description_.rank; ++dim) set(description_.sizes[dim], 1);
+  for (int dim = 1; dim < description_.rank; ++dim) {
+    set(description_.byte_strides[dim - 1], granule_bytes);
+  }
+  return std::nullopt;
+}
+
+inline std::optional<int64_t> TensorMapSlot::describe(const TensorMapRecipe& recipe,
+                                                      const OperandSpec& spec,
+                                                      const Binding& binding) {
+  if (binding.operand(recipe.operand).empty) return describe_nothing();
+  for (int dim = 0; dim < description_.rank; ++dim) {
     const int64_t size = binding.evaluate(recipe.sizes[dim]);
-    if (size <= 0) return describe_nothing(map);
+    if (size <= 0) return describe_nothing();
     if (size > max_size) {
       binding.refuse(spec, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
                                        "size {}",
                                        size));
     }
-    map.sizes[dim] = size;
+    set(description_.sizes[dim], size);
   }
-  for (int dim = 1; dim < map.rank; ++dim) {
+  for (int dim = 1; dim < description_.rank; ++dim) {
     int64_t stride = binding.evaluate(recipe.byte_strides[dim - 1]);
     // Nothing steps along a dimension of size 1, but the encoder still checks its stride.
-    if (map.sizes[dim] == 1 && (stride == 0 || !is_legal_stride(stride))) stride = granule_bytes;
+    if (description_.sizes[dim] == 1 && (stride == 0 || !is_legal_stride(stride))) {
+      stride = granule_bytes;
+    }
     if (!is_legal_stride(stride)) {
       binding.refuse(spec, fmt::format("is copied by TMA, whose strides are multiples of 16 bytes "
                                        "below 2^40, but has a stride of {} bytes",
                                        stride));
     }
-    map.byte_strides[dim - 1] = stride;
+    set(description_.byte_strides[dim - 1], stride);
   }
   return binding.evaluate(recipe.base_offset);
 }
-
-}  // namespace
 
 void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
                            const Binding& binding, DeviceAddress address, DeviceAddress stand_in,
@@ -82,11 +90,7 @@ void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spe
       description_ = outline(recipe, spec);
       is_constant_ = is_constant(recipe);
     }
-    TensorMapDescription wanted = description_;
-    base_offset_ = describe(recipe, spec, binding, wanted);
-    is_encoded_ &=
-        wanted.sizes == description_.sizes && wanted.byte_strides == description_.byte_strides;
-    description_ = wanted;
+    base_offset_ = describe(recipe, spec, binding);
     generation_ = binding.generation();
   }
   const DeviceAddress base = base_offset_ ? address + *base_offset_ : stand_in;

@@ -23,6 +23,13 @@ class TensorMapSlot {
   const TensorMap& map() const { return map_; }
 
  private:
+  /// Fills in the sizes and strides, and returns the base's offset in the operand, unless that has
+  /// no element.
+  std::optional<int64_t> describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
+                                  const Binding& binding);
+  std::nullopt_t describe_nothing();
+  void set(uint64_t& field, uint64_t value);
+
   TensorMap map_;
   TensorMapDescription description_;
   bool is_encoded_ = false;  ///< Whether the map is of that description.

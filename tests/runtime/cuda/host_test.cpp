@@ -168,6 +168,18 @@ TEST_CASE_METHOD(HostProgram, "the driver is asked once about an address that re
   CHECK(calls_of("cuPointerGetAttribute") == 2);
 }
 
+TEST_CASE_METHOD(HostProgram, "hundreds of scattered addresses are remembered") {
+  const Instance instance(stateful_kernel(), gpu0);
+  const Buffer pool = gpu0.allocate(f32, {1 << 20});
+  for (int round = 0; round < 4; ++round) {
+    for (DeviceAddress index = 0; index < 300; ++index) {
+      instance(stream, TensorView{pool.view().address + index * index * 32, f32, {8}}, 2.0);
+    }
+  }
+  // A few may share their place with too many others.
+  CHECK(calls_of("cuPointerGetAttribute") <= 350);
+}
+
 TEST_CASE_METHOD(FakeGpus, "a binary is loaded in place of the PTX, unless the driver refuses it") {
   CompiledKernel kernel = idle_kernel();
   kernel.cubin = "binary" + kernel.ptx;
