@@ -135,6 +135,15 @@ Value in_f32(const char* name, const Term& term,
   return function(x.as(f32)).as(x.dtype());
 }
 
+Value by_squaring(Value square, uint64_t exponent) {
+  Value power = full(square.dtype(), square.shape(), 1);
+  for (; exponent != 0; exponent /= 2) {
+    if (exponent % 2 == 1) power = power * square;
+    square = square * square;
+  }
+  return power;
+}
+
 Value is_nan(const Value& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 Value ignoring_nan(const Term& a, const Term& b, const Value& result) {
@@ -163,18 +172,18 @@ Value fmax(const Term& a, const Term& b) { return ignoring_nan(a, b, max(a, b));
 
 Value integer_pow(const Term& x, int64_t exponent) {
   const detail::CalledFrom caller(x.here());
-  Value square = x.value();
-  if (exponent < 0 && !is_float(square.dtype())) {
+  const auto bits = static_cast<uint64_t>(exponent);
+  if (const Value base = x.value(); !is_float(base.dtype())) {
+    if (exponent >= 0) return by_squaring(base, bits);
     Builder(x.here()).fail(
         fmt::format("an integer has no power of {}; cast it to a float", exponent));
   }
-  Value power = full(square.dtype(), square.shape(), 1);
-  const auto bits = static_cast<uint64_t>(exponent);
-  for (uint64_t rest = exponent < 0 ? -bits : bits; rest != 0; rest /= 2) {
-    if (rest % 2 == 1) power = power * square;
-    square = square * square;
-  }
-  return exponent < 0 ? 1 / power : power;
+  return in_f32("integer_pow", x, [&](const Value& v) {
+    if (exponent >= 0) return by_squaring(v, bits);
+    // In halves, since the whole power overflows before its reciprocal is 0.
+    const Value half = by_squaring(v, -bits / 2);
+    return 1 / half / (exponent % 2 == 0 ? half : half * v);
+  });
 }
 
 Value floor_mod(const Term& a, const Term& b) {

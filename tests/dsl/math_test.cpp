@@ -203,4 +203,19 @@ TEST_CASE("powers, remainders, absolute values and bit patterns", "[device]") {
                {"ones", {3, 3, 0, 2, 1}}});
 }
 
+TEST_CASE("a power is rounded to its type once, and reaches the subnormals", "[device]") {
+  const auto power = [](DType dtype, double base, int64_t exponent) {
+    const Kernel kernel = record("power", [&] {
+      output("y", dtype, {1}).store(integer_pow(input("x", dtype, {1}).load(), exponent));
+    });
+    return run(kernel, {{"x", {base}}}).at("y").front();
+  };
+  CHECK(power(bf16, 1.0625, 100) == 430);
+  CHECK(power(f16, 256, -2) == 0x1p-16);
+  CHECK(power(f32, 2, -128) == 0x1p-128);
+  CHECK(power(f32, -2, -149) == -0x1p-149);
+  CHECK(power(f32, 2, INT64_MIN) == 0);
+  CHECK(power(e4m3, 32, -4) == 0);
+}
+
 }  // namespace inlay::test

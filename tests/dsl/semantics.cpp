@@ -57,13 +57,24 @@ uint64_t times(DType dtype, uint64_t a, uint64_t b) {
 }
 
 // Each product is rounded, so their order shows.
-uint64_t power(DType dtype, uint64_t square, int exponent) {
+uint64_t by_squaring(DType dtype, uint64_t square, int exponent) {
   uint64_t result = encode_element(dtype, 1);
-  for (int left = std::abs(exponent); left != 0; left /= 2) {
+  for (int left = exponent; left != 0; left /= 2) {
     if (left % 2 == 1) result = times(dtype, result, square);
     square = times(dtype, square, square);
   }
-  return exponent < 0 ? rounded(dtype, 1 / decode_element(dtype, result)) : result;
+  return result;
+}
+
+uint64_t power(DType dtype, uint64_t base, int exponent) {
+  if (!is_float(dtype)) return by_squaring(dtype, base, exponent);
+  const auto wide = static_cast<float>(decode_element(dtype, base));
+  const auto raised = [&](int count) {
+    return static_cast<float>(decode_element(f32, by_squaring(f32, rounded(f32, wide), count)));
+  };
+  if (exponent >= 0) return rounded(dtype, raised(exponent));
+  const float half = raised(-exponent / 2);
+  return rounded(dtype, 1 / half / (exponent % 2 == 0 ? half : half * wide));
 }
 
 class RuleBook {
