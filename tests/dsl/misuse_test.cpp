@@ -44,6 +44,9 @@ TEST_CASE("array operations and functions check their operands") {
   refused("f32[2, 3] has no dimension 2", [&] { sum(tile(), {2}); });
   refused("to count bools", [&] { sum(tile() > 0); });
   refused("i32[4] has no dimension 1", [] { iota({4}, 1); });
+  refused("a scalar has no layout", [] { scalar("x", f32).with_layout(TileLayout::accumulator); });
+  refused("iota needs a dimension", [] { iota({}); });
+  refused("constant() takes a C++ number", [&] { constant(f32, tile()); });
   refused("exp takes floats, not i64", [] { exp(constant(i64, 1)); });
   refused("an integer has no power of -1", [] { integer_pow(constant(i32, 2), -1); });
   refused("f32 cannot become i16", [&] { bitcast(tile(), i16); });
@@ -157,6 +160,29 @@ TEST_CASE("the two ends of a copy are checked") {
   refused("from shared to global memory, not from global to global", [] {
     const Ref x = output("x", f32, {4});
     copy_smem_to_gmem(x, x);
+  });
+}
+
+TEST_CASE("axes and waits are checked") {
+  refused("an axis is listed twice", [] {
+    const Axis block = grid_axis("block", 2);
+    nd_loop({4}, {block, block}, [](const LoopInfo&) {});
+  });
+  refused("a wait leaves 0 to 63 groups pending, not 64", [] { wgmma_wait(64); });
+  refused("a wait leaves 0 to 63 groups pending, not -1", [] { wait_smem_to_gmem(-1); });
+  refused("a copy multicasts along the cluster axis only", [] {
+    const Ref x = input("x", f32, {64});
+    const Axis block = grid_axis("block", 2);
+    run_scoped([&](Scope& scope) {
+      copy_gmem_to_smem(x, scope.shared("s", f32, {64}), scope.barrier("b"), {.multicast = block});
+    });
+  });
+  refused("a block is multicast along the cluster axis only", [] {
+    const Axis block = grid_axis("block", 2);
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      const Pipeline pipeline(scope, warpgroup, {{.name = "x", .shape = {64}, .multicast = block}});
+    });
   });
 }
 
@@ -327,6 +353,14 @@ TEST_CASE("a kernel past a limit on its size is refused") {
   refused("at most 100000 operations", squarings({}, INT64_MAX));
   refused("and the limit is 250000", squarings({128, 128}, 2000));
   refused<RegisterError>("a tile of f32[512, 512]", squarings({512, 512}, 1));
+}
+
+TEST_CASE("regions nest up to their limit") {
+  const std::function<void(int)> nest = [&](int depth) {
+    if (depth > 0) loop(2, [&](const Value&) { nest(depth - 1); });
+  };
+  CHECK_NOTHROW(record("deep", [&] { nest(64); }));
+  refused("nest at most 64 deep", [&] { nest(65); });
 }
 
 TEST_CASE("running out of shared memory is itemised") {
