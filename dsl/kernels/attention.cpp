@@ -277,7 +277,7 @@ Kernel attention(const AttentionProblem& given, const AttentionConfig& config,
   const AttentionProblem problem = detail::checked(given, config);
   return record("attention", [&] {
     const detail::AttentionBatch batch(problem, config.warpgroups * rows);
-    const AttentionVariant variant = declare ? declare() : AttentionVariant();
+    const AttentionVariant variant = declare ? detail::checked(declare()) : AttentionVariant();
     const Axis block = grid_axis("block", sm_count());
     const Axis warpgroup = warpgroup_axis("warpgroup", config.warpgroups + 1);
     when((block == 0) & (warpgroup == 0), [&] { batch.check_offsets(); });

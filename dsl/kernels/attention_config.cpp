@@ -16,6 +16,15 @@ AttentionConfig default_attention_config(const AttentionProblem& problem, bool h
 }
 
 namespace detail {
+namespace {
+
+Value require_result(const char* function, DType dtype, const Value& result) {
+  if (result.dtype() == dtype) return result;
+  throw KernelError(fmt::format("an attention variant's {} must give {}, not {}", function,
+                                to_string(dtype), to_string(result.dtype())));
+}
+
+}  // namespace
 
 AttentionProblem checked(AttentionProblem p, const AttentionConfig& config) {
   p.kv_heads = p.kv_heads.value_or(p.heads);
@@ -36,10 +45,30 @@ AttentionProblem checked(AttentionProblem p, const AttentionConfig& config) {
   if (!std::isfinite(static_cast<float>(*p.scale))) {
     throw ConfigError(fmt::format("scale must be a finite f32, not {}", *p.scale));
   }
+  if (static_cast<float>(*p.scale) == 0) p.scale = 0;
   require_multiple("warpgroups", config.warpgroups, 1, 1, 3);
   require_multiple("tile_keys", config.tile_keys, 16, 16, 256);
   require_multiple("stages", config.stages, 1, 1, 16);
   return p;
+}
+
+AttentionVariant checked(AttentionVariant v) {
+  if (v.score) {
+    v.score = [score = v.score](const Scores& s) { return require_result("score", f32, score(s)); };
+  }
+  if (v.mask) {
+    v.mask = [mask = v.mask](const Scores& s) { return require_result("mask", boolean, mask(s)); };
+  }
+  if (v.window) {
+    v.window = [window = v.window](const Value& query) {
+      const KeyRange range = window(query);
+      for (const std::optional<Value>& end : {range.first, range.last}) {
+        if (end) require_result("window", i32, *end);
+      }
+      return range;
+    };
+  }
+  return v;
 }
 
 // A packed batch's loader also searches the offsets, and copies by itself where TMA cannot.

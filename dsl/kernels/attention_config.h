@@ -10,6 +10,9 @@ inline constexpr int64_t queries_per_warpgroup = 64;
 /// Throws ConfigError. It fills in the defaults.
 AttentionProblem checked(AttentionProblem problem, const AttentionConfig& config);
 
+/// The same functions, which now throw KernelError for a result of the wrong type.
+AttentionVariant checked(AttentionVariant variant);
+
 int64_t loader_registers(const AttentionProblem& problem, const AttentionConfig& config);
 
 /// How many columns of the output the spare shared memory holds. With none, threads store it.

@@ -52,8 +52,8 @@ AttentionVariant variant_of(const Parameters& p) {
     };
   }
   if (const auto cap = if_set(p, "soft_cap", &Parameters::real)) {
-    if (!(*cap > 0 && *cap < 1e30))
-      throw ArgumentError(fmt::format("soft_cap must be positive, and below 1e30, not {}", *cap));
+    if (!(*cap > 1e-30 && *cap < 1e30))
+      throw ArgumentError(fmt::format("soft_cap must be between 1e-30 and 1e30, not {}", *cap));
     variant.score = [cap = *cap](const Scores& s) {
       return cap * tanh(s.values * (1 / cap), Precision::fast);
     };

@@ -378,6 +378,24 @@ TEST_CASE("a bad attention problem names the operand and the rule") {
   CHECK_THROWS_AS(compile(attention({.dim = 256}, {.tile_keys = 128})), ResourceError);
 }
 
+TEST_CASE("a variant's function that gives the wrong type is named") {
+  const auto error = [](const AttentionVariant& variant) {
+    return message_of<KernelError>([&] { attention({}, [&] { return variant; }); });
+  };
+  CHECK_CONTAINS(error({.window = [](const Value& query) { return KeyRange{query.as(i64)}; }}),
+                 "window must give i32, not i64");
+  CHECK_CONTAINS(error({.score = [](const Scores& s) { return s.values.as(f16); }}),
+                 "score must give f32, not f16");
+  CHECK_CONTAINS(error({.mask = [](const Scores& s) { return s.key; }}),
+                 "mask must give bool, not i32");
+}
+
+TEST_CASE("a scale too small for an f32 weighs all keys alike", "[device]") {
+  const AttentionProblem problem{.dim = 64, .scale = 1e-50};
+  Batch batch(problem, {{5, 70}});
+  batch.check(batch.launch(attention(problem)));
+}
+
 TEST_CASE("an operand that does not match the problem is named", "[device]") {
   const Device device = test_mesh(1).device(0);
   const Stream stream = device.create_stream();
