@@ -82,7 +82,7 @@ Bundle Bundle::parse(std::string_view bytes, std::string_view file_name) {
   return bundle;
 }
 
-const CompiledKernel& Bundle::find(std::string_view name, const Settings& parameters) const {
+const CompiledKernel& Bundle::find(std::string_view name, const Settings& parameters) const& {
   std::vector<const BundleEntry*> all;
   std::vector<const BundleEntry*> named;
   std::vector<const BundleEntry*> matching;

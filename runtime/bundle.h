@@ -30,7 +30,11 @@ class Bundle {
 
   /// The one entry of that name that has all of `parameters`, or else the one that has just those.
   /// Throws ArgumentError, which lists the candidates.
-  const CompiledKernel& find(std::string_view name, const Settings& parameters = {}) const;
+  const CompiledKernel& find(std::string_view name, const Settings& parameters = {}) const&;
+  /// Of a temporary, a copy.
+  CompiledKernel find(std::string_view name, const Settings& parameters = {}) const&& {
+    return find(name, parameters);
+  }
   /// In the order that they were added.
   std::span<const BundleEntry> entries() const { return entries_; }
 

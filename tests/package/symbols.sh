@@ -5,7 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 install_to prefix
 libraries=("prefix/$INLAY_LIBDIR"/libinlay{,_runtime}.so)
-ours="^(_ZNK?5inlay|_ZT[ISV]N5inlay|inlay_)"
+ours="^(_ZN(K[RO]?)?5inlay|_ZT[ISV]N5inlay|inlay_)"
 
 for library in "${libraries[@]}"; do
   expect "[${library##*/}.${INLAY_VERSION%.*}]" readelf --dynamic "$library"

@@ -163,7 +163,8 @@ TEST_CASE("a stored kernel whose numbers the runtime could not compute with is r
 }
 
 TEST_CASE("a stored bundle that has an entry twice is refused") {
-  CHECK(Bundle::parse(unchecked_bundle({full_kernel()})).find("full").ptx == "text");
+  const CompiledKernel& outliving = Bundle::parse(unchecked_bundle({full_kernel()})).find("full");
+  CHECK(outliving.ptx == "text");
   CHECK(refusal(unchecked_bundle({full_kernel(), full_kernel()})) ==
         "k.inlay is damaged: it has full twice");
 }
