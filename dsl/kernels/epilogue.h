@@ -60,7 +60,8 @@ class Epilogue {
   Epilogue(F body, Here here = Here::current())
       : declare_([body = Body(std::move(body))](const OutputShape&) { return body; }),
         here_(here) {}
-  template <std::invocable<const OutputShape&> F>
+  template <typename F>
+    requires(!std::invocable<F, const OutputPiece&> && std::invocable<F, const OutputShape&>)
   Epilogue(F declare, Here here = Here::current()) : declare_(std::move(declare)), here_(here) {}
 
   /// Records its declarations. The body's results have the shape of their pieces.

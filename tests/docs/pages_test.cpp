@@ -47,7 +47,8 @@ class PublicNames {
 
  private:
   static bool is_name(const std::string& token) {
-    return std::isalpha(token.front()) != 0 && !token.starts_with("operator");
+    return std::isalpha(token.front()) != 0 && !token.starts_with("operator") &&
+           token != "requires";
   }
 
   void skip_brackets(const std::string& opening, const std::string& closing) {

@@ -267,7 +267,7 @@ TEST_CASE("an epilogue that cannot work is refused with the cause") {
   CHECK_CONTAINS(error({}, [](const OutputPiece&) { return iota({3}); }),
                  "matmul_epilogue_test.cpp");
   CHECK_CONTAINS(error({}, [](const OutputPiece&) { return Value(); }), "matmul_epilogue_test.cpp");
-  const auto same = [](const OutputPiece& x) { return x.sums; };
+  const auto same = [](const auto& x) { return x.sums; };
   CHECK_CONTAINS(error({.dtype = i8, .b_layout = BLayout::nk}, same), "needs an out_dtype");
   CHECK_CONTAINS(error({.piece_columns = 48}, same), "48 does not divide 128");
 }
