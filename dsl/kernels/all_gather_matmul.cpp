@@ -117,6 +117,7 @@ Kernel all_gather_matmul(const MatmulProblem& problem, int ranks, const TuningCo
 }
 
 Kernel all_gather_matmul(const MatmulProblem& problem, int ranks) {
+  detail::require_ranks(ranks, detail::max_fused_ranks, problem.m);
   return all_gather_matmul(problem, ranks, default_collective_matmul_config(problem, ranks));
 }
 

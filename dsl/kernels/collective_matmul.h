@@ -22,6 +22,8 @@ enum class CollectivePath : uint8_t {
 struct CollectiveOptions {
   /// By default `mapped`, if the mesh maps its peers and has at most 16 ranks.
   std::optional<CollectivePath> path{};
+  /// By default `default_collective_matmul_config`. `tuned_all_gather_matmul_config` and
+  /// `tuned_matmul_reduce_scatter_config` give the tuner's winners.
   std::optional<TuningConfig> config{};
   PrepareOptions prepare{};
   CompileOptions compiling{};

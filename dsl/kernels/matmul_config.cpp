@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "inlay/dsl/kernels/config_checks.h"
 #include "inlay/dsl/kernels/matmul_candidates.h"
 #include "inlay/dsl/kernels/matmul_cost.h"
 
@@ -25,9 +26,9 @@ TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogu
     t.max_concurrent_steps = std::min(stages_that_fit(t), detail::most_stages);
     if (t.max_concurrent_steps < 4) continue;
     if (t.tile_m * t.tile_n > detail::usual_sums && (t.promotes() || has_epilogue)) continue;
-    const int64_t tiles = ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n());
     const bool may_split =
-        !t.batch_invariant && 2 * ((tiles - 1) % detail::modelled_sms) < detail::modelled_sms;
+        !t.batch_invariant &&
+        2 * ((t.block_tiles() - 1) % detail::modelled_sms) < detail::modelled_sms;
     for (const auto cluster : detail::cluster_choices) {
       // It would part the neighbours that share `b`.
       if (cluster == MatmulDimension::n && *t.m > t.block_m()) continue;
@@ -52,13 +53,14 @@ TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogu
 TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
   TuningConfig config = default_collective_matmul_config(problem, 1);
   if (problem.m && problem.n && problem.k && MatmulTiling(problem, config).loads_by_tma()) {
-    config = fastest_by_the_model(problem, has_epilogue, config);
+    config = fastest_by_the_model(problem, has_epilogue || problem.gated, config);
   }
   return detail::with_usual_schedule(problem, config);
 }
 
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {
   using enum MatmulDimension;
+  detail::require_ranks(ranks, INT32_MAX, problem.m);
   // From the largest tile, which wins a tie.
   const std::array<TuningConfig, 5> tiles{{
       {.tile_n = 256, .max_concurrent_steps = 4},

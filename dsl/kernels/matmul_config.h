@@ -97,7 +97,8 @@ struct TuningConfig {
   bool operator==(const TuningConfig&) const = default;
 };
 
-/// A good configuration on an H100. For an epilogue, it leaves registers to spare.
+/// A good configuration on an H100. For an epilogue, which a gated problem implies, it leaves
+/// registers to spare.
 TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue = false);
 /// The same for a collective matmul on `ranks` ranks.
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks);

@@ -143,6 +143,7 @@ Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const Tuni
 }
 
 Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks) {
+  detail::require_ranks(ranks, detail::max_fused_ranks, problem.m);
   return matmul_reduce_scatter(problem, ranks, default_collective_matmul_config(problem, ranks));
 }
 

@@ -137,17 +137,17 @@ void detail::require_config_fields(const Settings& settings) {
 }
 
 TuningConfig detail::default_config_with(const MatmulProblem& problem, const Parameters& parameters,
-                                         bool is_collective) {
+                                         MatmulKind kind) {
   // The best default's tile and schedule go only with each other. The simplest goes with most.
   const auto reshapes = [&](const auto& field) {
     const std::string_view name = field.name;
     return parameters.has(name) && !name.ends_with("_cache") && !name.starts_with("grid_") &&
            name != "hold_next_launch";
   };
-  const bool has_epilogue = parameters.has("epilogue") && parameters.text("epilogue") != "none";
-  const TuningConfig base = is_collective || std::ranges::any_of(config_fields(), reshapes)
-                                ? default_collective_matmul_config(problem, parameters.ranks())
-                                : default_matmul_config(problem, has_epilogue);
+  const TuningConfig base =
+      kind == MatmulKind::collective || std::ranges::any_of(config_fields(), reshapes)
+          ? default_collective_matmul_config(problem, parameters.ranks())
+          : default_matmul_config(problem, kind == MatmulKind::with_epilogue);
   TuningConfig config = to_matmul_config(parameters, base);
   if (config == base || parameters.has("max_concurrent_steps")) return config;
   try {

@@ -5,6 +5,8 @@
 
 namespace inlay::detail {
 
+enum class MatmulKind : uint8_t { plain, with_epilogue, collective };
+
 /// One for each field of TuningConfig. None has a default.
 std::vector<ParameterSpec> config_parameters();
 /// Throws ArgumentError for a name that is not one of those.
@@ -13,7 +15,7 @@ void require_config_fields(const Settings& settings);
 /// default with those changes, and unless the stages are among them, it keeps only as many as then
 /// fit.
 TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters,
-                                 bool is_collective);
+                                 MatmulKind kind);
 
 /// A size that `dynamic_m`, `dynamic_n` or `dynamic_k` leaves open is dropped.
 MatmulProblem matmul_problem(const Parameters& parameters);

@@ -119,7 +119,7 @@ Configs tightest(const MatmulProblem& problem, const Parameters& pinned) {
     const std::optional<TuningConfig> config = completed(problem, each, pinned);
     if (!config) continue;
     const MatmulTiling t(problem, *config);
-    if (ceil_div(*t.m, t.block_m()) * ceil_div(*t.n, t.block_n()) > detail::modelled_sms) continue;
+    if (t.block_tiles() > detail::modelled_sms) continue;
     by_size.emplace(std::pair(t.block_m() * t.block_n(), estimate_microseconds(t)), *config);
   }
   return by_size.empty() ? Configs() : Configs{by_size.begin()->second};
@@ -192,7 +192,8 @@ Configs variations(const MatmulProblem& problem, const TuningConfig& config, boo
 std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& pinned,
                                bool is_plain) {
   detail::require_config_fields(pinned.settings());
-  Configs space{detail::default_config_with(problem, pinned, !is_plain)};
+  Configs space{detail::default_config_with(
+      problem, pinned, is_plain ? detail::MatmulKind::plain : detail::MatmulKind::collective)};
   const auto add = [&](const Configs& configs) {
     for (const TuningConfig& each : configs) {
       const TuningConfig config = to_matmul_config(pinned, each);

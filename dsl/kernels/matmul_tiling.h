@@ -42,6 +42,8 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   /// In rows of `a` and columns of `b`.
   int64_t block_m() const { return tile_m * warpgroups_along(MatmulDimension::m); }
   int64_t block_n() const { return tile_n * warpgroups_along(MatmulDimension::n); }
+  /// How many of those cover `out`, whose sizes have to be known.
+  int64_t block_tiles() const { return ceil_div(*m, block_m()) * ceil_div(*n, block_n()); }
   /// One cluster's, in blocks.
   int64_t cluster_m() const { return cluster_dimension == MatmulDimension::m ? 2 : 1; }
   int64_t cluster_n() const { return cluster_dimension == MatmulDimension::n ? 2 : 1; }

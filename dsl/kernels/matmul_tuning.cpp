@@ -13,7 +13,7 @@ TuningConfig look_up(std::string_view kernel,
                      const std::function<Kernel(const TuningConfig&)>& build,
                      const MatmulProblem& problem, const Mesh& mesh, int sm_count,
                      const TuningFile& file) {
-  const bool is_collective = kernel != "matmul";
+  const auto kind = kernel == "matmul" ? detail::MatmulKind::plain : detail::MatmulKind::collective;
   const TuningKey key =
       tuning_key(std::string(kernel), detail::problem_settings(problem), mesh, sm_count);
   if (const std::optional<Winner> winner = file.find(key, mesh)) {
@@ -21,12 +21,12 @@ TuningConfig look_up(std::string_view kernel,
     const auto record = [&] {
       detail::require_config_fields(winner->configuration);
       config = detail::default_config_with(problem, Parameters(winner->configuration, mesh.size()),
-                                           is_collective);
+                                           kind);
       return build(config);
     };
     if (!detail::is_stale(winner->configuration, record, mesh)) return config;
   }
-  return detail::default_config_with(problem, Parameters({}, mesh.size()), is_collective);
+  return detail::default_config_with(problem, Parameters({}, mesh.size()), kind);
 }
 
 }  // namespace

@@ -62,9 +62,10 @@ Value strip_width(const MatmulTiling& t, const Value& length) {
   return width;
 }
 
-// Like `nd_loop`, but with no division before the first load. If many blocks get no tile, those are
-// mixed evenly among the others: neighbouring blocks get SMs of one group, and each group has only
-// its share of the L2 cache's rate. Clusters are dealt out over all groups anyway.
+// Like `nd_loop`, without the division that counts its trips and delays the first load. If many
+// blocks get no tile, a division pays: it mixes those evenly among the others, since neighbouring
+// blocks get SMs of one group, and each group has only its share of the L2 cache's rate. Clusters
+// are dealt out over all groups anyway.
 void deal_tiles(const MatmulTiling& t, const Value& tiles, const Axis& clusters,
                 const std::function<void(const Value&)>& body) {
   const Value& count = clusters.size();

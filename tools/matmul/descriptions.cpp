@@ -46,12 +46,16 @@ double matmul_flops(const Parameters& parameters) {
   return 2 * (ranks * parameters.real("m")) * (ranks * parameters.real("n")) * parameters.real("k");
 }
 
+bool has_epilogue(const Parameters& parameters) {
+  return epilogue_of(parameters).make(bf16).has_value();
+}
+
 // An open size is tuned at the value that is given, and the winner serves all.
 Settings tuned_problem(const Parameters& parameters) {
   Settings settings = detail::problem_settings(matmul_problem(parameters));
   // The one gated epilogue is not named, so that C++ finds its winner for any other.
   const NamedEpilogue& epilogue = epilogue_of(parameters);
-  if (epilogue.make(bf16) && !epilogue.is_gated) settings["epilogue"] = epilogue.name;
+  if (has_epilogue(parameters) && !epilogue.is_gated) settings["epilogue"] = epilogue.name;
   return settings;
 }
 
@@ -199,8 +203,8 @@ KernelDescription describe_block_matmul() {
 MatmulProblem matmul_problem(const Parameters& parameters) {
   MatmulProblem problem = detail::matmul_problem(parameters);
   problem.gated = epilogue_of(parameters).is_gated;
-  const bool has_epilogue = epilogue_of(parameters).make(bf16).has_value();
-  if (problem.dtype == i8 && has_epilogue && !problem.out_dtype) problem.out_dtype = bf16;
+  if (problem.dtype == i8 && has_epilogue(parameters) && !problem.out_dtype)
+    problem.out_dtype = bf16;
   return problem;
 }
 
@@ -211,9 +215,12 @@ bool has_tuning_parameters(const Parameters& parameters) {
 }
 
 TuningConfig tuning_config(const Parameters& parameters) {
-  // Only the plain matmul has that parameter.
-  const bool is_collective = !parameters.has("epilogue");
-  return detail::default_config_with(matmul_problem(parameters), parameters, is_collective);
+  using enum detail::MatmulKind;
+  // The collective matmuls lack that parameter.
+  const auto kind = !parameters.has("epilogue") ? collective
+                    : has_epilogue(parameters)  ? with_epilogue
+                                                : plain;
+  return detail::default_config_with(matmul_problem(parameters), parameters, kind);
 }
 
 }  // namespace inlay::command

@@ -102,6 +102,28 @@ TEST_CASE("each operand's cache policy reaches its own copies") {
   CHECK(policies({.out_cache = CachePolicy::evict_first}) == "+--+");
 }
 
+TEST_CASE("few tiles are spread evenly over the blocks") {
+  const auto busy_blocks = [](int64_t tiles) {
+    const Device device = Device::emulator({.sm_count = 8});
+    const Kernel kernel = matmul({.m = 128 * tiles, .n = 64, .k = 64}, {.tile_n = 64});
+    const Instance instance(compile(kernel, {.profile = true}), device);
+    const Buffer a = device.allocate(bf16, {128 * tiles, 64});
+    const Buffer b = device.allocate(bf16, {64, 64});
+    const Buffer out = device.allocate(bf16, {128 * tiles, 64});
+    const Stream stream = device.create_stream();
+    instance(stream, a, b, out);
+    stream.synchronize();
+    std::string blocks(8, '-');
+    for (const Profile::Track& track : instance.profile().tracks) {
+      if (!track.spans.empty()) blocks.at(track.block) = '+';
+    }
+    return blocks;
+  };
+  CHECK(busy_blocks(2) == "---+---+");
+  CHECK(busy_blocks(4) == "-+-+-+-+");
+  CHECK(busy_blocks(9) == "++++++++");
+}
+
 TEST_CASE("a split matmul's workspace stays under 64 MiB on an H100") {
   const TuningConfig largest{.tile_m = 128, .tile_n = 192, .max_concurrent_steps = 3, .split_k = 2};
   const OperandSpec partials = matmul({}, largest).signature().operands.back();

@@ -72,7 +72,8 @@ TEST_CASE("a space has the pinned values, and still fits an SM") {
 TEST_CASE("a changed default keeps the stages that fit, unless they are given") {
   const MatmulProblem problem{.m = 16, .n = 8192, .k = 8192};
   const auto stages = [&](const Settings& changes) {
-    return detail::default_config_with(problem, Parameters(changes), false).max_concurrent_steps;
+    return detail::default_config_with(problem, Parameters(changes), detail::MatmulKind::plain)
+        .max_concurrent_steps;
   };
   CHECK(stages({}) == default_matmul_config(problem).max_concurrent_steps);
   CHECK(stages({{"tile_k", "32"}}) ==
@@ -87,6 +88,11 @@ TEST_CASE("a collective matmul takes all of its space") {
     CHECK_NOTHROW(all_gather_matmul(problem, 2, to_matmul_config(Parameters(settings))));
   }
   CHECK_THROWS_AS(collective_matmul_space(problem, 0), ConfigError);
+}
+
+TEST_CASE("a collective default needs a rank") {
+  CHECK_CONTAINS(message_of<ConfigError>([] { default_collective_matmul_config({}, 0); }),
+                 "ranks must be from 1");
 }
 
 TEST_CASE("the model sees idle SMs, exposed stores and long sums") {
@@ -114,6 +120,9 @@ TEST_CASE("the default suits the kind of shape, and compiles for any") {
   // A larger tile than usual makes one wave of it, but leaves no room to promote.
   MatmulProblem tight{.m = 144 * 11, .n = 256 * 12, .k = 8192, .b_layout = BLayout::nk};
   CHECK(sums(tight) == 144 * 128);
+  tight.gated = true;
+  CHECK(sums(tight) <= 64 * 256);
+  tight.gated = false;
   tight.dtype = e4m3;
   CHECK(sums(tight) <= 64 * 256);
 
