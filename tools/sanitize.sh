@@ -8,8 +8,10 @@ source "$(dirname "$0")/common.sh"
 case ${1:-} in
   address) sanitizers=address,undefined targets=(all) choice=(--label-exclude package) ;;
   thread)
-    sanitizers=thread targets=(threads_test runtime_test fake_gpus_test tuning_test)
-    choice=(--tests-regex '^(threads|runtime|fake_gpus|tuning)$')
+    sanitizers=thread
+    targets=(threads_test runtime_test fake_gpus_test fake_host_test emulator_test compiler_test
+      tuning_test)
+    choice=(--tests-regex '^(threads|runtime|fake_gpus|fake_host|emulator|compiler|tuning)$')
     ;;
   *) echo "usage: $0 address|thread [CTEST_OPTION...]" >&2 && exit 2 ;;
 esac
