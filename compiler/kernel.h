@@ -20,7 +20,7 @@ class Device;
 /// A kernel's verified IR. It is immutable; copies share it, and any thread may compile it.
 class Kernel {
  public:
-  explicit Kernel(std::shared_ptr<detail::KernelModule> module);
+  explicit Kernel(std::shared_ptr<detail::KernelModule> module);  ///< For Inlay's own use.
 
   /// Reads what `dump(kernel, Emit::ir)` wrote. Throws FileError, which names `file_name`.
   static Kernel parse(std::string_view text, std::string_view file_name = "<text>");
@@ -42,6 +42,7 @@ enum class Watchdog : uint8_t {
   debug,
 };
 
+/// What the compiler adds to a kernel. None of it changes a right kernel's results.
 struct CompileOptions {
   Watchdog watchdog = Watchdog::on;
   /// Each warpgroup logs when it runs each `named_scope`, for `Instance::profile`.

@@ -6,6 +6,7 @@
 
 namespace inlay {
 
+/// Where mpirun, srun or torchrun has placed this process.
 struct LaunchedProcess {
   int rank = 0;
   int size = 1;

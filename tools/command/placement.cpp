@@ -93,7 +93,9 @@ CollectiveFactory collective_of(std::string_view kernel, const MeshOptions& opti
   if (kernel == "all_gather_matmul") return CollectiveMatmul::all_gather;
   if (kernel == "matmul_reduce_scatter") return CollectiveMatmul::reduce_scatter;
   if (!options.path) return nullptr;
-  throw ArgumentError("--path is for all_gather_matmul and matmul_reduce_scatter");
+  throw ArgumentError(
+      "--path is for all_gather_matmul and matmul_reduce_scatter, but not from a bundle, which has "
+      "only their fused kernels");
 }
 
 bool takes_transfers(CollectiveFactory collective, const Mesh& mesh,
