@@ -26,6 +26,7 @@ done
 # not undo that.
 export ASAN_OPTIONS=allow_user_poisoning=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 export UBSAN_OPTIONS=print_stacktrace=1
+export TSAN_OPTIONS="suppressions='$root/tools/thread_sanitizer.supp'${TSAN_OPTIONS:+:$TSAN_OPTIONS}"
 # The sanitizers of g++ 12 cannot place their memory among the random addresses of newer kernels.
 setarch -R ctest --test-dir "$build" --parallel "$jobs" --output-on-failure --no-tests=error \
   "${choice[@]}" "${@:2}"
