@@ -81,9 +81,9 @@ class Binding {
   [[noreturn]] void refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
                                    int64_t given, const Expr& declared) const;
   int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const {
-    if (expr.kind == Expr::Kind::constant) return expr.value;
-    return expr.kind == Expr::Kind::extent ? extents_.at(expr.value)
-                                           : evaluate_or_refuse(spec, expr);
+    const bool cannot_overflow =
+        expr.kind == Expr::Kind::constant || expr.kind == Expr::Kind::extent;
+    return cannot_overflow ? evaluate(expr) : evaluate_or_refuse(spec, expr);
   }
   int64_t evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const;
 

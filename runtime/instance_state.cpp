@@ -12,10 +12,6 @@ namespace {
 
 using Kind = Parameter::Kind;
 
-bool uses_extents(const Expr& expr) {
-  return expr.kind == Expr::Kind::extent || std::ranges::any_of(expr.operands, uses_extents);
-}
-
 }  // namespace
 
 InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshState* processes)
@@ -51,8 +47,6 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   rank.parameters.resize(loaded_->parameter_offsets.back());
 
   rank.binding.assume(loaded_->largest_extents);
-  if (!uses_extents(kernel.launch.blocks))
-    rank.fixed_blocks = rank.binding.evaluate(kernel.launch.blocks);
   for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
     if (kernel.signature.operands[operand].kind != OperandKind::scratch) continue;
     rank.scratch.push_back({operand, rank.binding.allocate_scratch(operand, [&](size_t bytes) {
@@ -160,7 +154,7 @@ void InstanceState::bind_rank(size_t index, const Stream& stream,
                                  loaded_->ranks[index].stand_in->address(), device);
   }
   blocks_by_rank_[index] =
-      rank.fixed_blocks ? *rank.fixed_blocks : rank.binding.evaluate(kernel.launch.blocks);
+      loaded_->fixed_blocks ? *loaded_->fixed_blocks : rank.binding.evaluate(kernel.launch.blocks);
 }
 
 void InstanceState::bind_among_processes(const Stream& stream,

@@ -53,7 +53,6 @@ class InstanceState {
     std::shared_ptr<StatusRecord> status{};        ///< Null for a kernel without a control block.
     std::shared_ptr<PrintBuffer> print_log{};      ///< Null for one that does not print.
     std::unique_ptr<ProfileBuffer> profile_log{};  ///< Null for one that is not profiled.
-    std::optional<int64_t> fixed_blocks{};         ///< If no launch changes the grid.
     uint64_t watching_stream = 0;
   };
 

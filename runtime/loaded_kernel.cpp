@@ -117,7 +117,8 @@ LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devi
          std::make_shared<Allocation>(backend, may_map_nothing(*kernel) ? stand_in_bytes : 0)});
   }
   if (!uses_extents(kernel->launch.blocks)) {
-    check_grids(std::vector(ranks.size(), kernel->launch.blocks.evaluate({}, sm_count)));
+    fixed_blocks = kernel->launch.blocks.evaluate({}, sm_count);
+    check_grids(std::vector(ranks.size(), *fixed_blocks));
   }
 }
 

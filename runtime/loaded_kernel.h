@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct LoadedKernel {
   int64_t profile_bytes;
   std::vector<size_t> parameter_offsets;
   std::vector<Rank> ranks;
+  std::optional<int64_t> fixed_blocks;  ///< If no launch changes the grid.
 };
 
 }  // namespace inlay::detail
