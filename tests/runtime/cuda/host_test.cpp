@@ -170,10 +170,12 @@ TEST_CASE_METHOD(HostProgram, "the driver is asked once about an address that re
 
 TEST_CASE_METHOD(HostProgram, "hundreds of scattered addresses are remembered") {
   const Instance instance(stateful_kernel(), gpu0);
-  const Buffer pool = gpu0.allocate(f32, {1 << 20});
+  // Which addresses collide depends on where they lie, and an allocation moves from run to run.
+  constexpr DeviceAddress pool = 0x7f00'0000'0000;
+  driver.checks_pointers = false;
   for (int round = 0; round < 4; ++round) {
     for (DeviceAddress index = 0; index < 300; ++index) {
-      instance(stream, TensorView{pool.view().address + index * index * 32, f32, {8}}, 2.0);
+      instance(stream, TensorView{pool + index * index * 32, f32, {8}}, 2.0);
     }
   }
   // A few may share their place with too many others.
