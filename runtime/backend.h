@@ -106,10 +106,10 @@ class Backend {
 
   virtual std::unique_ptr<BackendStream> create_stream() = 0;
   virtual std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) = 0;
-  virtual TensorMap encode(const TensorMapDescription& description) = 0;
+  virtual void encode(TensorMap& map, const TensorMapDescription& description) = 0;
   /// The same, for a `map` whose description has changed only in its base.
   virtual void move_base(TensorMap& map, const TensorMapDescription& description) {
-    map = encode(description);
+    encode(map, description);
   }
 
   /// Lets this device's kernels use `peer`'s memory, or returns what is in the way. One way;

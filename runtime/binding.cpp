@@ -6,13 +6,17 @@
 #include <fmt/ranges.h>
 #include <optional>
 #include <sys/uio.h>
+#include <tuple>
 #include <unistd.h>
 #include <utility>
 
 namespace inlay::detail {
 namespace {
 
-constexpr int64_t unbound = -1;
+// No size or stride has this value once the tensor is known to fit 64 bits.
+constexpr int64_t unbound = INT64_MIN;
+// So many elements fit 64 bits as bytes, whatever their type.
+constexpr int64_t safe_element_count = INT64_MAX / 8;
 constexpr int address_hash_bits = 9;
 
 size_t hash_of(DeviceAddress address) {
@@ -70,18 +74,9 @@ inline bool has_layout(const Argument& argument, const TensorView& layout) {
          same((*given)->shape, layout.shape) && same((*given)->strides, layout.strides);
 }
 
-// The tensor is not empty.
-inline int64_t stride_of(const TensorView& tensor, size_t dim) {
-  if (!tensor.strides.empty()) return tensor.strides[dim];
-  int64_t stride = 1;
-  while (++dim < tensor.shape.size()) stride *= tensor.shape[dim];
-  return stride;
-}
-
-// They are too short for the call of memmove that = makes.
-void copy_sizes(const Shape& from, Shape& to) {
-  to.resize(from.size());
-  std::ranges::transform(from, to.begin(), std::identity());
+// Without a branch, since no predictor knows which place it has.
+inline bool holds(const std::array<DeviceAddress, 4>& places, DeviceAddress address) {
+  return std::apply([&](auto... each) { return (int{each == address} + ...) > 0; }, places);
 }
 
 bool host_can_read(DeviceAddress address) {
@@ -109,12 +104,17 @@ Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm
       extents_(kernel.signature.extents.size()),
       operands_(kernel.signature.operands.size()),
       known_addresses_(size_t{1} << address_hash_bits) {
+  size_t measures = 0;
   for (size_t index = 0; index < operands_.size(); ++index) {
     const OperandSpec& spec = signature_->operands[index];
     if (spec.kind == OperandKind::scratch) continue;
     passed_.push_back(index);
-    layouts_.push_back({.is_constant = are_constant(spec.shape) && are_constant(spec.strides)});
+    layouts_.push_back({{.dtype = spec.dtype, .shape = Shape(spec.shape.size())},
+                        are_constant(spec.shape) && are_constant(spec.strides)});
+    layouts_.back().tensor.strides.reserve(spec.shape.size());
+    measures += 2 * spec.shape.size();
   }
+  postponed_.reserve(measures);
 }
 
 void Binding::bind(std::span<const Argument> arguments, const BackendStream* stream) {
@@ -142,33 +142,57 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
   const bool had_layouts = std::exchange(has_layouts_, false);
   ++generation_;
   std::ranges::fill(extents_, unbound);
+  postponed_.clear();
   for (size_t position = 0; position < arguments.size(); ++position) {
     const OperandSpec& spec = signature_->operands[passed_[position]];
     if (spec.kind == OperandKind::scalar) {
       // A misplaced argument is best explained by the first that is wrong.
       encode_scalar(spec, arguments[position]);
-      continue;
+    } else if (const Layout& kept = layouts_[position];
+               !had_layouts || !kept.is_constant || !has_layout(arguments[position], kept.tensor)) {
+      bind_layout(position, checked_tensor(spec, arguments[position]));
     }
-    auto& [tensor, is_constant, needs_check] = layouts_[position];
-    const bool is_new = !had_layouts || !has_layout(arguments[position], tensor);
-    needs_check = is_new || !is_constant;
-    if (is_new) {
-      const TensorView& given = checked_tensor(spec, arguments[position]);
-      tensor.dtype = given.dtype;
-      copy_sizes(given.shape, tensor.shape);
-      copy_sizes(given.strides, tensor.strides);
-      operands_[passed_[position]].empty = is_empty(tensor.shape);
-    }
-    if (!is_constant) bind_extents(spec, tensor);
   }
   // What is left are strides that no element's address depends on.
   std::ranges::replace(extents_, unbound, 0);
-  for (size_t position = 0; position < arguments.size(); ++position) {
-    const OperandSpec& spec = signature_->operands[passed_[position]];
-    const Layout& layout = layouts_[position];
-    if (spec.kind != OperandKind::scalar && layout.needs_check) check_layout(spec, layout.tensor);
-  }
+  for (const Measure& measure : postponed_) check(measure);
   has_layouts_ = true;
+}
+
+// A loop over two dimensions costs more in mispredicted branches than in work, so there are few.
+void Binding::bind_layout(size_t position, const TensorView& tensor) {
+  const OperandSpec& spec = signature_->operands[passed_[position]];
+  const std::span<const int64_t> shape = tensor.shape;
+  TensorView& kept = layouts_[position].tensor;
+  const auto match = [&](const Expr& declared, const char* what, size_t dim, int64_t given) {
+    if (is_leaf(declared) && leaf_value(declared) == given) return;
+    settle({&spec, &declared, what, dim, given});
+  };
+  int64_t count = 1;
+  bool is_vast = false;
+  bool empty = false;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const int64_t size = kept.shape[dim] = shape[dim];
+    if (size < 0) refuse(spec, fmt::format("has a negative size in its shape {}", shape));
+    is_vast |= __builtin_mul_overflow(count, size, &count);
+    empty |= size == 0;
+    match(spec.shape[dim], "size", dim, size);
+  }
+  operands_[passed_[position]].empty = empty;
+  const bool is_dense = tensor.strides.empty();
+  if (!is_dense || !kept.strides.empty()) kept.strides = tensor.strides;
+  if (empty) return;
+  if (is_vast || count > safe_element_count || !is_dense) check_span(spec, tensor);
+  int64_t dense_stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0; dense_stride *= shape[dim]) {
+    if (shape[dim] == 1) continue;
+    match(spec.strides[dim], "stride", dim, is_dense ? dense_stride : tensor.strides[dim]);
+  }
+  if (!is_dense && spec.kind != OperandKind::input && may_overlap(shape, tensor.strides)) {
+    refuse(spec, fmt::format("is written, so its dimensions must not overlap, but has shape {} "
+                             "and strides {}",
+                             shape, tensor.strides));
+  }
 }
 
 void Binding::bind_address(size_t operand, const Argument& argument, const BackendStream* stream) {
@@ -186,9 +210,15 @@ void Binding::bind_address(size_t operand, const Argument& argument, const Backe
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }
-  auto& known = known_addresses_[hash_of(address)];
-  if (argument.owner != nullptr || std::ranges::count(known, address) > 0) return;
+  if (argument.owner != nullptr) return;
+  const auto& known = known_addresses_[hash_of(address)];
+  if (!holds(known, address)) check_reach(spec, address, stream);
+}
+
+void Binding::check_reach(const OperandSpec& spec, DeviceAddress address,
+                          const BackendStream* stream) {
   if (device_->knows(address)) {
+    auto& known = known_addresses_[hash_of(address)];
     std::shift_right(known.begin(), known.end(), 1);
     known.front() = address;
   } else if (stream == nullptr || !stream->is_capturing() || host_can_read(address)) {
@@ -305,28 +335,14 @@ const TensorView& Binding::checked_tensor(const OperandSpec& spec, const Argumen
     refuse(spec, fmt::format("needs a stride for each dimension, but has shape {} and strides {}",
                              tensor.shape, tensor.strides));
   }
-  if (std::ranges::any_of(tensor.shape, [](int64_t size) { return size < 0; })) {
-    refuse(spec, fmt::format("has a negative size in its shape {}", tensor.shape));
-  }
+  return tensor;
+}
+
+void Binding::check_span(const OperandSpec& spec, const TensorView& tensor) const {
   if (!dense_bytes(tensor.dtype, tensor.shape) ||
       (!tensor.strides.empty() && !spanned_bytes(tensor.dtype, tensor.shape, tensor.strides))) {
     refuse(spec, fmt::format("overflows 64 bits with shape {} and strides {}", tensor.shape,
                              tensor.strides));
-  }
-  return tensor;
-}
-
-void Binding::bind_extents(const OperandSpec& spec, const TensorView& tensor) {
-  const auto is_unbound = [&](const Expr& declared) {
-    return declared.kind == Expr::Kind::extent && extents_[declared.value] == unbound;
-  };
-  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (is_unbound(spec.shape[dim])) bind_extent(spec, spec.shape[dim], tensor.shape[dim]);
-  }
-  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (is_unbound(spec.strides[dim]) && tensor.shape[dim] > 1 && !is_empty(tensor.shape)) {
-      bind_extent(spec, spec.strides[dim], stride_of(tensor, dim));
-    }
   }
 }
 
@@ -345,35 +361,27 @@ void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t
   extents_[declared.value] = value;
 }
 
-void Binding::check_layout(const OperandSpec& spec, const TensorView& tensor) {
-  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    if (tensor.shape[dim] == evaluate_for(spec, spec.shape[dim])) continue;
-    refuse_unequal(spec, "size", dim, tensor.shape[dim], spec.shape[dim]);
-  }
-  if (is_empty(tensor.shape)) return;
-  for (size_t dim = 0; dim < spec.shape.size(); ++dim) {
-    const int64_t stride = stride_of(tensor, dim);
-    if (tensor.shape[dim] == 1 || stride == evaluate_for(spec, spec.strides[dim])) continue;
-    refuse_unequal(spec, "stride", dim, stride, spec.strides[dim]);
-  }
-  if (spec.kind != OperandKind::input && !tensor.strides.empty() &&
-      may_overlap(tensor.shape, tensor.strides)) {
-    refuse(spec, fmt::format("is written, so its dimensions must not overlap, but has shape {} "
-                             "and strides {}",
-                             tensor.shape, tensor.strides));
+void Binding::settle(const Measure& measure) {
+  if (!is_leaf(*measure.declared)) {
+    postponed_.push_back(measure);
+  } else if (leaf_value(*measure.declared) == unbound) {
+    bind_extent(*measure.spec, *measure.declared, measure.given);
+  } else {
+    check(measure);
   }
 }
 
-void Binding::refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
-                             int64_t given, const Expr& declared) const {
-  const int64_t wanted = evaluate_for(spec, declared);
+void Binding::check(const Measure& measure) const {
+  const auto& [spec, declared, what, dim, given] = measure;
+  const int64_t wanted = evaluate_for(*spec, *declared);
+  if (given == wanted) return;
   const std::string formula =
-      declared.as_constant() ? "" : declared.to_string(extent_names(*signature_)) + " = ";
-  refuse(spec, fmt::format("must have {} {}{} in dimension {}, but has {}", what, formula, wanted,
-                           dim, given));
+      declared->as_constant() ? "" : declared->to_string(extent_names(*signature_)) + " = ";
+  refuse(*spec, fmt::format("must have {} {}{} in dimension {}, but has {}", what, formula, wanted,
+                            dim, given));
 }
 
-int64_t Binding::evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const {
+int64_t Binding::evaluate_for(const OperandSpec& spec, const Expr& expr) const {
   try {
     return evaluate(expr);
   } catch (const ArgumentError& error) {

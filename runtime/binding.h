@@ -45,10 +45,7 @@ class Binding {
       size_t operand, const std::function<std::shared_ptr<Allocation>(size_t bytes)>& allocate);
 
   int64_t evaluate(const Expr& expr) const {
-    // Most are leaves, and a launch evaluates dozens.
-    if (expr.kind == Expr::Kind::constant) return expr.value;
-    return expr.kind == Expr::Kind::extent ? extents_.at(expr.value)
-                                           : expr.evaluate(extents_, sm_count_);
+    return is_leaf(expr) ? leaf_value(expr) : expr.evaluate(extents_, sm_count_);
   }
   std::span<const int64_t> extents() const { return extents_; }
   const Operand& operand(size_t index) const { return operands_[index]; }
@@ -65,27 +62,42 @@ class Binding {
   struct Layout {
     TensorView tensor;
     bool is_constant = false;  ///< Its declaration uses no extent.
-    bool needs_check = true;
   };
+
+  /// A size or a stride of an argument, beside its declaration.
+  struct Measure {
+    const OperandSpec* spec;
+    const Expr* declared;
+    const char* what;
+    size_t dim;
+    int64_t given;
+  };
+
+  // Most expressions are leaves, and a launch evaluates dozens.
+  static bool is_leaf(const Expr& expr) {
+    return expr.kind == Expr::Kind::constant || expr.kind == Expr::Kind::extent;
+  }
+  int64_t leaf_value(const Expr& leaf) const {
+    // In this form it compiles without a branch.
+    const bool is_extent = leaf.kind == Expr::Kind::extent;
+    return (is_extent ? extents_.data() : &leaf.value)[leaf.value * int64_t{is_extent}];
+  }
 
   int64_t scratch_bytes(size_t operand);
   void check_count(size_t given) const;
   bool repeats_layouts(std::span<const Argument> arguments) const;
   void bind_layouts(std::span<const Argument> arguments);
+  void bind_layout(size_t position, const TensorView& tensor);
   void bind_address(size_t operand, const Argument& argument, const BackendStream* stream);
+  void check_reach(const OperandSpec& spec, DeviceAddress address, const BackendStream* stream);
   uint64_t encode_scalar(const OperandSpec& spec, const Argument& argument) const;
   const TensorView& checked_tensor(const OperandSpec& spec, const Argument& argument) const;
-  void bind_extents(const OperandSpec& spec, const TensorView& tensor);
+  void check_span(const OperandSpec& spec, const TensorView& tensor) const;
   void bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value);
-  void check_layout(const OperandSpec& spec, const TensorView& tensor);
-  [[noreturn]] void refuse_unequal(const OperandSpec& spec, std::string_view what, size_t dim,
-                                   int64_t given, const Expr& declared) const;
-  int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const {
-    const bool cannot_overflow =
-        expr.kind == Expr::Kind::constant || expr.kind == Expr::Kind::extent;
-    return cannot_overflow ? evaluate(expr) : evaluate_or_refuse(spec, expr);
-  }
-  int64_t evaluate_or_refuse(const OperandSpec& spec, const Expr& expr) const;
+  /// Binds the extent that `measure` is the first to give, or checks it now or later.
+  void settle(const Measure& measure);
+  void check(const Measure& measure) const;
+  int64_t evaluate_for(const OperandSpec& spec, const Expr& expr) const;
 
   const Signature* signature_;
   const Backend* device_;
@@ -101,6 +113,7 @@ class Binding {
   std::vector<Layout> layouts_;  ///< By argument.
   bool has_layouts_ = false;
   uint64_t generation_ = 1;
+  std::vector<Measure> postponed_;  ///< Formulas, until every extent is bound.
   Shape shape_;
   Shape strides_;
 };

@@ -105,7 +105,7 @@ void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spe
   if (std::exchange(is_encoded_, false)) {
     backend.move_base(map_, description_);
   } else {
-    map_ = backend.encode(description_);
+    backend.encode(map_, description_);
   }
   is_encoded_ = true;
 }

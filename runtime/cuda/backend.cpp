@@ -154,10 +154,9 @@ class CudaBackend final : public Backend {
     return std::make_unique<Module>(context_, *kernel, info_.sm_count);
   }
 
-  TensorMap encode(const TensorMapDescription& description) override {
+  void encode(TensorMap& map, const TensorMapDescription& description) override {
     static constexpr std::array<uint32_t, 5> element_strides{1, 1, 1, 1, 1};
     const ContextScope scope(context_);
-    TensorMap map;
     check(driver().encode_tensor_map(&map, map_type(description.dtype), description.rank,
                                      reinterpret_cast<void*>(description.base),
                                      description.sizes.data(), description.byte_strides.data(),
@@ -165,7 +164,6 @@ class CudaBackend final : public Backend {
                                      MapInterleave::none, map_swizzle(description.swizzle_bytes),
                                      MapPromotion::bytes_128, MapFill::zeros),
           "encode a tensor map");
-    return map;
   }
 
   void move_base(TensorMap& map, const TensorMapDescription& description) override {

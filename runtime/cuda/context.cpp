@@ -125,17 +125,4 @@ void Context::release(const Retired& retired) {
   for (const std::function<void()>& release : retired.releases) release();
 }
 
-ContextScope::ContextScope(const Context& context) {
-  Handle current = nullptr;
-  check(driver().get_context(&current), "read the current context");
-  if (current == context.handle()) return;
-  check(driver().push_context(context.handle()), "bind the GPU's context");
-  pushed_ = true;
-}
-
-ContextScope::~ContextScope() {
-  Handle popped = nullptr;
-  if (pushed_) driver().pop_context(&popped);
-}
-
 }  // namespace inlay::detail::cuda

@@ -22,6 +22,11 @@ class Context {
   explicit Context(Handle handle) : handle_(handle) {}
 
   Handle handle() const { return handle_; }
+  bool is_current() const {
+    Handle current = nullptr;
+    check(get_current_(&current), "read the current context");
+    return current == handle_;
+  }
 
   /// A stream that does not synchronise with the default one.
   Handle create_stream();
@@ -63,6 +68,8 @@ class Context {
   void release(const Retired& retired);
 
   Handle handle_ = nullptr;
+  // A launch asks several times.
+  decltype(Driver::get_context) get_current_ = driver().get_context;
   // These two change only while releases and launches are held off.
   std::vector<Handle> streams_;
   std::vector<const Context*> users_{this};
@@ -74,13 +81,18 @@ class Context {
 /// Binds a context to the calling thread, and then restores the caller's.
 class ContextScope {
  public:
-  explicit ContextScope(const Context& context);
+  explicit ContextScope(const Context& context) : pushed_(!context.is_current()) {
+    if (pushed_) check(driver().push_context(context.handle()), "bind the GPU's context");
+  }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope();
+  ~ContextScope() {
+    Handle popped = nullptr;
+    if (pushed_) driver().pop_context(&popped);
+  }
 
  private:
-  bool pushed_ = false;
+  bool pushed_;
 };
 
 }  // namespace inlay::detail::cuda

@@ -224,8 +224,8 @@ class EmulatedDevice final : public detail::Backend {
     return std::make_unique<Module>(std::move(kernel), info_.sm_count);
   }
 
-  detail::TensorMap encode(const detail::TensorMapDescription& description) override {
-    return encode_tensor_map(description);
+  void encode(detail::TensorMap& map, const detail::TensorMapDescription& description) override {
+    map = encode_tensor_map(description);
   }
 
   std::string enable_peer_access(Backend& peer) override {

@@ -29,8 +29,8 @@ class Forgetful final : public detail::Backend {
       std::shared_ptr<const CompiledKernel> kernel) override {
     return real_->load(kernel);
   }
-  detail::TensorMap encode(const detail::TensorMapDescription& map) override {
-    return real_->encode(map);
+  void encode(detail::TensorMap& map, const detail::TensorMapDescription& description) override {
+    real_->encode(map, description);
   }
   std::string enable_peer_access(Backend& peer) override { return real_->enable_peer_access(peer); }
 

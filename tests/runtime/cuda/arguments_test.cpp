@@ -179,6 +179,24 @@ TEST_CASE_METHOD(Launches, "an extent keeps to its declaration") {
   CHECK_CONTAINS(refusal(scale, x, 1, y), "'pitch' -64, but it must be at least 0");
 }
 
+TEST_CASE_METHOD(Launches, "a formula may use an extent that only a later argument gives") {
+  CompiledKernel kernel = scale_kernel();
+  kernel.signature.operands[0].shape[0] = times(rows, 2);
+  const Instance doubled(kernel, gpu0);
+  CHECK_CONTAINS(refusal(doubled, x, 1, y), "size (rows * 2) = 40 in dimension 0, but has 20");
+  y.shape[0] = 10;
+  doubled(stream, x, 1, y);
+  CHECK(driver.launches.at(0).parameter(3) == 10);
+}
+
+TEST_CASE_METHOD(Launches, "a view without strides is not taken to have the last launch's") {
+  scale(stream, x, 1, y);
+  scale(stream, TensorView{x.address, f16, x.shape}, 1, y);
+  CHECK(last_map().byte_strides[0] == 128);
+  scale(stream, x, 1, y);
+  CHECK(last_map().byte_strides[0] == 144);
+}
+
 TEST_CASE_METHOD(Launches, "the stride of a dimension of size 1 does not matter") {
   scale(stream, TensorView{0x1000, f16, {1, 64}, {3, 1}}, 1,
         TensorView{0x8000, f16, {1, 64}, {0, 1}});
@@ -248,7 +266,13 @@ TEST_CASE_METHOD(Launches, "sizes are multiplied in 64 bits, with overflow check
   CHECK(driver.launches.size() == 1);
   const int64_t huge = int64_t{1} << 32;
   CHECK_CONTAINS(refusal(reader, TensorView{0x1000, u8, {huge, huge}}), "overflows 64 bits");
-  CHECK_CONTAINS(refusal(reader, TensorView{0x1000, u8, {3, 2}, {INT64_MAX, 1}}),
+  for (const int64_t stride : {INT64_MAX, INT64_MIN}) {
+    CHECK_CONTAINS(refusal(reader, TensorView{0x1000, u8, {3, 2}, {stride, 1}}),
+                   "overflows 64 bits");
+  }
+  CompiledKernel wide = open_kernel(OperandKind::input);
+  wide.signature.operands[0].dtype = i64;
+  CHECK_CONTAINS(refusal({wide, gpu0}, TensorView{0x1000, i64, {huge, huge / 16}}),
                  "overflows 64 bits");
 }
 

@@ -69,6 +69,11 @@ class Rig {
 
   detail::Backend& device() const { return *device_; }
   detail::BackendStream& stream() const { return *stream_; }
+  detail::TensorMap encode(const detail::TensorMapDescription& description) const {
+    detail::TensorMap map;
+    device_->encode(map, description);
+    return map;
+  }
 
   template <typename T>
   DeviceAddress upload(const std::vector<T>& values) {

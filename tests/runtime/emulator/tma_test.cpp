@@ -48,7 +48,7 @@ Words load_box(Rig& rig, const TensorMapDescription& map, const std::string& sta
                  {{"bytes", bytes}, {"rank", map.rank}, {"start", start}, {"offset", offset}}) +
       wait_for_mbarrier("%smem+4096", "0") + copy_shared_to_output(tile_bytes);
   return rig.run({.body = body, .shared_bytes = tile_bytes + 8}, Words(tile_words, untouched),
-                 tile_words, {rig.device().encode(map)});
+                 tile_words, {rig.encode(map)});
 }
 
 /// A tensor of 16 rows after numbered shared memory is stored to the box at `start`.
@@ -64,8 +64,7 @@ Words store_box(TensorMapDescription map, const std::string& start,
       @%p0 <copy>.async.bulk.tensor.2d.global.shared::cta<op>.bulk_group [%map0, {<start>}], [%smem];
       cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;)",
           {{"copy", reduction.empty() ? "cp" : "cp.reduce"}, {"op", reduction}, {"start", start}});
-  rig.run({.body = body, .shared_bytes = tile_bytes}, numbered(tile_words), 1,
-          {rig.device().encode(map)});
+  rig.run({.body = body, .shared_bytes = tile_bytes}, numbered(tile_words), 1, {rig.encode(map)});
   return rig.download(map.base, tile_words);
 }
 
@@ -196,7 +195,7 @@ TEST_CASE("a multicast lands, and signals, in each block of its mask", "[device]
                                       {{"wait", wait_for_mbarrier("%smem+256", "0")}}) +
                            copy_shared_to_output(256);
   Rig rig;
-  const auto map = rig.device().encode(matrix(rig.upload(numbered(128)), 2, 64, 1, 32));
+  const auto map = rig.encode(matrix(rig.upload(numbered(128)), 2, 64, 1, 32));
   CHECK(rig.run({.body = body, .blocks = 4, .cluster_size = 4}, Words(64, untouched), 256, {map}) ==
         tabulate(256, [](uint32_t i) {
           return i / 64 % 2 == 1 ? i % 64 / 32 * 64 + i % 32 + 1 : untouched;
@@ -216,7 +215,7 @@ TEST_CASE("tensor maps that the driver would refuse") {
       {matrix(256, 8, 8, 8, 4, 16), "swizzle is 16"},
       {matrix(256, 8, 8, 256, 256), "takes 262144 bytes"},
   }));
-  CHECK_CONTAINS(message_of<DeviceError>([&map = map] { emulated().device().encode(map); }), flaw);
+  CHECK_CONTAINS(message_of<DeviceError>([&map = map] { emulated().encode(map); }), flaw);
 }
 
 TEST_CASE("illegal TMA faults") {
@@ -237,7 +236,7 @@ TEST_CASE("illegal TMA faults") {
       {{"store", "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group"},
        {"load", "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"}});
   Rig rig = emulated();
-  const auto map = rig.device().encode(matrix(rig.upload(Words(512)), 16, 64, 8, 8));
+  const auto map = rig.encode(matrix(rig.upload(Words(512)), 16, 64, 8, 8));
   CHECK_CONTAINS(message_of<DeviceFault>([&] { rig.run({body, 1}, {0}, 1, {map}); }), problem);
 }
 
@@ -255,7 +254,7 @@ TEST_CASE("a store's read and its write each need their own wait") {
     return count_seeds(32, [&](Rig& rig) {
       const DeviceAddress tensor = rig.upload(Words(4));
       const DeviceAddress out = rig.upload(Words(1));
-      rig.launch({body, 1}, {tensor, out, {rig.device().encode({tensor, u32, 1, {4}, {}, {4}})}});
+      rig.launch({body, 1}, {tensor, out, {rig.encode({tensor, u32, 1, {4}, {}, {4}})}});
       return rig.download(out, 1)[0] == value;
     });
   };

@@ -303,8 +303,7 @@ bool pipeline_is_right(Rig& rig, int size, const std::string& omitted = "") {
     });
     const auto side = static_cast<uint64_t>(size);
     const Words all = tabulate(side * side / 2, [&](uint32_t i) { return rows[i % rows.size()]; });
-    return rig.device().encode(
-        {rig.upload(all), bf16, 2, {side, side}, {2 * side}, {64, box_rows}, 128});
+    return rig.encode({rig.upload(all), bf16, 2, {side, side}, {2 * side}, {64, box_rows}, 128});
   };
   const Words dots = tabulate(size_t{period} * period, [&](int i) {
     int sum = 0;
