@@ -46,6 +46,21 @@ struct Engine {
     CHECK(values == expected);
   }
 
+  // Ends the capture, whose graph should add `increase` to x.
+  void check_replays(float increase) const {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+    REQUIRE(cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess);
+    for (const float base : {10.0F, 20.0F}) {
+      upload(base);
+      REQUIRE(cudaGraphLaunch(executable, stream) == cudaSuccess);
+      check_result(base + increase);
+    }
+    cudaGraphExecDestroy(executable);
+    cudaGraphDestroy(graph);
+  }
+
   cudaStream_t stream = nullptr;
   void* x = nullptr;
   void* y = nullptr;
@@ -84,17 +99,19 @@ TEST_CASE_METHOD(Engine, "a strict capture takes launches on its own allocations
   instance(device.borrow_stream(stream), view(x, pitch), view(between, 128));
   instance(device.borrow_stream(stream), view(between, 128), view(y, 128));
   cudaFreeAsync(between, stream);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t executable = nullptr;
-  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
-  REQUIRE(cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess);
-  for (const float base : {10.0F, 20.0F}) {
-    upload(base);
-    REQUIRE(cudaGraphLaunch(executable, stream) == cudaSuccess);
-    check_result(base + 2);
-  }
-  cudaGraphExecDestroy(executable);
-  cudaGraphDestroy(graph);
+  check_replays(2);
+}
+
+TEST_CASE_METHOD(Engine, "a stream of Inlay's forks from a capture and joins it", "[.gpu]") {
+  const Device device = Device::current();
+  const Instance instance(compile(add(1), device), device);
+  const Stream side = device.create_stream();
+  const Stream captured = device.borrow_stream(stream);
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  side.wait_for(captured);
+  instance(side, view(x, pitch), view(y, 128));
+  captured.wait_for(side);
+  check_replays(1);
 }
 
 TEST_CASE("the emulator refuses a host pointer too") {
