@@ -56,6 +56,7 @@ add_library(inlay_compiler OBJECT
   lowering/conversions.cpp
   lowering/device_checks.cpp
   lowering/emitter.cpp
+  lowering/fault_reporter.cpp
   lowering/holder.cpp
   lowering/launch_protocol.cpp
   lowering/llvm_dialect.cpp
@@ -71,6 +72,7 @@ add_library(inlay_compiler OBJECT
   passes/budget_registers.cpp
   passes/dot_operands.cpp
   passes/flatten_control_flow.cpp
+  passes/guard_indices.cpp
   passes/guard_scopes.cpp
   passes/infer_layouts.cpp
   passes/limit_size.cpp
@@ -88,6 +90,7 @@ add_library(inlay_compiler OBJECT
   passes/settle_spans.cpp
   passes/specialize_warpgroups.cpp
   recording/recording.cpp
+  recording/in_place.cpp
   recording/record_memory.cpp
   recording/record_regions.cpp
   recording/record_values.cpp)

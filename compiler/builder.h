@@ -137,6 +137,7 @@ class Builder {
   Handle sm_count() const;
   void hold_next_launch() const;
   Handle operand(const OperandDeclaration& declaration) const;
+  void allow_in_place(Handle written, Handle other) const;
   Handle scalar(std::string_view name, DType dtype) const;
   Handle semaphores(std::string_view name, std::span<const int64_t> shape) const;
   Handle axis(AxisLevel level, std::string_view name, Handle size) const;

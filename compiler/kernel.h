@@ -34,12 +34,12 @@ class Kernel {
   std::shared_ptr<detail::KernelModule> module_;
 };
 
-/// What a kernel checks on the device. What it finds is thrown when its stream is synchronised.
+/// What a kernel checks on the device, besides its assertions. What it finds is a DeviceFault.
 enum class Watchdog : uint8_t {
-  off,  ///< A wait that is never answered hangs the GPU.
-  on,   ///< Waits for semaphores and for other ranks end at `PrepareOptions::deadline`.
-  /// So do waits for barriers, and run-time indices have to be in bounds. It is slower.
-  debug,
+  off,  ///< A wait that is never answered hangs the GPU, and a wrong index goes unnoticed.
+  /// Waits end at `PrepareOptions::deadline`, and run-time indices have to be in bounds.
+  on,
+  debug,  ///< A `while_loop` ends at the deadline too.
 };
 
 /// What the compiler adds to a kernel. None of it changes a right kernel's results.

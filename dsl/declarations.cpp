@@ -73,6 +73,10 @@ Value scalar(std::string_view name, DType dtype, Here here) {
   return {Builder(here).scalar(name, dtype), dtype};
 }
 
+void allow_in_place(const Ref& written, const Ref& other, Here here) {
+  Builder(here).allow_in_place(handle_of(written), handle_of(other));
+}
+
 Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here) {
   return declare(OperandKind::scratch, name, dtype, shape, {}, here);
 }

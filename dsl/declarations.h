@@ -54,6 +54,12 @@ Ref in_out(std::string_view name, DType dtype, const Sizes& shape,
            const OperandOptions& options = {}, Here here = Here::current());
 Value scalar(std::string_view name, DType dtype, Here here = Here::current());
 
+/// A launch is refused if an operand that is written overlaps another. This lets `written` be the
+/// very same tensor as `other`'s operand. You promise that each element is read before it is
+/// written, by the warpgroup that writes it or one that it is ordered after. If `other` is a view,
+/// the promise is only of that, and holds if the operand is used through such views alone.
+void allow_in_place(const Ref& written, const Ref& other, Here here = Here::current());
+
 /// Global memory that the kernel's instance owns. At the start of a launch it holds anything.
 Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here = Here::current());
 

@@ -5,16 +5,17 @@
 namespace inlay {
 
 MeshInstance jit(const Kernel& kernel, const Mesh& mesh, const PrepareOptions& options,
-                 const CompileOptions& compiling) {
+                 const CompileOptions& compiling, const SourceLine& here) {
   const Device& device = mesh.device(mesh.local_ranks().front());
-  if (kernel.signature().ranks == 1) return {compile(kernel, device, compiling), mesh, options};
+  if (kernel.signature().ranks == 1)
+    return {compile(kernel, device, compiling), mesh, options, here};
   // If it fails in one process, the others hear why.
   CompiledKernel compiled;
   detail::state_of(mesh).agree([&] {
     compiled = compile(kernel, device, compiling);
     return "compiles a kernel";
   });
-  return {std::move(compiled), mesh, options};
+  return {std::move(compiled), mesh, options, here};
 }
 
 }  // namespace inlay

@@ -9,12 +9,12 @@ namespace inlay {
 /// Compiles, or finds in the cache, and loads. Call the result with a stream and the kernel's
 /// arguments.
 inline Launcher jit(const Kernel& kernel, const Device& device, const PrepareOptions& options = {},
-                    const CompileOptions& compiling = {}) {
-  return {compile(kernel, device, compiling), device, options};
+                    const CompileOptions& compiling = {}, const SourceLine& here = calling_line()) {
+  return {compile(kernel, device, compiling), device, options, here};
 }
 
 /// Compiles, and loads on every rank. Call the result with each argument's values by rank.
 MeshInstance jit(const Kernel& kernel, const Mesh& mesh, const PrepareOptions& options = {},
-                 const CompileOptions& compiling = {});
+                 const CompileOptions& compiling = {}, const SourceLine& here = calling_line());
 
 }  // namespace inlay

@@ -1,5 +1,6 @@
 add_library(inlay_runtime SHARED
   allocation.cpp
+  backend.cpp
   binding.cpp
   bundle.cpp
   c.cpp
@@ -11,17 +12,25 @@ add_library(inlay_runtime SHARED
   dtype.cpp
   error.cpp
   expr.cpp
+  fault_board.cpp
+  fault_notice.cpp
+  fault_record.cpp
   fingerprint.cpp
+  format_1.cpp
   instance.cpp
   instance_state.cpp
+  launcher_state.cpp
   loaded_kernel.cpp
   mesh.cpp
   mesh_state.cpp
+  overlap.cpp
   peer_arguments.cpp
   print_format.cpp
   print_log.cpp
   profile_clock.cpp
   profile_log.cpp
+  reach.cpp
+  sentinel.cpp
   settings.cpp
   status.cpp
   tensor_map.cpp

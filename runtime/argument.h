@@ -13,7 +13,7 @@ namespace inlay {
 /// A float rounds to a float operand's type; an integer has to fit its operand's type exactly.
 struct Argument {
   Argument(const TensorView& tensor) : value(&tensor) {}
-  Argument(const Buffer& buffer) : value(&buffer.view()), owner(detail::backend_of(buffer).get()) {}
+  Argument(const Buffer& buffer) : value(&buffer.view()), buffer(&buffer) {}
   Argument(const TensorView&&) = delete;
   Argument(const Buffer&&) = delete;
   Argument(std::signed_integral auto number) : value(int64_t{number}) {}
@@ -21,7 +21,7 @@ struct Argument {
   Argument(std::floating_point auto number) : value(static_cast<double>(number)) {}
 
   std::variant<const TensorView*, int64_t, uint64_t, double> value;
-  const detail::Backend* owner = nullptr;  ///< The device of a Buffer; a view does not name one.
+  const Buffer* buffer = nullptr;  ///< Null for a view, which names no device.
 };
 
 }  // namespace inlay

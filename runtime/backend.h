@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@
 namespace inlay::detail {
 
 class Binding;
+class FaultBoard;
 
 /// A TMA descriptor's contents. Dimensions go innermost first; out-of-range elements load as 0.
 struct TensorMapDescription {
@@ -54,6 +56,21 @@ struct Launch {
   const Binding* binding = nullptr;  ///< For messages; it may be null.
 };
 
+/// What a stream is at this moment.
+struct StreamStatus {
+  bool is_capturing = false;
+  /// The host program runs or replays its work, and need never synchronise it through Inlay.
+  bool is_hosts = false;
+  /// It grows when the driver has given a destroyed stream's handle to a new one.
+  uint64_t generation = 0;
+};
+
+/// Host memory that a device's kernels can use. It lasts as long as the device's machine.
+struct MappedMemory {
+  std::byte* host;
+  DeviceAddress address;
+};
+
 /// Work runs in order within a stream, and concurrently across streams.
 class BackendStream {
  public:
@@ -65,19 +82,27 @@ class BackendStream {
   virtual void zero(DeviceAddress to, size_t bytes) = 0;
   /// Later work waits for what `other`, a stream of this machine, holds now.
   virtual void wait_for(BackendStream& other) = 0;
+  /// Later work waits until work that is already enqueued has raised the counter to `value`.
+  virtual void wait_until(DeviceAddress counter, int64_t value) = 0;
   virtual void synchronize() = 0;
   /// The CUstream, or null.
   virtual void* native_handle() const = 0;
-  /// Whether it is the host program's, which need never synchronise it through Inlay.
+  /// Whether it is the host program's, which may destroy it unnoticed.
   virtual bool is_borrowed() const { return false; }
-  /// Whether its work is being recorded into a graph.
-  virtual bool is_capturing() const { return false; }
+  virtual StreamStatus status() const { return {}; }
+  /// The graph that is being captured holds `object` until it and its executables are gone.
+  virtual void keep_with_graph(const std::shared_ptr<const void>& /*object*/) {}
 };
 
 /// One device. Any thread may call it; its streams and modules may outlive it.
 class Backend {
  public:
+  Backend();
   virtual ~Backend() = default;
+
+  FaultBoard& faults() const { return *faults_; }
+  /// The module of sentinel.h, which is loaded on first use.
+  const BackendModule& sentinel();
 
   virtual const DeviceInfo& info() const = 0;
   /// How many streams can make progress independently of each other.
@@ -88,8 +113,14 @@ class Backend {
   /// Never blocks, and work that is already enqueued may still use the memory.
   virtual void free(DeviceAddress address) noexcept = 0;
 
-  /// False for an address that no kernel can use, such as the host's.
-  virtual bool knows(DeviceAddress address) const = 0;
+  /// Zeroed, in whole pages.
+  virtual MappedMemory allocate_mapped(size_t bytes) = 0;
+  /// Holds `object` until the work that is already enqueued has finished. Never blocks.
+  virtual void keep_until_idle(std::shared_ptr<const void> object) noexcept = 0;
+
+  /// The bytes from `address` to the end of its allocation; it may stop counting at `wanted`. 0 for
+  /// an address that no kernel of this device can use, such as the host's.
+  virtual uint64_t reachable_bytes(DeviceAddress address, uint64_t wanted) const = 0;
 
   // These first wait for all the work that is enqueued on the device, and return when done.
   virtual void synchronize() = 0;
@@ -115,6 +146,11 @@ class Backend {
   /// Lets this device's kernels use `peer`'s memory, or returns what is in the way. One way;
   /// idempotent. Throws DeviceError for a device of another machine.
   virtual std::string enable_peer_access(Backend& peer) = 0;
+
+ private:
+  std::shared_ptr<FaultBoard> faults_;
+  std::once_flag has_sentinel_;
+  std::unique_ptr<BackendModule> sentinel_;
 };
 
 /// The devices of one new emulated machine; each can be a peer of the others.

@@ -5,9 +5,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <optional>
-#include <sys/uio.h>
-#include <tuple>
-#include <unistd.h>
 #include <utility>
 
 namespace inlay::detail {
@@ -17,11 +14,6 @@ namespace {
 constexpr int64_t unbound = INT64_MIN;
 // So many elements fit 64 bits as bytes, whatever their type.
 constexpr int64_t safe_element_count = INT64_MAX / 8;
-constexpr int address_hash_bits = 9;
-
-size_t hash_of(DeviceAddress address) {
-  return address * 0x9e3779b97f4a7c15 >> (64 - address_hash_bits);
-}
 
 std::optional<uint64_t> scalar_bits(DType dtype, int64_t number) {
   if (!holds_exactly(dtype, number)) return std::nullopt;
@@ -74,16 +66,17 @@ inline bool has_layout(const Argument& argument, const TensorView& layout) {
          same((*given)->shape, layout.shape) && same((*given)->strides, layout.strides);
 }
 
-// Without a branch, since no predictor knows which place it has.
-inline bool holds(const std::array<DeviceAddress, 4>& places, DeviceAddress address) {
-  return std::apply([&](auto... each) { return (int{each == address} + ...) > 0; }, places);
+bool is_reached_by_peers(const LaunchRecipe& launch, size_t operand) {
+  return std::ranges::any_of(launch.parameters, [&](const Parameter& parameter) {
+    const bool is_map = parameter.kind == Parameter::Kind::tensor_map;
+    return parameter.of_every_rank && (is_map || parameter.kind == Parameter::Kind::address) &&
+           std::cmp_equal(is_map ? launch.tensor_maps[parameter.index].operand : parameter.index,
+                          operand);
+  });
 }
 
-bool host_can_read(DeviceAddress address) {
-  char byte = 0;
-  const iovec to{&byte, 1};
-  const iovec from{reinterpret_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+bool is_in_place_with(const OperandSpec& spec, size_t other) {
+  return std::ranges::count(spec.in_place_with, static_cast<int>(other)) > 0;
 }
 
 }  // namespace
@@ -96,28 +89,42 @@ std::vector<std::string> extent_names(const Signature& signature) {
 }
 
 Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm_count,
-                 std::string label)
+                 std::string label, std::string footer)
     : signature_(&kernel.signature),
       device_(&device),
       sm_count_(sm_count),
       label_(std::move(label)),
+      footer_(std::move(footer)),
       extents_(kernel.signature.extents.size()),
-      operands_(kernel.signature.operands.size()),
-      known_addresses_(size_t{1} << address_hash_bits) {
+      operands_(kernel.signature.operands.size()) {
   size_t measures = 0;
   for (size_t index = 0; index < operands_.size(); ++index) {
     const OperandSpec& spec = signature_->operands[index];
     if (spec.kind == OperandKind::scratch) continue;
     passed_.push_back(index);
     layouts_.push_back({{.dtype = spec.dtype, .shape = Shape(spec.shape.size())},
-                        are_constant(spec.shape) && are_constant(spec.strides)});
+                        are_constant(spec.shape) && are_constant(spec.strides),
+                        spec.kind == OperandKind::output || spec.kind == OperandKind::in_out,
+                        is_reached_by_peers(kernel.launch, index),
+                        bit_width(spec.dtype)});
     layouts_.back().tensor.strides.reserve(spec.shape.size());
     measures += 2 * spec.shape.size();
   }
   postponed_.reserve(measures);
+  for (size_t written = 0; written < passed_.size(); ++written) {
+    const OperandSpec& spec = signature_->operands[passed_[written]];
+    for (size_t other = 0; layouts_[written].is_written && other < passed_.size(); ++other) {
+      const OperandSpec& other_spec = signature_->operands[passed_[other]];
+      if (other_spec.kind == OperandKind::scalar) continue;
+      if (layouts_[other].is_written && other >= written) continue;
+      pairs_.push_back({written, other,
+                        is_in_place_with(spec, passed_[other]) ||
+                            is_in_place_with(other_spec, passed_[written])});
+    }
+  }
 }
 
-void Binding::bind(std::span<const Argument> arguments, const BackendStream* stream) {
+void Binding::bind(std::span<const Argument> arguments, bool is_capturing) {
   check_count(arguments.size());
   if (!repeats_layouts(arguments)) bind_layouts(arguments);
   for (size_t position = 0; position < arguments.size(); ++position) {
@@ -125,7 +132,39 @@ void Binding::bind(std::span<const Argument> arguments, const BackendStream* str
     if (const OperandSpec& spec = signature_->operands[operand]; spec.kind == OperandKind::scalar) {
       operands_[operand].bits = encode_scalar(spec, arguments[position]);
     } else {
-      bind_address(operand, arguments[position], stream);
+      bind_address(position, arguments[position], is_capturing);
+    }
+  }
+  for (Pair& pair : pairs_) {
+    if (layouts_[pair.written].may_meet(layouts_[pair.other])) check_apart(pair);
+  }
+}
+
+void Binding::check_apart(Pair& pair) {
+  const TensorView& written = layouts_[pair.written].tensor;
+  const TensorView& other = layouts_[pair.other].tensor;
+  const uint64_t distance = other.address - written.address;
+  if (pair.generation == generation_ && pair.distance == distance) return;
+  if (!(pair.may_coincide && coincide(written, other)) && overlap(written, other)) {
+    refuse(signature_->operands[passed_[pair.written]],
+           fmt::format("is written, and overlaps '{}'; {}",
+                       signature_->operands[passed_[pair.other]].name,
+                       pair.may_coincide ? "in place, they need the same address, shape and strides"
+                                         : "the kernel does not allow those two in place"));
+  }
+  pair.generation = generation_;
+  pair.distance = distance;
+}
+
+void Binding::check_apart_from(const Binding& other) const {
+  for (size_t ours = 0; ours < layouts_.size(); ++ours) {
+    for (size_t theirs = 0; layouts_[ours].is_written && theirs < layouts_.size(); ++theirs) {
+      const Layout& given = other.layouts_[theirs];
+      if (!layouts_[ours].may_meet(given) || !overlap(layouts_[ours].tensor, given.tensor))
+        continue;
+      refuse(signature_->operands[passed_[ours]],
+             fmt::format("is written, and overlaps '{}' of {}",
+                         signature_->operands[passed_[theirs]].name, other.label_));
     }
   }
 }
@@ -181,8 +220,15 @@ void Binding::bind_layout(size_t position, const TensorView& tensor) {
   operands_[passed_[position]].empty = empty;
   const bool is_dense = tensor.strides.empty();
   if (!is_dense || !kept.strides.empty()) kept.strides = tensor.strides;
+  ByteRange& bytes = layouts_[position].bytes = {};
   if (empty) return;
-  if (is_vast || count > safe_element_count || !is_dense) check_span(spec, tensor);
+  if (is_vast || count > safe_element_count || !is_dense) {
+    check_span(spec, tensor);
+    bytes = byte_range(tensor);
+  } else {
+    const int bits = layouts_[position].element_bits;
+    bytes.end = bits == 4 ? (count + 1) / 2 : count * (bits / 8);
+  }
   int64_t dense_stride = 1;
   for (size_t dim = shape.size(); dim-- > 0; dense_stride *= shape[dim]) {
     if (shape[dim] == 1) continue;
@@ -195,36 +241,46 @@ void Binding::bind_layout(size_t position, const TensorView& tensor) {
   }
 }
 
-void Binding::bind_address(size_t operand, const Argument& argument, const BackendStream* stream) {
+void Binding::bind_address(size_t position, const Argument& argument, bool is_capturing) {
+  const size_t operand = passed_[position];
   const OperandSpec& spec = signature_->operands[operand];
-  if (argument.owner != nullptr && argument.owner != device_) {
-    refuse(spec, fmt::format("is a buffer of another device ({} #{}) than the launch's ({} #{})",
-                             argument.owner->info().name, argument.owner->info().ordinal,
-                             device_->info().name, device_->info().ordinal));
+  Layout& layout = layouts_[position];
+  if (argument.buffer != nullptr && backend_of(*argument.buffer).get() != device_) {
+    const DeviceInfo& owner = backend_of(*argument.buffer)->info();
+    refuse(spec,
+           fmt::format("is a buffer of another device ({} #{}) than the launch's ({} #{})",
+                       owner.name, owner.ordinal, device_->info().name, device_->info().ordinal));
   }
-  const DeviceAddress address = std::get<const TensorView*>(argument.value)->address;
-  operands_[operand].bits = address;
+  const TensorView& tensor = *std::get<const TensorView*>(argument.value);
+  const DeviceAddress address = operands_[operand].bits = layout.tensor.address = tensor.address;
   if (operands_[operand].empty) return;
   if (address == 0) refuse(spec, "is not empty, but has a null address");
   if (address % spec.alignment != 0) {
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }
-  if (argument.owner != nullptr) return;
-  const auto& known = known_addresses_[hash_of(address)];
-  if (!holds(known, address)) check_reach(spec, address, stream);
+  if (argument.buffer != nullptr) return;
+  if (tensor.read_only && layout.is_written) refuse(spec, "is written, but its view is read-only");
+  const auto footprint =
+      Footprint::of(address, layout.bytes, layout.is_written && layout.element_bits == 4);
+  // What this device reaches, its peers may not.
+  if ((layout.is_remote && !peers_.empty()) || !known_memory_.holds(footprint)) {
+    check_reach(position, footprint, is_capturing);
+  }
 }
 
-void Binding::check_reach(const OperandSpec& spec, DeviceAddress address,
-                          const BackendStream* stream) {
-  if (device_->knows(address)) {
-    auto& known = known_addresses_[hash_of(address)];
-    std::shift_right(known.begin(), known.end(), 1);
-    known.front() = address;
-  } else if (stream == nullptr || !stream->is_capturing() || host_can_read(address)) {
-    // In a capture it may be the graph's own allocation, which does not exist yet.
-    refuse(spec, fmt::format("is at {:#x}, which the device cannot reach; is it a host pointer?",
-                             address));
+void Binding::check_reach(size_t position, Footprint footprint, bool is_capturing) {
+  const OperandSpec& spec = signature_->operands[passed_[position]];
+  const Reach reach = reach_of(*device_, footprint, is_capturing);
+  if (!reach.obstacle.empty()) refuse(spec, reach.obstacle);
+  if (reach.end == 0) return;
+  known_memory_.add({footprint.begin, reach.end});
+  if (!layouts_[position].is_remote) return;
+  for (const Backend* peer : peers_) {
+    if (reach_of(*peer, footprint, /*is_capturing=*/false).obstacle.empty()) continue;
+    refuse(spec, fmt::format("is reached from {} #{}, which has no access to its memory; that of "
+                             "cudaMallocAsync needs cudaMemPoolSetAccess",
+                             peer->info().name, peer->info().ordinal));
   }
 }
 
@@ -291,7 +347,7 @@ std::string Binding::spell_extents() const {
 }
 
 void Binding::refuse(const OperandSpec& spec, std::string_view complaint) const {
-  throw ArgumentError(fmt::format("{}: operand '{}' {}", label_, spec.name, complaint),
+  throw ArgumentError(fmt::format("{}: operand '{}' {}{}", label_, spec.name, complaint, footer_),
                       spec.declared_at);
 }
 
@@ -301,8 +357,8 @@ void Binding::check_count(size_t given) const {
   names.reserve(passed_.size());
   for (const size_t operand : passed_) names.emplace_back(signature_->operands[operand].name);
   throw ArgumentError(
-      fmt::format("{}: takes {} argument{} ({}), but got {}", label_, names.size(),
-                  names.size() == 1 ? "" : "s", fmt::join(names, ", "), given),
+      fmt::format("{}: takes {} argument{} ({}), but got {}{}", label_, names.size(),
+                  names.size() == 1 ? "" : "s", fmt::join(names, ", "), given, footer_),
       passed_.empty() ? SourceLine{} : signature_->operands[passed_.front()].declared_at);
 }
 
@@ -349,8 +405,8 @@ void Binding::check_span(const OperandSpec& spec, const TensorView& tensor) cons
 void Binding::bind_extent(const OperandSpec& spec, const Expr& declared, int64_t value) {
   const ExtentSpec& extent = signature_->extents[declared.value];
   const auto broken = [&](const std::string& rule) {
-    return ArgumentError(fmt::format("{}: operand '{}' makes extent '{}' {}, but it must be {}",
-                                     label_, spec.name, extent.name, value, rule),
+    return ArgumentError(fmt::format("{}: operand '{}' makes extent '{}' {}, but it must be {}{}",
+                                     label_, spec.name, extent.name, value, rule, footer_),
                          extent.declared_at.file.empty() ? spec.declared_at : extent.declared_at);
   };
   if (value < 0) throw broken("at least 0");

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -12,6 +11,7 @@
 #include "inlay/runtime/allocation.h"
 #include "inlay/runtime/argument.h"
 #include "inlay/runtime/compiled_kernel.h"
+#include "inlay/runtime/reach.h"
 
 namespace inlay::detail {
 
@@ -30,11 +30,18 @@ class Binding {
     bool empty = false;
   };
 
-  /// `label` starts each message. The kernel and the device have to outlive the binding.
-  Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm_count, std::string label);
+  /// `label` starts each message, and `footer` ends it. The kernel and the device have to outlive
+  /// the binding.
+  Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm_count, std::string label,
+          std::string footer = {});
 
-  /// Throws ArgumentError at the first broken rule. `stream` is the launch's, if there is one.
-  void bind(std::span<const Argument> arguments, const BackendStream* stream = nullptr);
+  /// The operands that other ranks reach also have to be reachable from `peer`.
+  void add_peer(const Backend& peer) { peers_.push_back(&peer); }
+
+  /// Throws ArgumentError at the first broken rule.
+  void bind(std::span<const Argument> arguments, bool is_capturing = false);
+  /// Throws ArgumentError if this rank writes memory that `other`, of the same launch, is given.
+  void check_apart_from(const Binding& other) const;
   /// Binds the extents without arguments, to size what is allocated ahead of them.
   void assume(std::span<const int64_t> extents);
   /// Gives a scratch operand its memory, which has to hold it at the bound extents.
@@ -49,6 +56,12 @@ class Binding {
   }
   std::span<const int64_t> extents() const { return extents_; }
   const Operand& operand(size_t index) const { return operands_[index]; }
+  /// Visits the address of each argument that other ranks reach.
+  void visit_remote_addresses(const auto& visit) const {
+    for (const Layout& layout : layouts_) {
+      if (layout.is_remote) visit(layout.tensor.address);
+    }
+  }
   /// It changes whenever the extents may have, so what follows from them can be kept until then.
   uint64_t generation() const { return generation_; }
   const std::string& label() const { return label_; }
@@ -62,6 +75,25 @@ class Binding {
   struct Layout {
     TensorView tensor;
     bool is_constant = false;  ///< Its declaration uses no extent.
+    bool is_written = false;
+    bool is_remote = false;  ///< Other ranks reach it.
+    int element_bits = 0;
+    ByteRange bytes{};
+
+    bool may_meet(const Layout& other) const {
+      return tensor.address + bytes.begin < other.tensor.address + other.bytes.end &&
+             other.tensor.address + other.bytes.begin < tensor.address + bytes.end;
+    }
+  };
+
+  /// Two arguments, of which the first is written.
+  struct Pair {
+    size_t written;
+    size_t other;
+    bool may_coincide;
+    // Where they last passed though their ranges met, as interleaved views do at each launch.
+    uint64_t generation = 0;
+    uint64_t distance = 0;
   };
 
   /// A size or a stride of an argument, beside its declaration.
@@ -88,8 +120,9 @@ class Binding {
   bool repeats_layouts(std::span<const Argument> arguments) const;
   void bind_layouts(std::span<const Argument> arguments);
   void bind_layout(size_t position, const TensorView& tensor);
-  void bind_address(size_t operand, const Argument& argument, const BackendStream* stream);
-  void check_reach(const OperandSpec& spec, DeviceAddress address, const BackendStream* stream);
+  void bind_address(size_t position, const Argument& argument, bool is_capturing);
+  void check_reach(size_t position, Footprint footprint, bool is_capturing);
+  void check_apart(Pair& pair);
   uint64_t encode_scalar(const OperandSpec& spec, const Argument& argument) const;
   const TensorView& checked_tensor(const OperandSpec& spec, const Argument& argument) const;
   void check_span(const OperandSpec& spec, const TensorView& tensor) const;
@@ -103,12 +136,13 @@ class Binding {
   const Backend* device_;
   int64_t sm_count_;
   std::string label_;
+  std::string footer_;
+  std::vector<const Backend*> peers_;
   std::vector<size_t> passed_;  ///< The operand of each argument.
   std::vector<int64_t> extents_;
   std::vector<Operand> operands_;
-  /// Recent addresses that the device reaches, by their hash. An engine's tensors recur, and
-  /// asking the driver takes longer than all the other checks.
-  std::vector<std::array<DeviceAddress, 4>> known_addresses_;
+  KnownMemory known_memory_;
+  std::vector<Pair> pairs_;
   // Most launches differ from the last only in their addresses and scalars.
   std::vector<Layout> layouts_;  ///< By argument.
   bool has_layouts_ = false;

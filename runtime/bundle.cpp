@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "inlay/runtime/format_1.h"
 #include "inlay/runtime/storage/archive.h"
 #include "inlay/runtime/storage/envelope.h"
 #include "inlay/runtime/storage/files.h"
@@ -23,7 +24,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr detail::FileKind bundle_file{"INLAYBDL", "an Inlay bundle", 1};
+constexpr detail::FileKind bundle_file{"INLAYBDL", "an Inlay bundle", detail::latest_format};
 constexpr size_t largest_bundle = 1 << 30;
 constexpr size_t most_listed = 16;
 
@@ -70,11 +71,15 @@ Bundle Bundle::load(const fs::path& path) try {
 
 Bundle Bundle::parse(std::string_view bytes, std::string_view file_name) {
   check_size(file_name, bytes.size());
-  detail::ArchiveReader reader(detail::unseal(bundle_file, bytes, file_name));
+  const std::string_view contents = detail::unseal(bundle_file, bytes, file_name);
+  detail::ArchiveReader reader(contents, detail::format_of(bundle_file, bytes));
   Bundle bundle;
   try {
     reader(bundle.entries_);
     reader.finish();
+    for (BundleEntry& entry : bundle.entries_) {
+      if (reader.format() == 1) detail::format_1::migrate(entry.kernel);
+    }
     check_entries(bundle.entries_);
   } catch (const Error& error) {
     throw FileError(fmt::format("{} is damaged: {}", file_name, error.what()));

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "inlay/runtime/bundle.h"
+#include "inlay/runtime/cuda/backend.h"
 #include "inlay/runtime/instance.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names them.
@@ -65,8 +66,12 @@ T* required(T* pointer, std::string_view name) {
   return pointer;
 }
 
-Device device_of(int gpu) {
+// Opening a device asks the driver, which may refuse once a kernel has trapped.
+Device device_of(int gpu) try {
   return gpu == INLAY_CURRENT_CONTEXT ? Device::current() : Device::cuda(gpu);
+} catch (const DeviceFault&) {
+  detail::cuda::check_all_devices();
+  throw;
 }
 
 std::vector<std::string> words_of(const char* text) {
@@ -171,7 +176,7 @@ inlay_status inlay_instance_create(const inlay_bundle* bundle, const char* kerne
                           inlay::detail::parse_settings({words.begin() + 1, words.end()}));
     const inlay::PrepareOptions options{.largest_extents = inlay::parse_extents(largest_extents)};
     const inlay::Device device = inlay::device_of(gpu);
-    *instance = new inlay_instance{device, inlay::Instance(compiled, device, options)};
+    *instance = new inlay_instance{device, inlay::Instance(compiled, device, options, /*here=*/{})};
   });
 }
 
@@ -196,4 +201,22 @@ inlay_status inlay_launch(inlay_instance* instance, void* stream, const inlay_ar
 inlay_status inlay_synchronize(inlay_instance* instance, void* stream) {
   return guarded(
       [&] { required(instance, "instance")->device.borrow_stream(stream).synchronize(); });
+}
+
+inlay_status inlay_set_fault_policy(int gpu, int policy) {
+  return guarded([&] {
+    if (policy != INLAY_FAULTS_TRAP && policy != INLAY_FAULTS_REPORT) {
+      throw inlay::ArgumentError(fmt::format("there is no fault policy {}", policy));
+    }
+    inlay::device_of(gpu).set_fault_policy(
+        policy == INLAY_FAULTS_TRAP ? inlay::FaultPolicy::trap : inlay::FaultPolicy::report);
+  });
+}
+
+inlay_status inlay_check_faults(int gpu) {
+  return guarded([&] { inlay::device_of(gpu).check_faults(); });
+}
+
+inlay_status inlay_clear_faults(int gpu) {
+  return guarded([&] { inlay::device_of(gpu).clear_faults(); });
 }

@@ -34,8 +34,8 @@ inlay_status inlay_bundle_parse(const void* bytes, size_t size, inlay_bundle** b
 /// Its instances stay valid. Null is ignored.
 void inlay_bundle_free(inlay_bundle* bundle);
 
-/// A kernel loaded on a GPU, with its scratch. Its launches must not overlap: make one for each
-/// stream.
+/// A kernel loaded on a GPU, with its scratch. If it has any, its launches take turns, so make one
+/// for each stream that is to run at the same time.
 typedef struct inlay_instance inlay_instance;
 
 /// In place of a GPU's ordinal: the calling thread's CUDA context.
@@ -73,6 +73,21 @@ inlay_status inlay_launch(inlay_instance* instance, void* stream, const inlay_ar
                           size_t count);
 /// Waits for the stream, and reports a fault of any kernel that Inlay launched on it.
 inlay_status inlay_synchronize(inlay_instance* instance, void* stream);
+
+/// What a kernel's fault does to the CUDA context.
+enum {
+  /// The default. It ends it, as a failed `assert` does, so that your own synchronisation fails.
+  INLAY_FAULTS_TRAP = 0,
+  /// It survives. You call `inlay_check_faults` after each synchronisation, before using results.
+  INLAY_FAULTS_REPORT = 1
+};
+
+/// For the launches and captures that follow.
+inlay_status inlay_set_fault_policy(int gpu, int policy);
+/// Reports a fault that no call has reported yet, and does not wait. So does each launch.
+inlay_status inlay_check_faults(int gpu);
+/// Waits for the GPU and forgets its faults, so that instances that failed can be launched again.
+inlay_status inlay_clear_faults(int gpu);
 
 #ifdef __cplusplus
 }

@@ -72,8 +72,8 @@ class Call {
     const auto broken = [&](const char* rule) {
       refuse(fmt::format("the {}, {}{}, {}", role, to_string(view.dtype), view.shape, rule));
     };
-    if (argument.owner != nullptr &&
-        argument.owner != detail::backend_of(mesh_.devices[local]).get()) {
+    if (argument.buffer != nullptr &&
+        detail::backend_of(*argument.buffer) != detail::backend_of(mesh_.devices[local])) {
       broken("is a buffer of another device than its rank");
     }
     if (std::ranges::any_of(view.shape, [](int64_t size) { return size < 0; }) ||

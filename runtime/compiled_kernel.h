@@ -2,6 +2,7 @@
 // Bundles store it, so a new field also goes in storage/kernel_fields.h, under a new format.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -38,6 +39,10 @@ struct Parameter {
     profile_log,    ///< 8 bytes: the address of the instance's ProfileLog.
     profile_end,    ///< 8 bytes: the address after that log's last word.
     tensor_map,     ///< 128 bytes, aligned to 64: recipe `index`.
+    fault_report,   ///< 8 bytes: the address of the instance's FaultReport.
+    traps,          ///< 8 bytes: 1 if a fault is to end the context.
+    ticket,         ///< 8 bytes: the instance's count of launches, negated for a graph's.
+    call_digest,    ///< 8 bytes: 32 bits that all ranks have to agree on.
   };
 
   Kind kind = Kind::address;
@@ -119,11 +124,17 @@ struct LaunchRecipe {
   std::vector<TensorMapRecipe> tensor_maps{};
   std::vector<SemaphoreArray> semaphores{};
   std::vector<SharedBuffer> shared_buffers{};
-  /// The column of a `.loc` directive, less one, indexes this; so does ControlBlock::fault_site.
+  /// The column of a `.loc` directive, less one, indexes this; so does Fault::site.
   std::vector<CallSite> call_sites{};
   std::vector<std::string> assertions{};  ///< Their messages, and what bounds checks guard.
   std::vector<PrintFormat> prints{};
   std::vector<std::string> scopes{};  ///< The distinct names of the scopes that it logs.
+  /// The bundle format whose layouts the PTX uses. format_1.h has the older ones.
+  int protocol = 2;
+
+  bool takes(Parameter::Kind kind) const {
+    return std::ranges::count(parameters, kind, &Parameter::kind) > 0;
+  }
 
   /// The counters in one bank of the control block.
   int64_t semaphore_count() const {

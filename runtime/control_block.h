@@ -1,4 +1,4 @@
-// The device memory through which an instance's launches, its peers and the host talk.
+// The memory through which an instance's launches, its peers and the host talk.
 // The runtime zeroes it once; from then on the kernel keeps it, so a launch only enqueues.
 #pragma once
 
@@ -11,37 +11,66 @@ inline constexpr int max_ranks = 16;
 
 enum class FaultKind : uint32_t {
   none,
-  semaphore_deadline,  ///< `fault_subject` is the counter's index in its bank.
-  peer_deadline,       ///< `fault_subject` is the rank that did not enter the launch.
-  no_such_rank,        ///< `fault_seen` is the rank that was asked for.
-  no_such_semaphore,   ///< `fault_seen` is the index, and `fault_expected` the array's size.
-  peer_exit_deadline,  ///< `fault_subject` is the rank that did not finish the launch.
-  assertion,           ///< `fault_subject` indexes LaunchRecipe::assertions.
-  out_of_bounds,  ///< The same; `fault_seen` is the index, and `fault_expected` the last valid one.
-  /// `fault_subject` is the barrier's offset in shared memory, and `fault_expected` the parity.
+  semaphore_deadline,  ///< `subject` is the counter's index in its bank.
+  peer_deadline,       ///< `subject` is the rank that did not enter the launch.
+  no_such_rank,        ///< `seen` is the rank that was asked for.
+  no_such_semaphore,   ///< `seen` is the index, and `expected` the array's size.
+  peer_exit_deadline,  ///< `subject` is the rank that did not finish the launch.
+  assertion,           ///< `subject` indexes LaunchRecipe::assertions.
+  out_of_bounds,       ///< The same; `seen` is the index, and `expected` the last valid one.
+  /// `subject` is the barrier's offset in shared memory, and `expected` the parity.
   barrier_deadline,
-  /// Set by another rank that has passed a deadline. Otherwise a wait that starts only when that
-  /// rank drains would take a deadline of its own, and so on round a ring.
+  /// Only the result of an earlier fault. `subject` is ControlBlock::failed, or 0 if not known.
   abandoned,
+  concurrent_launch,
+  different_call,  ///< `subject` is the rank whose arguments differ.
+  loop_deadline,
 };
 
-/// Two banks of 32-bit semaphore counters follow it. A launch counts in bank `epoch % 2` and
-/// clears the other, so each launch starts from zero and no late signal is miscounted.
-struct ControlBlock {
-  // The first fault wins. Later waits see it and fall through, which drains the kernel.
-  FaultKind fault;
-  uint32_t fault_site;
-  uint32_t fault_block;
-  uint32_t fault_subject;
-  int64_t fault_expected;
-  int64_t fault_seen;
+struct Fault {
+  FaultKind kind;
+  uint32_t site;
+  uint32_t block;
+  uint32_t subject;
+  int64_t expected;
+  int64_t seen;
+};
 
-  uint32_t epoch;            ///< Launches finished. It may wrap.
+/// A device's summary of its FaultReports, in mapped host memory.
+struct FaultFlags {
+  uint32_t raised;   ///< There is a fault that the host has not been told of.
+  uint32_t trapped;  ///< A kernel has ended the context, so that the host has to notice.
+};
+
+/// One rank's mailbox, in mapped host memory, which the host can read without the driver and after
+/// the context has ended.
+struct alignas(16) FaultReport {
+  /// The first reporter claims it and raises it, and the host empties it.
+  enum State : uint32_t { empty, claimed, raised };
+
+  Fault fault;
+  uint32_t state;
+  uint32_t stalled;  ///< A barrier's wait has passed its deadline, so others need not.
+  uint64_t flags;    ///< The address of the device's FaultFlags.
+};
+
+/// Device memory for a kernel that has scratch, semaphores or peers. Two banks of 32-bit semaphore
+/// counters follow it. A launch counts in bank `epoch % 2` and clears the other, so each launch
+/// starts from zero and no late signal is miscounted.
+struct ControlBlock {
+  /// One more than the first rank to fail. Waits see it and fall through, which drains the kernel.
+  uint32_t failed;
+  uint32_t epoch;  ///< Launches finished. It may wrap.
+  /// The bits that are set, and that are clear, in the id of any launch that is running.
+  uint32_t id_ones;
+  uint32_t id_zeros;
+
   uint32_t finished_blocks;  ///< Of the running launch.
+  int64_t finished_ticket;   ///< Of the last launch that was not a graph's.
   // Each rank writes `epoch + 1` to its own: on entering a launch, and when it is done with its
   // peers' operands. Were they one word, the first wait could order more than the kernel may rely
-  // on.
-  std::array<uint32_t, max_ranks> entered;
+  // on. An entry has the call's digest in its high half, and is banked since a peer may be ahead.
+  std::array<std::array<uint64_t, max_ranks>, 2> entered;
   std::array<uint32_t, max_ranks> done;
 };
 

@@ -22,6 +22,13 @@ void check_transfer(const Buffer& buffer, size_t given, size_t needed, std::stri
                                   to_string(buffer.dtype()), buffer.shape(), needed, unit, given));
 }
 
+void transfer(const Buffer& buffer, const auto& move) {
+  detail::Backend& device = *detail::backend_of(buffer);
+  device.faults().checked([&] {
+    if (buffer.byte_count() != 0) move(device);
+  });
+}
+
 }  // namespace
 
 Buffer::Buffer(std::shared_ptr<detail::Allocation> allocation, DType dtype, Shape shape)
@@ -37,16 +44,17 @@ const std::shared_ptr<detail::Backend>& detail::backend_of(const Buffer& buffer)
 
 void Buffer::write_bytes(std::span<const std::byte> bytes) const {
   check_transfer(*this, bytes.size(), byte_count(), "bytes");
-  if (!bytes.empty()) allocation_->backend()->write(view_.address, bytes);
+  transfer(*this, [&](detail::Backend& device) { device.write(view_.address, bytes); });
 }
 
 void Buffer::read_bytes(std::span<std::byte> bytes) const {
   check_transfer(*this, bytes.size(), byte_count(), "bytes");
-  if (!bytes.empty()) allocation_->backend()->read(bytes, view_.address);
+  transfer(*this, [&](detail::Backend& device) { device.read(bytes, view_.address); });
 }
 
 void Buffer::fill_bytes(std::byte value) const {
-  if (byte_count() != 0) allocation_->backend()->fill(view_.address, value, byte_count());
+  transfer(*this,
+           [&](detail::Backend& device) { device.fill(view_.address, value, byte_count()); });
 }
 
 void Buffer::write(std::span<const double> values) const {
@@ -85,8 +93,11 @@ void Stream::copy(const Buffer& to, const Buffer& from) const {
       detail::backend_of(from) != state_->backend()) {
     throw ArgumentError("a stream copies only between buffers of its own device");
   }
-  if (to.byte_count() != 0) {
-    state_->queue().copy(to.view().address, from.view().address, to.byte_count());
+  state_->backend()->faults().check();
+  if (to.byte_count() == 0) return;
+  state_->queue().copy(to.view().address, from.view().address, to.byte_count());
+  if (state_->status().is_capturing) {
+    state_->queue().keep_with_graph(std::make_shared<std::pair<Buffer, Buffer>>(to, from));
   }
 }
 
@@ -94,7 +105,7 @@ void Stream::wait_for(const Stream& other) const {
   if (other.state_->backend()->info().kind != state_->backend()->info().kind) {
     throw ArgumentError("a GPU's stream and an emulated one cannot wait for each other");
   }
-  state_->queue().wait_for(other.state_->queue());
+  state_->wait_for(*other.state_);
 }
 
 void* Stream::native_handle() const { return state_->queue().native_handle(); }
@@ -149,6 +160,20 @@ Stream Device::borrow_stream(void* native_handle) const {
   return Stream(latest->second);
 }
 
-void Device::synchronize() const { backend_->synchronize(); }
+void Device::synchronize() const {
+  backend_->faults().checked([&] { backend_->synchronize(); });
+}
+
+void Device::check_faults() const { backend_->faults().check(); }
+
+void Device::set_fault_policy(FaultPolicy policy) const {
+  backend_->faults().traps = policy == FaultPolicy::trap;
+}
+
+void Device::clear_faults() const {
+  detail::FaultBoard& faults = backend_->faults();
+  faults.explain_crash([&] { backend_->synchronize(); });
+  faults.clear(faults.all_records());
+}
 
 }  // namespace inlay

@@ -34,10 +34,12 @@ struct TensorView {
   DeviceAddress address = 0;
   DType dtype = f32;
   Shape shape{};
-  Shape strides{};  ///< In elements. Empty means row-major without gaps.
+  Shape strides{};         ///< In elements. Empty means row-major without gaps.
+  bool read_only = false;  ///< It is refused as an operand that is written.
 };
 
-/// A row-major array that owns its device memory. Transfers first wait for the device.
+/// A row-major array that owns its device memory. Transfers first wait for the device, and
+/// throw its faults as `Device::check_faults` does.
 class Buffer {
  public:
   /// Copy it to pass a part of the buffer, or other strides.
@@ -70,7 +72,8 @@ class Buffer {
 /// An ordered queue of work on one device.
 class Stream {
  public:
-  /// Waits for the work, then throws DeviceFault if a kernel of this stream went wrong.
+  /// Waits for the work, then throws DeviceFault if a kernel of this stream went wrong, or else as
+  /// `Device::check_faults` does.
   void synchronize() const;
   /// Waits for the work and forgets its faults, so that the instances that were launched here can
   /// be launched again. For a mesh's streams, use `Mesh::reset`.
@@ -88,6 +91,15 @@ class Stream {
   explicit Stream(std::shared_ptr<detail::StreamState> state);
 
   std::shared_ptr<detail::StreamState> state_;
+};
+
+/// What a kernel's fault does where Inlay may never be asked: on a borrowed stream, or in a graph.
+enum class FaultPolicy : uint8_t {
+  /// It ends the CUDA context, as a failed `assert` does, so that your own synchronisation fails.
+  trap,
+  /// The kernel drains and the context survives. You call `Device::check_faults` after each
+  /// synchronisation of yours, before you use the results.
+  report,
 };
 
 /// A Hopper GPU, or an emulated one.
@@ -115,8 +127,16 @@ class Device {
   /// Your own CUstream or cudaStream_t, which stays yours; null is the default stream. The same
   /// handle always gives the same Stream. Throws ArgumentError if it is of another context.
   Stream borrow_stream(void* native_handle) const;
-  /// Waits for all the work on the device, and frees what has been dropped. It reports no faults.
+  /// Waits for all the work on the device, frees what has been dropped, and checks for faults.
   void synchronize() const;
+
+  /// Throws DeviceFault if a kernel has gone wrong and no call has thrown that yet. It does not
+  /// wait or call the driver. Every launch, transfer and synchronisation does this too.
+  void check_faults() const;
+  /// For the launches and captures that follow. The default is `trap`.
+  void set_fault_policy(FaultPolicy policy) const;
+  /// As `Stream::reset`, for all the work on the device.
+  void clear_faults() const;
 
   bool operator==(const Device&) const = default;
 

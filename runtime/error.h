@@ -15,6 +15,11 @@ struct SourceLine {
   bool operator==(const SourceLine&) const = default;
 };
 
+/// As a default argument, the line of the call.
+inline SourceLine calling_line(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  return {file, line};
+}
+
 /// "file:line", or an empty string when the file is not known.
 std::string to_string(const SourceLine& where);
 

@@ -20,25 +20,35 @@ std::string without_source_lines(const std::string& ptx) {
   return code;
 }
 
+std::string spell(const std::vector<Expr>& sizes, const Signature& signature) {
+  const std::vector<std::string> names = extent_names(signature);
+  std::vector<std::string> texts;
+  texts.reserve(sizes.size());
+  for (const Expr& size : sizes) texts.push_back(size.to_string(names));
+  return fmt::format("[{}]", fmt::join(texts, ", "));
+}
+
 }  // namespace
 
-std::string fingerprint(const CompiledKernel& kernel, std::span<const int64_t> largest_extents) {
-  const std::vector<std::string> names = extent_names(kernel.signature);
-  const auto spell = [&](const std::vector<Expr>& sizes) {
-    std::vector<std::string> texts;
-    texts.reserve(sizes.size());
-    for (const Expr& size : sizes) texts.push_back(size.to_string(names));
-    return fmt::format("[{}]", fmt::join(texts, ", "));
-  };
+std::string prototype(const CompiledKernel& kernel) {
   std::vector<std::string> operands;
-  std::string code = without_source_lines(kernel.ptx) + spell({kernel.launch.blocks});
   for (const OperandSpec& operand : kernel.signature.operands) {
-    operands.push_back(
-        fmt::format("{} {}{}", operand.name, to_string(operand.dtype), spell(operand.shape)));
-    code += spell(operand.strides);
+    if (operand.kind == OperandKind::scratch) continue;
+    operands.push_back(fmt::format(
+        "{} {}{}", operand.name, to_string(operand.dtype),
+        operand.kind == OperandKind::scalar ? "" : spell(operand.shape, kernel.signature)));
+  }
+  return fmt::format("{}({})", kernel.name, fmt::join(operands, ", "));
+}
+
+std::string fingerprint(const CompiledKernel& kernel, std::span<const int64_t> largest_extents) {
+  const Signature& signature = kernel.signature;
+  std::string code = without_source_lines(kernel.ptx) + spell({kernel.launch.blocks}, signature);
+  for (const OperandSpec& operand : signature.operands) {
+    code += spell(operand.shape, signature) + spell(operand.strides, signature);
   }
   return fmt::format(
-      "{}({}) with code {}{}", kernel.name, fmt::join(operands, ", "), digest(code),
+      "{} with code {}{}", prototype(kernel), digest(code),
       largest_extents.empty() ? "" : fmt::format(" for extents up to {}", largest_extents));
 }
 

@@ -10,6 +10,9 @@
 
 namespace inlay::detail {
 
+/// As in "scale(x f32[n], factor f32)".
+std::string prototype(const CompiledKernel& kernel);
+
 /// Its name, its operands, a digest of the rest, and the extents that it is prepared for.
 std::string fingerprint(const CompiledKernel& kernel,
                         std::span<const int64_t> largest_extents = {});

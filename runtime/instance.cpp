@@ -2,90 +2,45 @@
 
 #include <algorithm>
 #include <fmt/format.h>
-#include <mutex>
 #include <utility>
 
 #include "inlay/runtime/fingerprint.h"
 #include "inlay/runtime/instance_state.h"
+#include "inlay/runtime/launcher_state.h"
 #include "inlay/runtime/mesh_state.h"
 
 namespace inlay {
-namespace detail {
-
-struct LauncherState {
-  struct Entry {
-    std::weak_ptr<StreamState> stream;
-    uint64_t stream_id;
-    std::shared_ptr<InstanceState> instance;
-  };
-
-  InstanceState* find(const StreamState& stream) const {
-    const auto found = std::ranges::find(entries, stream.id(), &Entry::stream_id);
-    return found == entries.end() ? nullptr : found->instance.get();
-  }
-
-  /// It lasts as long as the stream.
-  InstanceState& instance_for(StreamState& stream) {
-    std::unique_lock lock(mutex);
-    if (InstanceState* known = find(stream)) return *known;
-    std::erase_if(entries, [](const Entry& entry) { return entry.stream.expired(); });
-    if (!spare && allocates && stream.queue().is_capturing()) {
-      throw ArgumentError(
-          fmt::format("{}: a new stream needs memory of its own, which cannot be allocated during "
-                      "a capture; call Launcher::prepare before it",
-                      loaded->kernel->name));
-    }
-    std::shared_ptr<InstanceState> instance = std::exchange(spare, {});
-    if (!instance) {
-      // Allocating may wait for a kernel that needs another thread's launch.
-      lock.unlock();
-      instance = std::make_shared<InstanceState>(loaded);
-      lock.lock();
-      if (InstanceState* known = find(stream)) return *known;
-    }
-    entries.push_back({stream.weak_from_this(), stream.id(), instance});
-    return *instance;
-  }
-
-  std::shared_ptr<const LoadedKernel> loaded;
-  /// Prepared ahead for the first stream, so that a failure to allocate shows at once.
-  std::shared_ptr<InstanceState> spare;
-  bool allocates = false;
-  std::mutex mutex;
-  std::vector<Entry> entries;
-};
-
-}  // namespace detail
-
 namespace {
 
 using detail::InstanceState;
 using detail::LoadedKernel;
 
 std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Device& device,
-                                         const PrepareOptions& options) {
+                                         const PrepareOptions& options, const SourceLine& here) {
   return std::make_shared<LoadedKernel>(std::move(kernel), std::span(&device, 1), 1,
-                                        device.info().sm_count, options);
+                                        device.info().sm_count, options, here);
 }
 
 std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Mesh& mesh,
-                                         const PrepareOptions& options) {
-  auto loaded = std::make_shared<LoadedKernel>(std::move(kernel), detail::state_of(mesh).devices,
-                                               mesh.size(), mesh.sm_count(), options);
+                                         const PrepareOptions& options, const SourceLine& here) {
+  const detail::MeshState& state = detail::state_of(mesh);
+  auto loaded =
+      std::make_shared<LoadedKernel>(std::move(kernel), state.devices, mesh.size(), mesh.sm_count(),
+                                     options, here, state.options.deadline);
   if (mesh.maps_peers() || !loaded->reaches_peers()) return loaded;
   throw DeviceError(fmt::format("{}: it reaches other ranks' memory, which the mesh cannot map: {}",
                                 loaded->kernel->name, mesh.why_unmapped()));
 }
 
 std::shared_ptr<InstanceState> prepare(CompiledKernel kernel, const Mesh& mesh,
-                                       const PrepareOptions& options) {
+                                       const PrepareOptions& options, const SourceLine& here) {
   detail::MeshState& state = detail::state_of(mesh);
   if (!state.group || kernel.signature.ranks == 1) {
-    return std::make_shared<InstanceState>(load(std::move(kernel), mesh, options));
+    return std::make_shared<InstanceState>(load(std::move(kernel), mesh, options, here));
   }
   std::shared_ptr<const LoadedKernel> loaded;
   state.agree([&] {
-    loaded = load(std::move(kernel), mesh, options);
+    loaded = load(std::move(kernel), mesh, options, here);
     return fmt::format("prepares {} on {} SMs",
                        detail::fingerprint(*loaded->kernel, loaded->largest_extents),
                        loaded->sm_count);
@@ -103,8 +58,9 @@ std::string log_of(const LoadedKernel& loaded) { return loaded.ranks.front().mod
 
 }  // namespace
 
-Instance::Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options)
-    : state_(std::make_shared<InstanceState>(load(std::move(kernel), device, options))) {}
+Instance::Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options,
+                   const SourceLine& here)
+    : state_(std::make_shared<InstanceState>(load(std::move(kernel), device, options, here))) {}
 
 void Instance::launch(const Stream& stream, std::span<const Argument> arguments) const {
   state_->launch({&stream, 1}, {&arguments, 1});
@@ -116,8 +72,9 @@ std::string Instance::load_log() const { return log_of(state_->loaded()); }
 
 Profile Instance::profile() const { return state_->profile(); }
 
-MeshInstance::MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options)
-    : mesh_(mesh), state_(prepare(std::move(kernel), mesh, options)) {}
+MeshInstance::MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options,
+                           const SourceLine& here)
+    : mesh_(mesh), state_(prepare(std::move(kernel), mesh, options, here)) {}
 
 void MeshInstance::launch(std::span<const std::vector<Argument>> arguments_by_rank) const {
   check_one_for_each_rank(arguments_by_rank.size());
@@ -138,27 +95,30 @@ void MeshInstance::check_one_for_each_rank(size_t given) const {
   detail::state_of(mesh_).require_one_for_each_local_rank(given, "arguments");
 }
 
-Launcher::Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options)
-    : state_(std::make_shared<detail::LauncherState>()) {
-  state_->loaded = load(std::move(kernel), device, options);
-  state_->spare = std::make_shared<InstanceState>(state_->loaded);
-  state_->allocates = state_->spare->owns_device_memory();
+Launcher::Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options,
+                   const SourceLine& here)
+    : state_(
+          std::make_shared<detail::LauncherState>(load(std::move(kernel), device, options, here))) {
 }
 
 void Launcher::prepare(const Stream& stream) const {
-  state_->instance_for(detail::state_of(stream));
+  detail::StreamState& state = detail::state_of(stream);
+  state_->instance_for(state, state.status());
 }
 
 void Launcher::launch(const Stream& stream, std::span<const Argument> arguments) const {
-  state_->instance_for(detail::state_of(stream)).launch({&stream, 1}, {&arguments, 1});
+  detail::StreamState& state = detail::state_of(stream);
+  const detail::StreamStatus status = state.status();
+  state_->instance_for(state, status)->launch({&stream, 1}, {&arguments, 1}, &status);
 }
 
-const CompiledKernel& Launcher::kernel() const { return *state_->loaded->kernel; }
+const CompiledKernel& Launcher::kernel() const { return *state_->loaded().kernel; }
 
-std::string Launcher::load_log() const { return log_of(*state_->loaded); }
+std::string Launcher::load_log() const { return log_of(state_->loaded()); }
 
 Profile Launcher::profile(const Stream& stream) const {
-  return state_->instance_for(detail::state_of(stream)).profile();
+  detail::StreamState& state = detail::state_of(stream);
+  return state_->instance_for(state, state.status())->profile();
 }
 
 }  // namespace inlay

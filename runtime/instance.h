@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,15 +21,16 @@
 namespace inlay {
 namespace detail {
 class InstanceState;
-struct LauncherState;
+class LauncherState;
 }  // namespace detail
 
 /// What is fixed when a kernel is loaded.
 struct PrepareOptions {
   /// What the kernel sees as `sm_count()`. 0 means all that the device, or each rank, has.
   int sm_count = 0;
-  /// How long a wait for a semaphore or a peer may take before the launch fails.
-  std::chrono::nanoseconds deadline = std::chrono::seconds(10);
+  /// How long one wait may take before the launch fails. By default 10 s, or for a kernel with
+  /// several ranks as long as its mesh lets a process be late, if that is longer.
+  std::optional<std::chrono::nanoseconds> deadline{};
   /// Scratch is allocated for these extents, and for the declared maximum of any that is missing.
   std::map<std::string, int64_t> largest_extents{};
   /// Gets each line of `debug_print` when its stream is synchronised. By default, standard output.
@@ -38,13 +40,14 @@ struct PrepareOptions {
   int64_t profile_bytes = 64 << 20;
 };
 
-/// A kernel loaded on one device, with the scratch and semaphores that it owns. Its launches must
-/// not overlap: keep to one stream, or use one instance for each.
+/// A kernel loaded on one device, with the scratch and semaphores that it owns. If it has any,
+/// its launches take turns, whichever streams they are on.
 class Instance {
  public:
   /// Throws ResourceError if the kernel or its scratch does not fit, and DeviceError if it does not
-  /// load.
-  Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
+  /// load. Its errors name the line `here`.
+  Instance(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {},
+           const SourceLine& here = calling_line());
 
   /// Checks the arguments and enqueues. It does not allocate device memory or wait.
   void launch(const Stream& stream, std::span<const Argument> arguments) const;
@@ -69,7 +72,8 @@ class Instance {
 class MeshInstance {
  public:
   /// Throws as an Instance does.
-  MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options = {});
+  MeshInstance(CompiledKernel kernel, const Mesh& mesh, const PrepareOptions& options = {},
+               const SourceLine& here = calling_line());
 
   /// Takes arguments for each local rank. It checks them, and that the ranks agree, and then
   /// enqueues on each rank's stream.
@@ -111,7 +115,8 @@ class MeshInstance {
 class Launcher {
  public:
   /// Throws as an Instance does.
-  Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {});
+  Launcher(CompiledKernel kernel, const Device& device, const PrepareOptions& options = {},
+           const SourceLine& here = calling_line());
 
   /// Allocates the stream's scratch and semaphores, which may wait for the device. After it, no
   /// launch on that stream allocates or waits.

@@ -1,10 +1,12 @@
 #include "inlay/runtime/instance_state.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <fmt/format.h>
 #include <utility>
 
+#include "inlay/runtime/format_1.h"
 #include "inlay/runtime/mesh_state.h"
 
 namespace inlay::detail {
@@ -13,6 +15,29 @@ namespace {
 using Kind = Parameter::Kind;
 
 }  // namespace
+
+size_t control_block_bytes(const LaunchRecipe& launch) {
+  const size_t counters = 2 * launch.semaphore_count() * sizeof(uint32_t);
+  // The follower keeps its ticket at the end.
+  return counters + (launch.protocol == 1 ? format_1::control_block_bytes + sizeof(int64_t)
+                                          : sizeof(ControlBlock));
+}
+
+struct InstanceState::GraphNode {
+  GraphNode(InstanceState& state, std::span<const Argument> arguments)
+      : instance(state.shared_from_this()) {
+    for (const Argument& argument : arguments) {
+      if (argument.buffer != nullptr) buffers.push_back(*argument.buffer);
+    }
+    ++instance->graph_nodes_;
+  }
+  GraphNode(const GraphNode&) = delete;
+  GraphNode& operator=(const GraphNode&) = delete;
+  ~GraphNode() { --instance->graph_nodes_; }
+
+  std::shared_ptr<InstanceState> instance;
+  std::vector<Buffer> buffers;
+};
 
 InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshState* processes)
     : loaded_(std::move(loaded)),
@@ -30,8 +55,9 @@ InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshSta
 }
 
 InstanceState::~InstanceState() {
-  for (const Rank& rank : ranks_) {
-    if (rank.status) rank.status->has_instance = false;
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    Rank& rank = ranks_[index];
+    if (rank.mailbox) loaded_->ranks[index].device->keep_until_idle(std::move(rank.mailbox));
     if (rank.print_log) rank.print_log->has_instance = false;
   }
 }
@@ -42,7 +68,11 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   const int number = first_rank_ + index;
   const bool is_alone = loaded_->ranks.size() == 1 && processes_ == nullptr;
   Rank rank{Binding(kernel, *device, loaded_->sm_count,
-                    is_alone ? kernel.name : fmt::format("{} on rank {}", kernel.name, number))};
+                    is_alone ? kernel.name : fmt::format("{} on rank {}", kernel.name, number),
+                    loaded_->footer)};
+  for (const LoadedKernel::Rank& peer : loaded_->ranks) {
+    if (loaded_->is_collective() && peer.device != device) rank.binding.add_peer(*peer.device);
+  }
   rank.tensor_maps.resize(kernel.launch.tensor_maps.size());
   rank.parameters.resize(loaded_->parameter_offsets.back());
 
@@ -53,18 +83,20 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
                               return allocate(index, bytes);
                             })});
   }
-  const auto takes = [&](Kind kind) {
-    return std::ranges::count(kernel.launch.parameters, kind, &Parameter::kind) > 0;
-  };
-  if (takes(Kind::control_block)) {
-    rank.status = std::make_shared<StatusRecord>(
-        loaded_->kernel, allocate(index, StatusRecord::bytes_for(kernel)), number);
+  if (loaded_->has_workspace()) {
+    rank.control_block = allocate(index, control_block_bytes(kernel.launch));
+    device->zero_fresh(rank.control_block->address(), rank.control_block->bytes());
   }
   // What processes allocate together comes first, so that they stay in step if the rest fails.
-  if (takes(Kind::print_log)) {
+  if (rank.control_block || kernel.launch.takes(Kind::fault_report)) {
+    rank.faults =
+        std::make_shared<FaultRecord>(loaded_->kernel, number, loaded_->footer, rank.control_block);
+    rank.mailbox = device->faults().open(*device, rank.faults, loaded_->kernel);
+  }
+  if (kernel.launch.takes(Kind::print_log)) {
     rank.print_log = std::make_shared<PrintBuffer>(loaded_->kernel, device, loaded_->print);
   }
-  if (takes(Kind::profile_log)) {
+  if (kernel.launch.takes(Kind::profile_log)) {
     rank.profile_log =
         std::make_unique<ProfileBuffer>(loaded_->kernel, device, loaded_->profile_bytes);
   }
@@ -77,15 +109,21 @@ std::shared_ptr<Allocation> InstanceState::allocate(size_t index, size_t bytes) 
 }
 
 void InstanceState::launch(std::span<const Stream> streams,
-                           std::span<const std::span<const Argument>> arguments_by_rank) {
+                           std::span<const std::span<const Argument>> arguments_by_rank,
+                           const StreamStatus* status) {
   const std::scoped_lock lock(mutex_);
   if (processes_ != nullptr) {
     bind_among_processes(streams.front(), arguments_by_rank.front());
   } else {
     for (size_t index = 0; index < ranks_.size(); ++index) {
-      bind_rank(index, streams[index], arguments_by_rank[index]);
+      check_stream(index, state_of(streams[index]), status);
+      bind_rank(index, arguments_by_rank[index]);
     }
-    if (loaded_->is_collective()) check_ranks_agree();
+    if (ranks_.size() > 1) check_ranks_apart();
+    if (loaded_->is_collective()) {
+      check_ranks_agree();
+      call_digest_ = digest_call({});
+    }
   }
   loaded_->check_grids(blocks_by_rank_);
   for (size_t index = 0; index < ranks_.size(); ++index) {
@@ -93,7 +131,10 @@ void InstanceState::launch(std::span<const Stream> streams,
   }
   // A rank that fails to start is written to by the others, so a reset has to find it too.
   for (size_t index = 0; index < ranks_.size(); ++index) watch(index, state_of(streams[index]));
-  for (size_t index = 0; index < ranks_.size(); ++index) enqueue(index, state_of(streams[index]));
+  ++launches_;
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    enqueue(index, state_of(streams[index]), arguments_by_rank[index]);
+  }
 }
 
 Profile InstanceState::profile() const {
@@ -123,27 +164,42 @@ Profile InstanceState::profile() const {
 
 bool InstanceState::owns_device_memory() const {
   const Rank& rank = ranks_.front();
-  return !rank.scratch.empty() || rank.status || rank.print_log || rank.profile_log;
+  return rank.control_block || rank.print_log || rank.profile_log;
 }
 
-void InstanceState::bind_rank(size_t index, const Stream& stream,
-                              std::span<const Argument> arguments) {
-  const CompiledKernel& kernel = *loaded_->kernel;
-  Backend& device = *loaded_->ranks[index].device;
+bool InstanceState::has_failed() const {
+  const Rank& rank = ranks_.front();
+  loaded_->ranks.front().device->faults().collect();
+  return rank.faults && rank.faults->has_failed();
+}
+
+void InstanceState::check_stream(size_t index, const StreamState& stream,
+                                 const StreamStatus* status) {
+  const Backend& device = *loaded_->ranks[index].device;
   Rank& rank = ranks_[index];
-  if (rank.status && rank.status->faulted) {
+  device.faults().check();
+  if (rank.faults && rank.faults->has_failed()) {
+    const std::optional<FaultNotice> cause = rank.faults->latest().notice;
     throw DeviceFault(fmt::format(
-        "{}: an earlier launch of this instance failed and left its "
-        "semaphores in an unknown state; reset its stream or mesh, or prepare a new instance",
-        rank.binding.label()));
+        "{}: an earlier launch of this instance failed; reset its stream or mesh, or prepare a new "
+        "instance{}{}",
+        rank.binding.label(), cause ? "\n  " : "", cause ? cause->text() : ""));
   }
-  if (const Backend& owner = *state_of(stream).backend(); &owner != &device) {
+  if (const Backend& owner = *stream.backend(); &owner != &device) {
     throw ArgumentError(
         fmt::format("{}: the stream is of another device ({} #{}) than the instance ({} #{})",
                     rank.binding.label(), owner.info().name, owner.info().ordinal,
                     device.info().name, device.info().ordinal));
   }
-  rank.binding.bind(arguments, &state_of(stream).queue());
+  rank.stream = status != nullptr ? *status : stream.status();
+  rank.traps = stream.traps(rank.stream);
+}
+
+void InstanceState::bind_rank(size_t index, std::span<const Argument> arguments) {
+  const CompiledKernel& kernel = *loaded_->kernel;
+  Backend& device = *loaded_->ranks[index].device;
+  Rank& rank = ranks_[index];
+  rank.binding.bind(arguments, rank.stream.is_capturing);
   for (const Scratch& scratch : rank.scratch) {
     rank.binding.bind_scratch(scratch.operand, *scratch.memory);
   }
@@ -161,12 +217,14 @@ void InstanceState::bind_among_processes(const Stream& stream,
                                          std::span<const Argument> arguments) {
   const Rank& rank = ranks_.front();
   processes_->check_call([&](size_t) {
-    bind_rank(0, stream, arguments);
+    check_stream(0, state_of(stream), nullptr);
+    bind_rank(0, arguments);
     const std::string places =
-        peers_ ? peers_->bind(rank.binding, rank.status ? rank.status->control_block->address() : 0,
+        peers_ ? peers_->bind(rank.binding, rank.control_block ? rank.control_block->address() : 0,
                               loaded_->ranks.front().stand_in->address(),
                               *loaded_->ranks.front().device)
                : "";
+    call_digest_ = digest_call(places);
     return fmt::format("launches {} (instance {}){}{}", loaded_->kernel->name, number_,
                        rank.binding.spell_extents(), places);
   });
@@ -185,6 +243,37 @@ void InstanceState::check_ranks_agree() const {
   }
 }
 
+void InstanceState::check_ranks_apart() const {
+  for (size_t ours = 0; ours < ranks_.size(); ++ours) {
+    for (size_t theirs = 0; theirs < ranks_.size(); ++theirs) {
+      // Emulated machines use the same addresses, and no rank is given another device's buffer.
+      if (ours == theirs || loaded_->ranks[ours].device != loaded_->ranks[theirs].device) continue;
+      ranks_[ours].binding.check_apart_from(ranks_[theirs].binding);
+    }
+  }
+}
+
+// Hosts do not compare the replays of graphs, so the kernels compare this.
+uint32_t InstanceState::digest_call(std::string_view places) const {
+  uint64_t digest = 0;
+  const auto mix = [&](uint64_t word) {
+    digest = (std::rotl(digest, 29) ^ word) * 0x9e3779b97f4a7c15;
+  };
+  for (const int64_t extent : ranks_.front().binding.extents()) mix(extent);
+  for (const char letter : places) mix(letter);
+  if (processes_ == nullptr) {
+    for (const Rank& rank : ranks_) rank.binding.visit_remote_addresses(mix);
+  }
+  return digest >> 32;
+}
+
+DeviceAddress InstanceState::finished_ticket_address(size_t index) const {
+  const Allocation& block = *ranks_[index].control_block;
+  return block.address() + (loaded_->kernel->launch.protocol == 1
+                                ? block.bytes() - sizeof(int64_t)
+                                : offsetof(ControlBlock, finished_ticket));
+}
+
 uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const {
   const Rank& rank = ranks_[index];
   switch (parameter.kind) {
@@ -200,7 +289,15 @@ uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const 
     case Kind::deadline:
       return loaded_->deadline_ns;
     case Kind::control_block:
-      return rank.status->control_block->address();
+      return rank.control_block->address();
+    case Kind::fault_report:
+      return rank.mailbox->address;
+    case Kind::traps:
+      return rank.traps ? 1 : 0;
+    case Kind::ticket:
+      return ticket_of(rank);
+    case Kind::call_digest:
+      return call_digest_;
     case Kind::print_log:
       return rank.print_log->address();
     case Kind::profile_log:
@@ -244,27 +341,58 @@ void InstanceState::pack_parameters(size_t index) {
 
 void InstanceState::watch(size_t index, StreamState& stream) {
   Rank& rank = ranks_[index];
-  if (rank.watching_stream == stream.id()) return;
-  if (rank.status) stream.watch(rank.status);
+  const StreamKey key{stream.id(), rank.stream.generation};
+  if (rank.watched_by == key) return;
+  if (rank.faults) stream.watch(rank.faults, rank.stream);
   if (rank.print_log) stream.watch(rank.print_log);
-  rank.watching_stream = stream.id();
+  rank.watched_by = key;
 }
 
-void InstanceState::enqueue(size_t index, StreamState& stream) {
+void InstanceState::enqueue(size_t index, StreamState& stream,
+                            std::span<const Argument> arguments) {
   Rank& rank = ranks_[index];
+  const LoadedKernel::Rank& loaded = loaded_->ranks[index];
+  const int64_t blocks = blocks_by_rank_[index];
+  const bool takes_turn = rank.control_block && blocks > 0 && !rank.stream.is_capturing;
   pack_parameters(index);
   std::unique_lock<std::mutex> log_lock;
   if (rank.print_log) log_lock = rank.print_log->claim(stream.id());
   try {
-    stream.queue().launch(*loaded_->ranks[index].module,
-                          {blocks_by_rank_[index], first_rank_ + static_cast<int>(index),
-                           rank.parameters, &rank.binding});
+    // The other stream may be gone, so this waits for its launch by a counter, not by an event.
+    if (takes_turn && rank.ticket_stream != rank.watched_by && rank.faults->last_ticket != 0) {
+      stream.queue().wait_until(finished_ticket_address(index), rank.faults->last_ticket);
+    }
+    stream.queue().launch(*loaded.module, {blocks, first_rank_ + static_cast<int>(index),
+                                           rank.parameters, &rank.binding});
+    if (loaded.follower && blocks > 0) enqueue_follower(index, stream);
   } catch (const Error&) {
     // Other ranks are now a launch ahead of this one until a reset.
     const bool is_behind = index > 0 || processes_ != nullptr;
-    if (is_behind && rank.status && loaded_->is_collective()) rank.status->faulted = true;
+    if (is_behind && rank.faults && loaded_->is_collective()) rank.faults->distrust_semaphores();
+    loaded.device->faults().check();
     throw;
   }
+  if (takes_turn) {
+    rank.ticket_stream = rank.watched_by;
+    rank.faults->last_ticket.store(launches_, std::memory_order_relaxed);
+  }
+  if (rank.stream.is_capturing) {
+    stream.queue().keep_with_graph(std::make_shared<GraphNode>(*this, arguments));
+  }
+}
+
+void InstanceState::enqueue_follower(size_t index, StreamState& stream) {
+  const Rank& rank = ranks_[index];
+  const DeviceAddress own = rank.control_block->address();
+  std::array<DeviceAddress, max_ranks> all{own};
+  const size_t count = loaded_->reaches_peers() ? loaded_->kernel->signature.ranks : 1;
+  for (size_t other = 0; other < count && count > 1; ++other) {
+    all.at(other) = peers_ ? processes_->heap->find(own).value().on(other)
+                           : ranks_[other].control_block->address();
+  }
+  format_1::enqueue_follower(stream.queue(), *loaded_->ranks[index].follower,
+                             {rank.mailbox->address, rank.traps, ticket_of(rank),
+                              finished_ticket_address(index), own, std::span(all).first(count)});
 }
 
 }  // namespace inlay::detail

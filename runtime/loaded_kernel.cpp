@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "inlay/runtime/fingerprint.h"
+#include "inlay/runtime/format_1.h"
 #include "inlay/runtime/profile_log.h"
 #include "inlay/runtime/well_formed.h"
 
@@ -15,6 +17,18 @@ namespace {
 constexpr int64_t max_blocks = INT32_MAX;
 
 constexpr size_t stand_in_bytes = 256;
+
+constexpr std::chrono::nanoseconds default_deadline = std::chrono::seconds(10);
+// Kernels add to it.
+constexpr std::chrono::nanoseconds longest_deadline{INT64_MAX / 2};
+
+// Any wait of a kernel with several ranks may be behind one that is late, however indirectly.
+int64_t deadline_of(const CompiledKernel& kernel, const PrepareOptions& options,
+                    std::chrono::nanoseconds lateness) {
+  const std::chrono::nanoseconds fallback =
+      kernel.signature.ranks > 1 ? std::max(default_deadline, lateness) : default_deadline;
+  return std::min(options.deadline.value_or(fallback), longest_deadline).count();
+}
 
 bool may_map_nothing(const CompiledKernel& kernel) {
   const auto may_be_zero = [](const Expr& size) { return size.as_constant().value_or(0) <= 0; };
@@ -50,9 +64,9 @@ void check_options(const PrepareOptions& options) {
   if (options.sm_count < 0) {
     throw ArgumentError(fmt::format("sm_count must be at least 0, but is {}", options.sm_count));
   }
-  if (options.deadline.count() <= 0) {
+  if (options.deadline && options.deadline->count() <= 0) {
     throw ArgumentError(
-        fmt::format("the deadline must be positive, but is {} ns", options.deadline.count()));
+        fmt::format("the deadline must be positive, but is {} ns", options.deadline->count()));
   }
   if (options.profile_bytes < ProfileBuffer::min_bytes ||
       options.profile_bytes > ProfileBuffer::max_bytes) {
@@ -89,16 +103,19 @@ std::vector<int64_t> resolve_largest_extents(const CompiledKernel& kernel,
 }
 
 LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devices, int mesh_size,
-                           int sm_share, const PrepareOptions& options)
+                           int sm_share, const PrepareOptions& options,
+                           const SourceLine& prepared_at, std::chrono::nanoseconds lateness)
     : kernel(std::make_shared<const CompiledKernel>(std::move(compiled))),
       sm_count(options.sm_count == 0 ? sm_share : options.sm_count),
-      deadline_ns(options.deadline.count()),
+      deadline_ns(deadline_of(*kernel, options, lateness)),
       largest_extents(resolve_largest_extents(*kernel, options)),
       print(options.print),
       profile_bytes(options.profile_bytes) {
   check_options(options);
   check_well_formed(*kernel);
   check_extents_can_be_bound(*kernel);
+  footer = fmt::format("\n  in {}{}{}", prototype(*kernel),
+                       prepared_at.file.empty() ? "" : ", prepared at ", to_string(prepared_at));
   const int recorded_ranks = kernel->signature.ranks;
   if (recorded_ranks != 1 && recorded_ranks != mesh_size) {
     throw ArgumentError(fmt::format("{}: it was recorded for {} ranks, but is prepared on {}",
@@ -115,6 +132,10 @@ LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devi
     ranks.push_back(
         {backend, backend->load(kernel),
          std::make_shared<Allocation>(backend, may_map_nothing(*kernel) ? stand_in_bytes : 0)});
+    if (kernel->launch.protocol == 1 && has_workspace()) {
+      ranks.back().follower =
+          backend->load(format_1::follower_kernel(reaches_peers() ? recorded_ranks : 1));
+    }
   }
   if (!uses_extents(kernel->launch.blocks)) {
     fixed_blocks = kernel->launch.blocks.evaluate({}, sm_count);
@@ -125,6 +146,12 @@ LoadedKernel::LoadedKernel(CompiledKernel compiled, std::span<const Device> devi
 bool LoadedKernel::reaches_peers() const {
   return is_collective() &&
          std::ranges::any_of(kernel->launch.parameters, &Parameter::of_every_rank);
+}
+
+bool LoadedKernel::has_workspace() const {
+  return kernel->launch.takes(Parameter::Kind::control_block) ||
+         std::ranges::count(kernel->signature.operands, OperandKind::scratch, &OperandSpec::kind) >
+             0;
 }
 
 void LoadedKernel::check_grids(std::span<const int64_t> blocks_by_rank) const {

@@ -42,6 +42,8 @@ struct OperandSpec {
   /// each rank has the whole.
   std::optional<int> sharded_dim{};
   SourceLine declared_at{};
+  /// Of a written operand: those, by index, that may be the very same tensor.
+  std::vector<int> in_place_with{};
 };
 
 /// The extents and operands of a kernel.

@@ -1,48 +1,20 @@
-// How a fault that a kernel recorded on the device becomes an exception on the host.
+// A stream, and the instances whose faults and prints its synchronisation reports.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
-#include <exception>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "inlay/runtime/alarm.h"
-#include "inlay/runtime/allocation.h"
 #include "inlay/runtime/backend.h"
-#include "inlay/runtime/control_block.h"
+#include "inlay/runtime/fault_board.h"
 #include "inlay/runtime/print_log.h"
 
 namespace inlay::detail {
 
-/// A launch whose waits gave up early, because another rank had passed a deadline.
-class AbandonedLaunch : public DeadlockError {
- public:
-  using DeadlockError::DeadlockError;
-};
-
-/// One rank's zeroed control block. Streams share it with the instance, because a launch may still
-/// fail after its instance is gone.
-struct StatusRecord {
-  static size_t bytes_for(const CompiledKernel& kernel);
-
-  StatusRecord(std::shared_ptr<const CompiledKernel> compiled, std::shared_ptr<Allocation> memory,
-               int rank);
-
-  /// Back to the state before the first launch. No rank's launch may be running.
-  void clear();
-
-  std::shared_ptr<const CompiledKernel> kernel;
-  std::shared_ptr<Allocation> control_block;
-  int rank;
-  std::atomic<bool> faulted = false;
-  std::atomic<bool> has_instance = true;
-};
-
-/// A backend's stream, and the status and print log of every instance that was launched on it. An
-/// instance stays on the lists while it lives, since a graph can replay its launch without the
+/// An instance stays on its lists while it lives, since a graph can replay its launch without the
 /// runtime knowing.
 class StreamState : public std::enable_shared_from_this<StreamState> {
  public:
@@ -50,36 +22,52 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   const std::shared_ptr<Backend>& backend() const { return backend_; }
   BackendStream& queue() const { return *queue_; }
-  /// Never 0, and unlike an address never reused.
+  /// Never 0, and unlike an address never reused. Borrowed streams with one handle share it.
   uint64_t id() const { return id_; }
+  StreamStatus status() const {
+    StreamStatus status;
+    backend_->faults().explain_crash([&] { status = queue_->status(); });
+    return status;
+  }
+  /// Whether a fault of the work that is enqueued now has to end the context.
+  bool traps(const StreamStatus& status) const {
+    return status.is_hosts && backend_->faults().traps.load(std::memory_order_relaxed);
+  }
 
-  void watch(const std::shared_ptr<StatusRecord>& record);
+  void watch(const std::shared_ptr<FaultRecord>& record, const StreamStatus& status);
   void watch(const std::shared_ptr<PrintBuffer>& log);
   /// Of a communicator whose collectives run here. Once it is raised, they have been cut short.
   void watch(const std::shared_ptr<const Alarm>& alarm);
+
+  void wait_for(StreamState& other);
+  /// Throws a fault of an instance that was launched here, once, even if another call has thrown
+  /// it. Failing that, it throws one of the device's that none has.
   void synchronize();
-  /// Synchronises, and throws only if the device has crashed.
+  /// Waits and prints, and throws only if the device has crashed.
   void drain();
   void clear_faults();
 
  private:
   struct Watched {
-    std::shared_ptr<StatusRecord> record;
-    /// A fault stays in the record, so it is thrown again only if the kernel has run again.
-    std::optional<uint32_t> reported_epoch{};
+    std::shared_ptr<FaultRecord> record;
+    uint64_t generation;  ///< Of the stream that it was last launched on.
+    uint64_t heard;       ///< How many of the record's faults are not to be thrown here.
+
+    bool is_settled() const { return record->is_closed && record->latest().count == heard; }
   };
 
-  /// The mutex is held.
-  void forget_dropped_instances();
-  /// Returns the first fault, if any.
-  std::exception_ptr wait_and_check(const std::vector<std::shared_ptr<Watched>>& due);
-  void check(Watched& watched);
+  std::vector<std::shared_ptr<FaultRecord>> records();
+  /// Returns the crash, if there was one.
+  std::exception_ptr wait();
+  void print_logs(bool has_crashed);
+  void check_alarms();
+  void check_records();
 
   std::shared_ptr<Backend> backend_;
   std::unique_ptr<BackendStream> queue_;
   uint64_t id_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Watched>> watched_;
+  std::vector<Watched> watched_;
   std::vector<std::shared_ptr<PrintBuffer>> logs_;
   std::vector<std::shared_ptr<const Alarm>> alarms_;
 };

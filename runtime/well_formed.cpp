@@ -38,7 +38,9 @@ bool is_well_formed(const std::vector<Expr>& list, const Signature& signature) {
 }
 
 bool is_well_formed(const OperandSpec& operand, const Signature& signature) {
-  return operand.strides.size() == operand.shape.size() && operand.alignment >= 1 &&
+  const auto is_operand = [&](int other) { return is_index(other, signature.operands); };
+  return std::ranges::all_of(operand.in_place_with, is_operand) &&
+         operand.strides.size() == operand.shape.size() && operand.alignment >= 1 &&
          (!operand.sharded_dim || is_index(*operand.sharded_dim, operand.shape)) &&
          is_well_formed(operand.shape, signature) && is_well_formed(operand.strides, signature);
 }
@@ -103,6 +105,7 @@ void check_well_formed(const CompiledKernel& kernel) {
     if (!holds) throw ArgumentError(fmt::format("{}: {} is malformed", kernel.name, part));
   };
   require(kernel.signature.ranks >= 1, "the number of ranks");
+  require(kernel.launch.protocol == 1 || kernel.launch.protocol == 2, "the protocol");
   require(is_well_formed(kernel.launch.blocks, kernel.signature), "the grid");
   require(kernel.launch.cluster_size >= 1, "the cluster size");
   // The early blocks of the next launch could take the SMs that a partner needs.

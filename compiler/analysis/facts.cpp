@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace inlay::ir {
 namespace {
 
@@ -9,6 +11,9 @@ namespace {
 constexpr int64_t max_sm_count = 1 << 16;
 // Longer chains of definitions are left unknown rather than followed down the stack.
 constexpr int max_depth = 200;
+// The position in a ring settles in three.
+constexpr int max_widenings = 6;
+constexpr int max_conjuncts = 4;  // In depth.
 
 __extension__ using Wide = __int128;
 
@@ -45,6 +50,55 @@ Value upper_bound(Value index) {
   return {};
 }
 
+// A value as some other plus a constant.
+std::pair<Value, Wide> split_offset(Value value) {
+  Operation* op = value.getDefiningOp();
+  const auto offset = isa_and_present<arith::AddIOp, arith::SubIOp>(op)
+                          ? constant_of(op->getOperand(1))
+                          : std::nullopt;
+  if (!offset) return {value, 0};
+  return {op->getOperand(0), isa<arith::AddIOp>(op) ? Wide{*offset} : -Wide{*offset}};
+}
+
+// The part of a range in which it compares so with `bound`. It may be empty.
+std::pair<Wide, Wide> clip(const Fact& range, arith::CmpIPredicate predicate, Wide bound) {
+  const Wide min = range.min;
+  const Wide max = range.max;
+  switch (predicate) {
+    case arith::CmpIPredicate::ne:
+      return {min == bound ? min + 1 : min, max == bound ? max - 1 : max};
+    case arith::CmpIPredicate::slt:
+      return {min, std::min(max, bound - 1)};
+    case arith::CmpIPredicate::sle:
+      return {min, std::min(max, bound)};
+    case arith::CmpIPredicate::sgt:
+      return {std::max(min, bound + 1), max};
+    case arith::CmpIPredicate::sge:
+      return {std::max(min, bound), max};
+    case arith::CmpIPredicate::eq:
+      return {std::max(min, bound), std::min(max, bound)};
+    case arith::CmpIPredicate::ult:
+      return bound < 0 ? std::pair(min, max)
+                       : std::pair(std::max<Wide>(min, 0), std::min(max, bound - 1));
+    default:
+      return {min, max};
+  }
+}
+
+// What is stored in a scalar variable, first to last; nothing if it could be read before that.
+SmallVector<Value> stored_values(Value variable) {
+  auto alloc = variable.getDefiningOp<AllocOp>();
+  if (!alloc || alloc.getType().getSpace() != Space::variable) return {};
+  auto first = dyn_cast_or_null<StoreOp>(alloc->getNextNode());
+  if (!first || first.getRef() != variable) return {};
+  SmallVector<Value> values{first.getValue()};
+  for (Operation* user : variable.getUsers()) {
+    if (!isa<LoadOp, StoreOp>(user)) return {};
+    if (auto store = dyn_cast<StoreOp>(user)) values.push_back(store.getValue());
+  }
+  return values;
+}
+
 }  // namespace
 
 Fact Fact::exactly(int64_t value) { return wrap(value, value, value < 0 ? -Wide{value} : value); }
@@ -67,6 +121,33 @@ Fact Facts::of(Value value) {
   --depth_;
   return known_[value] =
              wrap(fact.min, fact.max, fact.divisor, value.getType().getIntOrFloatBitWidth());
+}
+
+std::optional<Facts> Facts::given(Value condition, bool holds) {
+  DenseMap<Value, Fact> narrowed;
+  assume(condition, holds, narrowed);
+  if (narrowed.empty()) return std::nullopt;
+  Facts facts;
+  facts.follows_variables_ = follows_variables_;
+  facts.variables_ = variables_;
+  narrowed.insert(assumed_.begin(), assumed_.end());
+  facts.known_ = facts.assumed_ = narrowed;
+  return facts;
+}
+
+void Facts::assume(Value condition, bool holds, DenseMap<Value, Fact>& assumed) {
+  if (auto both = condition.getDefiningOp<arith::AndIOp>();
+      both && holds && depth_ < max_conjuncts) {
+    const llvm::SaveAndRestore deeper(depth_, depth_ + 1);
+    for (const Value part : both->getOperands()) assume(part, holds, assumed);
+  }
+  auto comparison = condition.getDefiningOp<arith::CmpIOp>();
+  if (!comparison) return;
+  const Value base = split_offset(comparison.getLhs()).first;
+  const Fact before = assumed.contains(base) ? assumed[base] : of(base);
+  const Fact now = of_when(base, condition, holds).value_or(before);
+  const Fact both{std::max(before.min, now.min), std::min(before.max, now.max), before.divisor};
+  if (both.min <= both.max && !before.is_between(both.min, both.max)) assumed[base] = both;
 }
 
 Fact Facts::of_sum(ArrayRef<Value> terms) {
@@ -115,11 +196,8 @@ Fact Facts::derive_result(Operation* op) {
         const Fact b = operand(1);
         return Fact{std::max(a.min, b.min), std::max(a.max, b.max), common_divisor(a, b)};
       })
-      .Case([&](arith::SelectOp) {
-        const Fact a = operand(1);
-        const Fact b = operand(2);
-        return Fact{std::min(a.min, b.min), std::max(a.max, b.max), common_divisor(a, b)};
-      })
+      .Case([&](arith::SelectOp select) { return derive_select(select); })
+      .Case([&](LoadOp load) { return of_variable(load.getRef()); })
       .Case([&](arith::AndIOp) {
         const Fact mask = operand(1);
         const int64_t zeros = mask.divisor & -mask.divisor;
@@ -139,6 +217,66 @@ Fact Facts::derive_result(Operation* op) {
         return Fact{0, static_cast<int64_t>(llvm::maxUIntN(bits)), divisor & -divisor};
       })
       .Default(Fact{});
+}
+
+Fact Facts::derive_select(arith::SelectOp select) {
+  const std::optional<Fact> a = of_when(select.getTrueValue(), select.getCondition(), true);
+  const std::optional<Fact> b = of_when(select.getFalseValue(), select.getCondition(), false);
+  if (!a || !b) return a.value_or(b.value_or(Fact{}));
+  return {std::min(a->min, b->min), std::max(a->max, b->max), common_divisor(*a, *b)};
+}
+
+std::optional<Fact> Facts::of_when(Value value, Value condition, bool holds) {
+  const Fact always = of(value);
+  auto comparison = condition.getDefiningOp<arith::CmpIOp>();
+  const auto bound = comparison ? constant_of(comparison.getRhs()) : std::nullopt;
+  if (!bound || value.getType().isInteger(1)) return always;
+  of(comparison.getRhs());  // For `widen` to find.
+  const auto [base, offset] = split_offset(value);
+  const auto [compared_base, compared_offset] = split_offset(comparison.getLhs());
+  if (base != compared_base) return always;
+
+  const arith::CmpIPredicate predicate = comparison.getPredicate();
+  const auto [min, max] =
+      clip(of(comparison.getLhs()), holds ? predicate : arith::invertPredicate(predicate), *bound);
+  if (min > max) return std::nullopt;
+  const Wide shift = offset - compared_offset;
+  const Fact shifted = wrap(min + shift, max + shift, 1, value.getType().getIntOrFloatBitWidth());
+  const Fact both{std::max(always.min, shifted.min), std::min(always.max, shifted.max),
+                  always.divisor};
+  return both.min <= both.max ? std::optional(both) : std::nullopt;
+}
+
+// A range holds if it has the first value, and every store keeps to it given that every load does.
+Fact Facts::of_variable(Value variable) {
+  if (const auto found = variables_.find(variable); found != variables_.end()) return found->second;
+  const SmallVector<Value> stored =
+      follows_variables_ ? stored_values(variable) : SmallVector<Value>();
+  if (stored.empty()) return {};
+  Fact range = Facts().of(stored.front());
+  range.divisor = 1;
+  for (int round = 0; round < max_widenings; ++round) {
+    Facts assuming;
+    assuming.variables_[variable] = range;
+    Fact next = range;
+    for (const Value value : stored) {
+      next.min = std::min(next.min, assuming.of(value).min);
+      next.max = std::max(next.max, assuming.of(value).max);
+    }
+    if (next.is_between(range.min, range.max)) return variables_[variable] = range;
+    range = {next.min, assuming.widen(next.max)};
+  }
+  return variables_[variable] = {};
+}
+
+int64_t Facts::widen(int64_t max) const {
+  int64_t least = INT64_MAX;
+  for (const auto& [value, fact] : known_) {
+    if (const int64_t limit = constant_of(value).value_or(INT64_MIN); limit >= max) {
+      least = std::min(least, limit > max ? limit - 1 : limit);
+    }
+  }
+  return least == INT64_MAX ? max : least;
 }
 
 }  // namespace inlay::ir

@@ -52,6 +52,9 @@ OperandSpec spec_of(OperandOp operand) {
                    .declared_at = author_line(operand.getLoc())};
   llvm::transform(operand.getSizes(), std::back_inserter(spec.shape), host_expression);
   llvm::transform(operand.getStrides(), std::back_inserter(spec.strides), host_expression);
+  for (const OperandOp other : operand.in_place_operands()) {
+    spec.in_place_with.push_back(signature_index(other));
+  }
   return spec;
 }
 
@@ -109,6 +112,13 @@ Signature signature_of(KernelOp kernel) {
     }
   }
   return signature;
+}
+
+bool has_workspace(KernelOp kernel) {
+  return llvm::any_of(*kernel.getBody(), [](Operation& op) {
+    auto operand = dyn_cast<OperandOp>(op);
+    return isa<SemaphoresOp>(op) || (operand && operand.getAccess() == Access::scratch);
+  });
 }
 
 }  // namespace inlay::ir

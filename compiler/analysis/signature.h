@@ -16,4 +16,7 @@ int signature_index(Operation* declaration);
 
 Signature signature_of(KernelOp kernel);
 
+/// Whether it has scratch or semaphores, which one launch at a time may use.
+bool has_workspace(KernelOp kernel);
+
 }  // namespace inlay::ir

@@ -38,15 +38,23 @@ def Inlay_SmCountOp : Inlay_Op<"sm_count", [Pure]> {
 
 def Inlay_OperandOp : Inlay_Op<"operand", [Declaration, SameVariadicOperandSize]> {
   let summary = "A tensor in global memory";
+  let description = [{
+    One that is written overlaps no other, except that it may be exactly those named by `in_place`.
+  }];
   let arguments = (ins Inlay_Access:$access, StrAttr:$label, Variadic<I64>:$sizes,
                        Variadic<I64>:$strides, I64Attr:$alignment,
-                       OptionalAttr<I64Attr>:$sharded_dim, UnitAttr:$is_unsigned);
+                       OptionalAttr<I64Attr>:$sharded_dim, UnitAttr:$is_unsigned,
+                       OptionalAttr<StrArrayAttr>:$in_place);
   let results = (outs Inlay_RefType:$result);
   let assemblyFormat = [{
     $access $label `sizes` `[` $sizes `]` `strides` `[` $strides `]` `alignment` $alignment
     attr-dict `:` qualified(type($result))
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The operands that `in_place` names; null for a name that none has.
+    ::llvm::SmallVector<OperandOp, 2> in_place_operands();
+  }];
 }
 
 def Inlay_ScalarOp : Inlay_Op<"scalar", [Declaration]> {

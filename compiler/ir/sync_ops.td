@@ -100,3 +100,9 @@ def Inlay_AssertOp : Inlay_Op<"assert"> {
   let arguments = (ins I1:$condition, StrAttr:$message);
   let assemblyFormat = "$condition `,` $message attr-dict";
 }
+
+def Inlay_CheckIndexOp : Inlay_Op<"check_index", [Derived]> {
+  let summary = "Fails the launch unless `0 <= index <= last`, and carries on";
+  let arguments = (ins I64:$index, I64:$last, StrAttr:$subject);
+  let assemblyFormat = "$index `up_to` $last `,` $subject attr-dict";
+}

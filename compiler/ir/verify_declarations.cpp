@@ -92,6 +92,21 @@ int64_t max_axis_size(Level level) {
   return level == Level::cluster ? hardware::max_cluster_size : inlay::detail::max_ranks;
 }
 
+LogicalResult verify_in_place(OperandOp written) {
+  const std::string name = written.getLabel().str();
+  for (OperandOp other : written.in_place_operands()) {
+    if (!other || other == written || other.getAccess() == Access::scratch) {
+      return reject(written, "\"{}\" can be in place only with another operand of the launch",
+                    name);
+    }
+    if (written.getAccess() != Access::output && written.getAccess() != Access::in_out) {
+      return reject(written, "\"{}\" is no output, so it cannot overwrite \"{}\" in place", name,
+                    other.getLabel().str());
+    }
+  }
+  return success();
+}
+
 }  // namespace
 
 bool is_plain_arithmetic(Operation* op) {
@@ -185,7 +200,18 @@ LogicalResult OperandOp::verify() {
     return reject(*this, "\"{}\" has {} dimensions, so it cannot be sharded along dimension {}",
                   name, type.rank(), getShardedDimAttr().getInt());
   }
+  if (failed(verify_in_place(*this))) return failure();
   return verify_unique_name(*this, getLabel());
+}
+
+SmallVector<OperandOp, 2> OperandOp::in_place_operands() {
+  if (!getInPlace()) return {};
+  return llvm::map_to_vector(*getInPlace(), [&](Attribute name) {
+    const auto all = (*this)->getBlock()->getOps<OperandOp>();
+    const auto found =
+        llvm::find_if(all, [&](OperandOp other) { return other.getLabelAttr() == name; });
+    return found == all.end() ? OperandOp() : *found;
+  });
 }
 
 LogicalResult ScalarOp::verify() { return verify_unique_name(*this, getLabel()); }

@@ -111,8 +111,9 @@ void lower(Emitter& b, WaitOp op) {
         {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
 }
 
-Value try_wait(Emitter& b, WaitOp op) {
-  return b.ptx_value(wait_instruction(b, op) + " $0, [$1], $2;",
+Value try_wait(Emitter& b, WaitOp op, std::optional<int64_t> suspend_ns) {
+  const std::string hint = suspend_ns ? fmt::format(", {}", *suspend_ns) : "";
+  return b.ptx_value(fmt::format("{} $0, [$1], $2{};", wait_instruction(b, op), hint),
                      {b.shared_address(op.getBarrier()), b.scalar(op.getParity())}, b.getI1Type());
 }
 

@@ -1,22 +1,14 @@
-// What a kernel checks while it runs, and how it tells the host.
-//
-// It records the first fault in its ControlBlock and carries on, and later waits give up, so the
-// kernel drains. A trap would poison the host's context, and make ptxas wait for every wgmma that
-// could reach it.
+// What a kernel checks while it runs: its assertions, its indices, and the time that waits take.
+// A check that fails reports a fault and carries on, and a wait gives up, so the kernel can drain.
 #pragma once
 
-#include "inlay/compiler/lowering/emitter.h"
-#include "inlay/runtime/control_block.h"
+#include "inlay/compiler/lowering/fault_reporter.h"
 
 namespace inlay::ir {
 
 class DeviceChecks {
  public:
-  struct Fault {
-    inlay::detail::FaultKind kind;
-    Value subject;
-    Value expected;
-  };
+  using Fault = FaultReporter::Fault;
 
   /// What one look at memory found.
   struct Poll {
@@ -24,39 +16,38 @@ class DeviceChecks {
     Value seen;
   };
 
-  explicit DeviceChecks(Emitter& emitter);
+  DeviceChecks(Emitter& emitter, FaultReporter& faults);
+  /// The last thing that a thread does.
   void leave();
 
-  /// Returns whether it is the first.
-  Value report(const Fault& fault, Value seen);
-  /// Polls until that is done, or else the deadline has passed. A warp's lanes have to spin
-  /// together, unless the others have nothing left to do: ptxas 13.0 lets them run on, and
+  /// Polls until that is done, the deadline has passed or a rank has failed. A warp's lanes have to
+  /// spin together, unless the others have nothing left to do: ptxas 13.0 lets them run on, and
   /// overwrite uniform registers that the spinning ones use.
   void spin(const Fault& fault, function_ref<Poll()> poll);
 
   void check(AssertOp op);
+  void check(CheckIndexOp op);
   void wait(WaitOp op);
-  /// With Watchdog::debug, checks the run-time indices of the views that `op` accesses.
-  void check_bounds(Operation* op);
+  /// Call it before a `while_loop`, and then `continues` for the end of each trip.
+  void enter(RepeatOp loop);
+  Value continues(ContinueIfOp end);
   /// A warp that has given up on a barrier no longer knows any barrier's phase, and the hardware
-  /// would not survive its arrivals and copies.
+  /// would not survive its arrivals and copies. So in `body` it has no leader.
   void unless_lost(function_ref<void()> body);
 
  private:
-  Value control_block() { return b_.parameter(Emitter::ParameterKind::control_block); }
-  const char* scope() const { return b_.launch.waits_for_peers ? "sys" : "gpu"; }
-  /// Returns whether the rank had no fault yet.
-  Value claim(Value control, inlay::detail::FaultKind kind);
-  Value is_healthy();
-  void report_deadline(const Fault& fault, Value seen);
-  /// `keeps_trying` takes the nanoseconds so far.
+  Value now();
+  /// With `eighths` more, so that the waits that this one may be behind are blamed first.
+  Value deadline(int64_t eighths = 0);
+  /// `keeps_trying` takes the nanoseconds so far, or null without the watchdog.
   void poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,
                   function_ref<void(const Poll&)> give_up);
-  Value message_index(const std::string& message);
-  void check_bounds(const View& view, int64_t dim);
+  Value message_index(StringRef message);
 
   Emitter& b_;
+  FaultReporter& faults_;
   Value is_lost_;  // A slot. Null unless barriers have deadlines.
+  DenseMap<Operation*, Value> loop_starts_;
 };
 
 }  // namespace inlay::ir

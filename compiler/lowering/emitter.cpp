@@ -82,7 +82,7 @@ Value Emitter::shared_address(const View& view, ArrayRef<Value> root_coordinates
 SmallVector<Value> Emitter::shared_origin(const View& view) {
   return llvm::map_to_vector(llvm::seq(std::ssize(view.cuts)), [&](int64_t dim) {
     const Value start = sum(view.starts(dim), 32);
-    if (options.watchdog != Watchdog::debug || view.open_bounds(dim, facts).empty()) return start;
+    if (options.watchdog == Watchdog::off || view.open_bounds(dim, facts).empty()) return start;
     const Value size = view.cuts[dim].back().size;
     const int64_t last = view.root_type().getShape()[dim] - (size ? facts.of(size).max : 1);
     return select(within(start, last + 1), start, 0);

@@ -63,7 +63,7 @@ class Emitter : public FunctionBuilder {
   KernelOp kernel;
   CompileOptions options;
   inlay::detail::LaunchRecipe& launch;
-  Facts facts;
+  Facts facts = Facts::with_variables();
   Thread thread;
   /// The allocations of barriers that `inlay.arrive` and that `inlay.draw` arrive on.
   DenseSet<Operation*> arrived_on;

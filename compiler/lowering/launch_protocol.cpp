@@ -1,5 +1,6 @@
 #include "inlay/compiler/lowering/launch_protocol.h"
 
+#include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/lowering/barriers.h"
 
@@ -7,6 +8,7 @@ namespace inlay::ir {
 
 using inlay::detail::ControlBlock;
 using inlay::detail::FaultKind;
+using Kind = Emitter::ParameterKind;
 using Poll = DeviceChecks::Poll;
 
 namespace {
@@ -22,23 +24,26 @@ Operation* remote_root(Operation* op) {
 
 }  // namespace
 
-LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks)
-    : b_(emitter),
-      checks_(checks),
-      ranks_(b_.kernel.axis_size(Level::rank)),
-      scope_(ranks_ > 1 ? "sys" : "gpu") {
-  bool is_needed = false;
+LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultReporter& faults)
+    : b_(emitter), checks_(checks), faults_(faults) {
+  const int64_t ranks = b_.kernel.axis_size(Level::rank);
+  bool talks = false;
   b_.kernel.walk([&](Operation* op) {
     Operation* remote = remote_root(op);
-    is_needed |= isa<SignalOp, AwaitOp, ClaimOp, DrawOp>(op) || remote != nullptr;
+    talks |= isa<SignalOp, AwaitOp, ClaimOp, DrawOp>(op) || remote != nullptr;
     if (isa<AwaitOp>(op) && !std::exchange(b_.launch.needs_residency, true)) {
       b_.launch.first_wait = author_line(op->getLoc());
     }
     auto operand = dyn_cast_or_null<OperandOp>(remote);
-    shares_operands_ |= ranks_ > 1 && operand && operand.getAccess() != Access::scratch;
+    shares_operands_ |= ranks > 1 && operand && operand.getAccess() != Access::scratch;
   });
-  if (!is_needed) return;
-  b_.launch.waits_for_peers = ranks_ > 1;
+  if (!talks && !has_workspace(b_.kernel)) return;
+  if (talks && ranks > 1) {
+    ranks_ = ranks;
+    scope_ = "sys";
+    b_.launch.waits_for_peers = true;
+  }
+  faults_.use_control_block();
   for (SemaphoresOp array : b_.kernel.getOps<SemaphoresOp>()) {
     const int64_t count = ShapedType::getNumElements(array.getType().getShape());
     b_.launch.semaphores.push_back(
@@ -55,13 +60,24 @@ void LaunchProtocol::enter() {
   // An address of its own would be kept in registers until the launch's end stores there.
   const std::string load = fmt::format("ld.global.b32 $0, [$1+{}];", offsetof(ControlBlock, epoch));
   b_.store_slot(epoch_, b_.ptx_value(load, control_block(), b_.getI32Type()));
+  b_.when(b_.eq(b_.thread.index, 0), [&] {
+    const auto leave_bits = [&](size_t offset, Value bits) {
+      b_.ptx(fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offset),
+             {control_block(), bits});
+    };
+    const Value id = launch_id();
+    leave_bits(offsetof(ControlBlock, id_ones), id);
+    leave_bits(offsetof(ControlBlock, id_zeros), b_.bit_xor(id, -1));
+  });
   if (ranks_ == 1) return;
   entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
   // The first block may have to wait for room, unless all of them are resident.
   const Value speaks =
       b_.launch.needs_residency ? b_.eq(b_.special_register("ctaid.x"), 0) : b_.truth(true);
-  b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks),
-          [&] { announce(b_.resize(b_.thread.index, 64), Stage::entered); });
+  b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks), [&] {
+    b_.ptx("st.release.sys.global.b64 [$0], $1;",
+           {entry_address(b_.resize(b_.thread.index, 64), b_.parameter(Kind::rank)), entry_word()});
+  });
 }
 
 void LaunchProtocol::leave() {
@@ -70,7 +86,7 @@ void LaunchProtocol::leave() {
   if (ranks_ > 1) {
     b_.when(is_first_block, [&] {
       b_.repeat(b_.shr(b_.thread.index, 5), ranks_, b_.launch.threads / 32,
-                [&](Value rank) { await_peer(b_.resize(rank, 64), Stage::entered); });
+                [&](Value rank) { await_entry(b_.resize(rank, 64)); });
     });
   }
   if (shares_operands_) b_.ptx_if(b_.thread.leads_warpgroup, "cp.async.bulk.wait_group 0;");
@@ -83,22 +99,71 @@ void LaunchProtocol::leave() {
     });
   });
   b_.when(b_.eq(b_.thread.index, 0), [&] {
-    // `inc` wraps to zero at the last block, ready for the next launch.
-    const Value last = b_.sub(b_.special_register("nctaid.x"), 1);
-    const Value finished = b_.ptx_value(
-        "atom.release.gpu.global.inc.u32 $0, [$1], $2;",
-        {b_.add(control_block(), offsetof(ControlBlock, finished_blocks)), last}, b_.getI32Type());
-    b_.when(b_.eq(finished, last), [&] { finish_launch(); });
+    b_.when(b_.eq(count_block(), b_.sub(b_.special_register("nctaid.x"), 1)),
+            [&] { finish_launch(); });
   });
+}
+
+// Two executables of one graph have the same ticket.
+Value LaunchProtocol::launch_id() {
+  constexpr int64_t spread = 0x9e3779b1;
+  const Value grid = b_.ptx_value("mov.u64 $0, %gridid;", {}, b_.getI64Type());
+  return b_.bit_xor(b_.resize(b_.parameter(Kind::ticket), 32), b_.mul(b_.resize(grid, 32), spread));
+}
+
+// The look comes before the count, after which the last block may clear what it looks at. The
+// release waits for the block's stores anyway, so the load takes no time of its own.
+Value LaunchProtocol::count_block() {
+  static_assert(offsetof(ControlBlock, failed) == 0 && offsetof(ControlBlock, epoch) == 4 &&
+                offsetof(ControlBlock, id_ones) == 8 && offsetof(ControlBlock, id_zeros) == 12);
+  const SmallVector<Value> look =
+      b_.ptx(fmt::format("ld.relaxed.{}.global.v4.b32 {{$0, $1, $2, $3}}, [$4];", scope_),
+             control_block(), SmallVector<Type>(4, b_.getI32Type()));
+  // `inc` wraps to zero at the last block, ready for the next launch.
+  const Value earlier =
+      b_.ptx_value("atom.release.gpu.global.inc.u32 $0, [$1], $2;",
+                   {b_.add(control_block(), offsetof(ControlBlock, finished_blocks)),
+                    b_.sub(b_.special_register("nctaid.x"), 1)},
+                   b_.getI32Type());
+  const Value id = launch_id();
+  const Value foreign_bits =
+      b_.bit_or(b_.bit_and(look[2], b_.bit_xor(id, -1)), b_.bit_and(look[3], id));
+  b_.when(b_.bit_or(b_.ne(look[1], epoch()), b_.ne(foreign_bits, 0)), [&] {
+    // The count of blocks is spoilt, and no stream may be left waiting for the last.
+    finish_ticket(b_.int64(INT64_MAX / 2));
+    faults_.report({FaultKind::concurrent_launch, b_.int32(0), b_.int64(0)}, b_.int64(0));
+  });
+  report_if_failed(look[0]);
+  return earlier;
 }
 
 void LaunchProtocol::finish_launch() {
   b_.ptx("fence.acq_rel.gpu;");
-  b_.ptx("st.global.b32 [$0], $1;",
-         {b_.add(control_block(), offsetof(ControlBlock, epoch)), b_.add(epoch(), 1)});
-  if (!shares_operands_) return;
-  b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { announce(rank, Stage::done); });
-  b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { await_peer(rank, Stage::done); });
+  b_.ptx(fmt::format("st.global.b32 [$0+{}], $1;", offsetof(ControlBlock, epoch)),
+         {control_block(), b_.add(epoch(), 1)});
+  b_.ptx(fmt::format("st.global.v2.b32 [$0+{}], {{$1, $1}};", offsetof(ControlBlock, id_ones)),
+         {control_block(), b_.int32(0)});
+  if (shares_operands_) {
+    b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) {
+      b_.ptx("st.release.sys.global.b32 [$0], $1;",
+             {done_address(rank, b_.parameter(Kind::rank)), b_.add(epoch(), 1)});
+    });
+    b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { await_done(rank); });
+    // A peer may have failed since, with this rank's operands still to write.
+    report_if_failed(faults_.failed_rank());
+  }
+  finish_ticket(b_.parameter(Kind::ticket));
+}
+
+void LaunchProtocol::finish_ticket(Value ticket) {
+  b_.ptx(fmt::format("red.relaxed.gpu.global.max.s64 [$0+{}], $1;",
+                     offsetof(ControlBlock, finished_ticket)),
+         {control_block(), ticket});
+}
+
+void LaunchProtocol::report_if_failed(Value failed_rank) {
+  b_.when(b_.ne(failed_rank, 0),
+          [&] { faults_.report({FaultKind::abandoned, failed_rank, b_.int64(0)}, b_.int64(0)); });
 }
 
 Value LaunchProtocol::reach(Value rank) {
@@ -107,19 +172,20 @@ Value LaunchProtocol::reach(Value rank) {
   if (!b_.facts.of(rank).is_between(0, ranks_ - 1)) {
     const Value exists = b_.within(peer, ranks_);
     b_.when(b_.negate(exists), [&] {
-      checks_.report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer);
+      faults_.report({FaultKind::no_such_rank, b_.int32(0), b_.int64(ranks_)}, peer);
     });
-    peer = b_.select(exists, peer, b_.parameter(Emitter::ParameterKind::rank));
+    peer = b_.select(exists, peer, b_.parameter(Kind::rank));
   }
   if (ranks_ == 1) return peer;
   const Value known = b_.load_slot(entered_peers_);
   const Value bit = b_.shl(b_.int32(1), b_.resize(peer, 32));
   b_.when(b_.eq(b_.bit_and(known, bit), 0), [&] {
-    await_peer(peer, Stage::entered);
+    const Value has_entered = await_entry(peer);
     b_.ptx("fence.proxy.async.global;");
-    b_.store_slot(entered_peers_, b_.bit_or(known, bit));
+    b_.store_slot(entered_peers_, b_.bit_or(known, b_.select(has_entered, bit, 0)));
   });
-  return peer;
+  const Value is_safe = b_.ne(b_.bit_and(b_.load_slot(entered_peers_), bit), 0);
+  return b_.select(is_safe, peer, b_.parameter(Kind::rank));
 }
 
 void LaunchProtocol::signal(SignalOp op) {
@@ -180,7 +246,7 @@ void LaunchProtocol::draw(DrawOp op) {
 }
 
 Value LaunchProtocol::control_block(Value rank) {
-  return b_.parameter(Emitter::ParameterKind::control_block, 0, rank);
+  return b_.parameter(Kind::control_block, 0, rank);
 }
 
 Value LaunchProtocol::bank(Value control, Value epoch) {
@@ -198,7 +264,7 @@ LaunchProtocol::Counter LaunchProtocol::locate(const View& view) {
       const Value limit = bound.size ? b_.max(b_.scalar(bound.size), 0) : b_.int64(size);
       const Value exists = b_.within(position, limit);
       b_.when(b_.negate(exists), [&] {
-        checks_.report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position);
+        faults_.report({FaultKind::no_such_semaphore, b_.int32(0), limit}, position);
       });
       counter.exists = b_.bit_and(exists, counter.exists);
     }
@@ -212,23 +278,43 @@ Value LaunchProtocol::address_of(const Counter& counter, Value rank) {
   return b_.add(first, b_.mul(counter.index, counter_bytes));
 }
 
-Value LaunchProtocol::progress(Stage stage, Value owner, Value speaker) {
-  const size_t first =
-      stage == Stage::entered ? offsetof(ControlBlock, entered) : offsetof(ControlBlock, done);
-  return b_.add(control_block(owner), b_.add(b_.mul(speaker, counter_bytes), first));
+Value LaunchProtocol::entry_address(Value owner, Value speaker) {
+  const Value bank = b_.mul(b_.resize(b_.bit_and(epoch(), 1), 64), inlay::detail::max_ranks);
+  const Value offset = b_.mul(b_.add(bank, speaker), sizeof(uint64_t));
+  return b_.add(control_block(owner), b_.add(offset, offsetof(ControlBlock, entered)));
 }
 
-void LaunchProtocol::announce(Value rank, Stage stage) {
-  b_.ptx("st.release.sys.global.b32 [$0], $1;",
-         {progress(stage, rank, b_.parameter(Emitter::ParameterKind::rank)), b_.add(epoch(), 1)});
+Value LaunchProtocol::entry_word() {
+  return b_.bit_or(b_.shl(b_.parameter(Kind::call_digest), 32), b_.resize(b_.add(epoch(), 1), 64));
 }
 
-void LaunchProtocol::await_peer(Value rank, Stage stage) {
-  const Value address = progress(stage, {}, rank);
+Value LaunchProtocol::await_entry(Value rank) {
+  const Value address = entry_address({}, rank);
   const Value wanted = b_.add(epoch(), 1);
-  const FaultKind kind =
-      stage == Stage::entered ? FaultKind::peer_deadline : FaultKind::peer_exit_deadline;
-  checks_.spin({kind, b_.resize(rank, 32), wanted}, [&]() -> Poll {
+  const Value heard = b_.create_slot(b_.getI64Type());
+  const Value peer = b_.resize(rank, 32);
+  checks_.spin({FaultKind::peer_deadline, peer, wanted}, [&]() -> Poll {
+    const Value word =
+        b_.ptx_value("ld.acquire.sys.global.b64 $0, [$1];", address, b_.getI64Type());
+    b_.store_slot(heard, word);
+    return {b_.eq(b_.resize(word, 32), wanted), b_.resize(word, 32)};
+  });
+  // After a missed deadline this is not the first report, and changes nothing.
+  const Value agrees = b_.eq(b_.load_slot(heard), entry_word());
+  b_.when(b_.negate(agrees),
+          [&] { faults_.report({FaultKind::different_call, peer, b_.int64(0)}, b_.int64(0)); });
+  return agrees;
+}
+
+Value LaunchProtocol::done_address(Value owner, Value speaker) {
+  return b_.add(control_block(owner),
+                b_.add(b_.mul(speaker, counter_bytes), offsetof(ControlBlock, done)));
+}
+
+void LaunchProtocol::await_done(Value rank) {
+  const Value address = done_address({}, rank);
+  const Value wanted = b_.add(epoch(), 1);
+  checks_.spin({FaultKind::peer_exit_deadline, b_.resize(rank, 32), wanted}, [&]() -> Poll {
     // The difference stays right when the counts wrap.
     const Value seen =
         b_.ptx_value("ld.acquire.sys.global.b32 $0, [$1];", address, b_.getI32Type());

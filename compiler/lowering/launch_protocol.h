@@ -2,11 +2,15 @@
 // one launch to the next without the host.
 //
 // On entry, a rank tells every rank that it has entered this launch, and so has left the last.
-// Nobody touches a peer's memory or semaphores before hearing that. On exit, once all peers have
-// entered, no signal of the last launch can still be on its way, so that launch's bank of counters
-// is cleared for the next. The last block to leave advances the epoch. If ranks touch each other's
-// operands, it also waits until all are done, so that a finished launch has no access outstanding.
+// Nobody touches a peer's memory or semaphores before hearing that, along with a digest of the
+// peer's call that equals its own. On exit, once all peers have entered, no signal of the last
+// launch can still be on its way, so that launch's bank of counters is cleared for the next. The
+// last block to leave advances the epoch. If ranks touch each other's operands, it also waits until
+// all are done, so that a finished launch has no access outstanding.
 // The epoch and the clearing use plain loads and stores, so that the checker proves all this.
+//
+// The host cannot see when graphs run. So each block also leaves its launch's id in the
+// ControlBlock on entry, and on exit looks there for another launch's, and for any rank's fault.
 #pragma once
 
 #include "inlay/compiler/lowering/device_checks.h"
@@ -15,12 +19,13 @@ namespace inlay::ir {
 
 class LaunchProtocol {
  public:
-  LaunchProtocol(Emitter& emitter, DeviceChecks& checks);
-  /// These two emit nothing unless the kernel has semaphores or remote views.
+  LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultReporter& faults);
+  /// These two emit nothing unless the kernel has scratch, semaphores or remote views.
   void enter();
   void leave();
 
-  /// Checks a rank of the kernel, and waits until it has entered. Null passes through.
+  /// Checks a rank of the kernel, and waits until it has entered. A rank that must not be touched
+  /// gives this one instead. Null passes through.
   Value reach(Value rank);
 
   void signal(SignalOp op);
@@ -29,8 +34,6 @@ class LaunchProtocol {
   void draw(DrawOp op);
 
  private:
-  enum class Stage : uint8_t { entered, done };
-
   /// A semaphore's index in its bank, and whether it exists.
   struct Counter {
     Value index;
@@ -44,16 +47,27 @@ class LaunchProtocol {
   /// In this launch's bank.
   Value address_of(const Counter& counter, Value rank = {});
 
+  /// The same in all blocks of a launch, and different in another launch of the instance.
+  Value launch_id();
+  /// Returns how many blocks left before this one.
+  Value count_block();
   void finish_launch();
-  /// Where `owner`, or for null this rank, hears that `speaker` has got so far.
-  Value progress(Stage stage, Value owner, Value speaker);
-  void announce(Value rank, Stage stage);
-  void await_peer(Value rank, Stage stage);
+  void finish_ticket(Value ticket);
+  void report_if_failed(Value failed_rank);
+
+  /// Where `owner`, or for null this rank, hears that `speaker` has entered.
+  Value entry_address(Value owner, Value speaker);
+  Value entry_word();
+  /// Returns whether it has entered, with the same call.
+  Value await_entry(Value rank);
+  Value done_address(Value owner, Value speaker);
+  void await_done(Value rank);
 
   Emitter& b_;
   DeviceChecks& checks_;
-  int64_t ranks_;
-  const char* scope_;
+  FaultReporter& faults_;
+  int64_t ranks_ = 1;  // That talk to each other.
+  const char* scope_ = "gpu";
   bool shares_operands_ = false;
   int64_t bank_size_ = 0;
   DenseMap<Operation*, int64_t> first_counters_;

@@ -67,7 +67,7 @@ LogicalResult verify_convergence(KernelOp kernel) {
   return failure(result.wasInterrupted());
 }
 
-void guard(ScopeOp scope, bool is_last, bool uses_async_proxy, bool may_give_up) {
+void guard(ScopeOp scope, bool is_last, bool uses_async_proxy) {
   const Team team = team_of(scope);
   const auto allocs = llvm::to_vector(scope.getOps<AllocOp>());
   const auto barriers = llvm::filter_to_vector(
@@ -92,9 +92,8 @@ void guard(ScopeOp scope, bool is_last, bool uses_async_proxy, bool may_give_up)
     for (AllocOp alloc : barriers) InvalidateBarriersOp::create(builder, alloc.getLoc(), alloc);
   }
   if (is_reused && uses_async_proxy) ProxyFenceOp::create(builder, Space::shared);
-  const bool is_still_reached = llvm::any_of(allocs, [&](AllocOp alloc) {
-    return is_reached_by_peers(alloc) && (may_give_up || !alloc.getIsDrained());
-  });
+  const bool is_still_reached = llvm::any_of(
+      allocs, [](AllocOp alloc) { return is_reached_by_peers(alloc) && !alloc.getIsDrained(); });
   if (is_reused || is_still_reached) SyncOp::create(builder, team);
 
   scope->getBlock()->getOperations().splice(scope->getIterator(), scope.getBody()->getOperations());
@@ -103,7 +102,7 @@ void guard(ScopeOp scope, bool is_last, bool uses_async_proxy, bool may_give_up)
 
 }  // namespace
 
-LogicalResult guard_scopes(KernelOp kernel, const CompileOptions& options) {
+LogicalResult guard_scopes(KernelOp kernel) {
   if (failed(verify_convergence(kernel))) return failure();
   bool uses_async_proxy = false;
   SmallVector<std::pair<ScopeOp, bool>> scopes;
@@ -112,9 +111,7 @@ LogicalResult guard_scopes(KernelOp kernel, const CompileOptions& options) {
     uses_async_proxy |= isa<CopyInOp, CopyOutOp, WgmmaOp>(op);
     if (auto scope = dyn_cast<ScopeOp>(op)) scopes.emplace_back(scope, ends_kernel(op));
   });
-  // A wait that has passed its deadline drains nothing.
-  const bool may_give_up = options.watchdog == Watchdog::debug;
-  for (auto [scope, is_last] : scopes) guard(scope, is_last, uses_async_proxy, may_give_up);
+  for (auto [scope, is_last] : scopes) guard(scope, is_last, uses_async_proxy);
   return success();
 }
 

@@ -43,8 +43,9 @@ class Lowering {
  public:
   Lowering(KernelOp kernel, const CompileOptions& options, inlay::detail::LaunchRecipe& launch)
       : b_(kernel, options, launch),
-        checks_(b_),
-        protocol_(b_, checks_),
+        faults_(b_),
+        checks_(b_, faults_),
+        protocol_(b_, checks_, faults_),
         spans_(b_),
         tensor_cores_(b_),
         variables_(b_) {}
@@ -55,8 +56,8 @@ class Lowering {
     lower_block(*b_.kernel.getBody());
     b_.locate(b_.kernel.getLoc());
     spans_.leave();
-    checks_.leave();
     protocol_.leave();
+    checks_.leave();
     b_.finish();
     return status_;
   }
@@ -69,10 +70,10 @@ class Lowering {
   }
 
   void lower_block(Block& block) {
+    const FactsInBranch narrowed(b_.facts, block);
     for (Operation& op : block) {
       // Stored IR leaves out an empty yield, and with it its line.
       if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
-      checks_.check_bounds(&op);
       lower_op(&op);
     }
   }
@@ -92,7 +93,7 @@ class Lowering {
         .Case([&](scf::ForOp loop) { lower_loop(loop); })
         .Case([&](RepeatOp repeat) { lower_repeat(repeat); })
         .Case([&](ContinueIfOp end) {
-          scf::ConditionOp::create(b_, b_.scalar(end.getCondition()), ValueRange());
+          scf::ConditionOp::create(b_, checks_.continues(end), ValueRange());
         })
         .Case([&](scf::IfOp branch) { lower_branch(branch); })
         .Case([&](scf::YieldOp) { scf::YieldOp::create(b_, flatten(op->getOperands())); })
@@ -117,7 +118,7 @@ class Lowering {
         .Case([&](AwaitOp await) { protocol_.await(await); })
         .Case([&](ClaimOp claim) { protocol_.claim(claim); })
         .Case([&](DrawOp draw) { checks_.unless_lost([&] { protocol_.draw(draw); }); })
-        .Case([&](AssertOp assertion) { checks_.check(assertion); })
+        .Case<AssertOp, CheckIndexOp>([&](auto check) { checks_.check(check); })
         .Case([&](WaitOp wait) { checks_.wait(wait); })
         .Case<ArriveOp, ExpectOp, DeliverOp>(
             [&](auto arrival) { checks_.unless_lost([&] { lower(b_, arrival); }); })
@@ -235,6 +236,7 @@ class Lowering {
   }
 
   void lower_repeat(RepeatOp repeat) {
+    checks_.enter(repeat);
     auto lowered = scf::WhileOp::create(b_, TypeRange(), ValueRange());
     lower_into(lowered.getBefore().emplaceBlock(), *repeat.getBody());
     const OpBuilder::InsertionGuard guard(b_);
@@ -278,6 +280,7 @@ class Lowering {
   }
 
   Emitter b_;
+  FaultReporter faults_;
   DeviceChecks checks_;
   LaunchProtocol protocol_;
   SpanLog spans_;

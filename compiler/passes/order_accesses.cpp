@@ -63,6 +63,7 @@ class Orderer {
     kernel.walk([this](WgmmaOp wgmma) {
       if (wgmma.has_a_in_registers()) roots_.insert({wgmma, root_count_++});
     });
+    share_roots(kernel);
     global_ = shared_ = async_read_ = async_written_ = Roots(root_count_);
     for (auto [op, root] : roots_) {
       if (!isa<WgmmaOp>(op)) describe_root(op->getResult(0), root);
@@ -78,6 +79,17 @@ class Orderer {
   }
 
  private:
+  // Operands that may be one tensor are ordered as one.
+  void share_roots(KernelOp kernel) {
+    for (OperandOp written : kernel.getOps<OperandOp>()) {
+      for (const OperandOp other : written.in_place_operands()) {
+        const unsigned kept = roots_.lookup(written);
+        const unsigned merged = roots_.lookup(other);
+        for (auto& [op, root] : roots_) root = root == merged ? kept : root;
+      }
+    }
+  }
+
   void describe_root(Value ref, unsigned root) {
     global_[root] = ref_type(ref).getSpace() == Space::global;
     shared_[root] = ref_type(ref).getSpace() == Space::shared;

@@ -2,6 +2,7 @@
 // longest run of ops that cannot touch global memory, not even to report a fault or to log. Every
 // warpgroup waits after that, even if it has nothing left to do: the next launch waits only for
 // this one, so this one must not finish before the one that it follows.
+#include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -61,8 +62,8 @@ LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options) {
   // The early blocks of the next launch could take the SMs that a partner needs.
   const bool has_partners =
       kernel.axis_size(Level::rank) > 1 || has(kernel, llvm::IsaPred<AwaitOp>);
-  // A wait also starts the profile's log and reads the semaphores' epoch, which are done once.
-  const bool may_repeat = !options.profile && kernel.getOps<SemaphoresOp>().empty();
+  // A wait also starts the profile's log and the launch protocol, which are done once.
+  const bool may_repeat = !options.profile && !has_workspace(kernel);
   if (options.overlap_launches && !has_partners) end_prologue(*kernel.getBody(), may_repeat);
   return success();
 }

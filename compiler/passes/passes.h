@@ -31,11 +31,14 @@ LogicalResult plan_shared_memory(KernelOp kernel);
 LogicalResult budget_registers(KernelOp kernel);
 
 /// Replaces each scope by its body, between the set-up and the tear-down of its allocations.
-LogicalResult guard_scopes(KernelOp kernel, const CompileOptions& options);
+LogicalResult guard_scopes(KernelOp kernel);
 
 /// Replaces roles by branches. When warpgroups trade registers, each set of them gets its own copy
 /// of the kernel from the first role on, because ptxas allocates registers branch by branch.
 LogicalResult specialize_warpgroups(KernelOp kernel);
+
+/// Checks the run-time indices that are not proved to be in bounds.
+LogicalResult guard_indices(KernelOp kernel, const CompileOptions& options);
 
 /// Gives the copies that TMA cannot do to the warpgroup's threads, with a remark that says why.
 LogicalResult route_copies(KernelOp kernel);

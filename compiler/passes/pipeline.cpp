@@ -54,9 +54,10 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("reserve-exchange", reserve_exchange);
   own("plan-shared-memory", plan_shared_memory);
   own("budget-registers", budget_registers);
-  own("guard-scopes", [options](KernelOp kernel) { return guard_scopes(kernel, options); });
+  own("guard-scopes", guard_scopes);
   own("specialize-warpgroups", specialize_warpgroups);
   add("canonicalize-roles", createCanonicalizerPass());
+  own("guard-indices", [options](KernelOp kernel) { return guard_indices(kernel, options); });
   own("route-copies", route_copies);
   own("order-accesses", order_accesses);
   own("lower-copies", lower_copies);

@@ -59,7 +59,7 @@ Handle Builder::operand(const OperandDeclaration& declaration) const {
   return r.wrap(r.create<ir::OperandOp>(type, access_of(declaration.kind), declaration.name, sizes,
                                         r[declaration.strides], declaration.alignment,
                                         optional_attr(r, declaration.sharded_dim),
-                                        is_unsigned_integer(declaration.dtype)));
+                                        is_unsigned_integer(declaration.dtype), mlir::ArrayAttr()));
 }
 
 bool Builder::is_operand(Handle ref, OperandKind kind) const {

@@ -8,6 +8,7 @@
 #include "inlay/compiler/ir/hardware.h"
 #include "inlay/compiler/kernel_module.h"
 #include "inlay/compiler/passes/pipeline.h"
+#include "inlay/compiler/recording/in_place.h"
 
 namespace inlay::detail {
 namespace {
@@ -51,6 +52,7 @@ Recording::~Recording() { current_recording = outer_; }
 Recording* Recording::current() { return current_recording; }
 
 Kernel Recording::finish() {
+  settle_in_place(kernel());
   if (failed(mlir::verify(*module_))) errors_->raise();
   errors_.reset();
   return Kernel(std::make_shared<KernelModule>(std::move(context_), std::move(module_)));

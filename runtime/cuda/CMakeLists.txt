@@ -1,4 +1,5 @@
 target_sources(inlay_runtime PRIVATE
+  address_range.cpp
   backend.cpp
   context.cpp
   driver.cpp

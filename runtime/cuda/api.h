@@ -21,8 +21,11 @@ enum class Result : int {
   deinitialized = 4,
   no_device = 100,
   invalid_context = 201,
+  ecc_uncorrectable = 214,
   invalid_ptx = 218,
+  nvlink_uncorrectable = 220,
   unsupported_ptx_version = 222,
+  contained = 226,
   not_ready = 600,
   illegal_address = 700,
   launch_timeout = 702,
@@ -30,6 +33,8 @@ enum class Result : int {
   assertion = 710,
   hardware_stack_error = 714,
   launch_failed = 719,
+  mps_client_terminated = 810,
+  external_device = 911,
 };
 
 enum class DeviceAttribute : int {
@@ -71,7 +76,7 @@ enum class CaptureMode : int { relaxed = 2 };
 enum class CaptureStatus : int { none = 0, active = 1 };
 enum class LaunchAttributeId : int { cluster_dimension = 4, programmatic_serialization = 6 };
 enum class PeerAttribute : int { native_atomics = 3 };
-enum class PointerAttribute : int { device_pointer = 3 };
+enum class PointerAttribute : int { device_pointer = 3, memory_pool = 17 };
 enum class MemoryType : int { pinned = 1 };
 enum class ShareableKind : int { file_descriptor = 1 };
 enum class LocationKind : int { device = 1 };
@@ -81,7 +86,11 @@ enum class Granularity : int { minimum = 0 };
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t per_thread_stream = 2;
 inline constexpr unsigned event_without_timing = 2;
+inline constexpr unsigned host_memory_portable = 1;
 inline constexpr unsigned host_memory_mapped = 2;
+inline constexpr unsigned wait_for_at_least = 0;
+inline constexpr unsigned user_object_no_sync = 1;
+inline constexpr unsigned user_object_move = 1;
 /// CUDA 12.0, of release 525: the first with sm_90a and tensor maps.
 inline constexpr int oldest_driver_version = 12000;
 /// CUDA 12.3: the first whose graphs have edges that let launches overlap.
@@ -142,6 +151,11 @@ struct MemoryAccess {
   X(enable_peer_access, cuCtxEnablePeerAccess, (Handle, unsigned)) \
   X(get_memory_info, cuMemGetInfo_v2, (size_t*, size_t*)) \
   X(get_pointer_attribute, cuPointerGetAttribute, (void*, PointerAttribute, Pointer)) \
+  X(get_address_range, cuMemGetAddressRange_v2, (Pointer*, size_t*, Pointer)) \
+  X(get_pool_access, cuMemPoolGetAccess, (Protection*, Handle, MemoryLocation*)) \
+  X(retain_memory, cuMemRetainAllocationHandle, (MemoryHandle*, void*)) \
+  X(register_host, cuMemHostRegister_v2, (void*, size_t, unsigned)) \
+  X(get_mapped_address, cuMemHostGetDevicePointer_v2, (Pointer*, void*, unsigned)) \
   X(allocate, cuMemAlloc_v2, (Pointer*, size_t)) \
   X(free, cuMemFree_v2, (Pointer)) \
   X(allocate_host, cuMemHostAlloc, (void**, size_t, unsigned)) \
@@ -167,6 +181,8 @@ struct MemoryAccess {
   X(copy_async, cuMemcpyDtoDAsync_v2, (Pointer, Pointer, size_t, Handle)) \
   X(fill_async, cuMemsetD8Async, (Pointer, unsigned char, size_t, Handle)) \
   X(write_value, cuStreamWriteValue32_v2, (Handle, Pointer, uint32_t, unsigned)) \
+  X(wait_for_value, cuStreamWaitValue64_v2, (Handle, Pointer, uint64_t, unsigned)) \
+  X(get_stream_id, cuStreamGetId, (Handle, unsigned long long*)) \
   X(create_stream, cuStreamCreate, (Handle*, unsigned)) \
   X(destroy_stream, cuStreamDestroy_v2, (Handle)) \
   X(get_stream_context, cuStreamGetCtx, (Handle, Handle*)) \
@@ -194,6 +210,11 @@ struct MemoryAccess {
   X(end_capture, cuStreamEndCapture, (Handle, Handle*)) \
   X(swap_capture_mode, cuThreadExchangeStreamCaptureMode, (CaptureMode*)) \
   X(get_capture_status, cuStreamIsCapturing, (Handle, CaptureStatus*)) \
+  X(get_capture, cuStreamGetCaptureInfo_v2, \
+    (Handle, CaptureStatus*, uint64_t*, Handle*, const Handle**, size_t*)) \
+  X(create_user_object, cuUserObjectCreate, (Handle*, void*, void (*)(void*), unsigned, unsigned)) \
+  X(release_user_object, cuUserObjectRelease, (Handle, unsigned)) \
+  X(retain_user_object, cuGraphRetainUserObject, (Handle, Handle, unsigned, unsigned)) \
   X(destroy_graph, cuGraphDestroy, (Handle)) \
   X(instantiate_graph, cuGraphInstantiateWithFlags, (Handle*, Handle, unsigned long long)) \
   X(upload_graph, cuGraphUpload, (Handle, Handle)) \

@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <fmt/format.h>
 #include <map>
 #include <mutex>
+#include <unistd.h>
 #include <utility>
 
+#include "inlay/runtime/cuda/address_range.h"
 #include "inlay/runtime/cuda/context.h"
 #include "inlay/runtime/cuda/gpu.h"
 #include "inlay/runtime/cuda/module.h"
 #include "inlay/runtime/cuda/stream.h"
+#include "inlay/runtime/fault_board.h"
 
 namespace inlay::detail::cuda {
 namespace {
@@ -99,12 +104,30 @@ class CudaBackend final : public Backend {
     context_.retire([=] { driver().free(address); });
   }
 
-  bool knows(DeviceAddress address) const override {
+  // The memory is the process's, so that it can still be read once the context or the driver is
+  // gone.
+  MappedMemory allocate_mapped(size_t bytes) override {
     const ContextScope scope(context_);
-    Pointer reached = 0;
-    // Any other failure is left for the launch to report.
-    return driver().get_pointer_attribute(&reached, PointerAttribute::device_pointer, address) !=
-           Result::invalid_value;
+    const BesideCaptures beside_captures;
+    std::unique_ptr<std::byte, decltype(&std::free)> memory(
+        static_cast<std::byte*>(std::aligned_alloc(getpagesize(), bytes)), std::free);
+    if (!memory) throw std::bad_alloc();
+    std::memset(memory.get(), 0, bytes);
+    check(driver().register_host(memory.get(), bytes, host_memory_portable | host_memory_mapped),
+          "map host memory");
+    std::byte* const host = memory.release();
+    Pointer address = 0;
+    check(driver().get_mapped_address(&address, host, 0), "map host memory");
+    return {host, address};
+  }
+
+  void keep_until_idle(std::shared_ptr<const void> object) noexcept override {
+    context_.retire([object = std::move(object)] {});
+  }
+
+  uint64_t reachable_bytes(DeviceAddress address, uint64_t wanted) const override {
+    const ContextScope scope(context_);
+    return cuda::reachable_bytes(info_.ordinal, address, wanted);
   }
 
   void synchronize() override { context_.wait_and_release(); }
@@ -235,18 +258,35 @@ CudaBackend& as_gpu(Backend& backend) {
   throw ArgumentError(fmt::format("this needs a GPU, but the device is {}", backend.info().name));
 }
 
-// A context's address may be reused, but not its id.
+struct Registry {
+  std::mutex mutex;
+  /// By the context's id, since its address may be reused.
+  std::map<unsigned long long, std::shared_ptr<Backend>> backends;
+};
+
+void print_unheard_faults();
+
+// Never destroyed: static objects of the host program may still hold streams and modules.
+Registry& registry() {
+  static auto* const registry = (std::atexit(print_unheard_faults), new Registry);
+  return *registry;
+}
+
+// A host that saw only its own synchronisation fail would not otherwise learn why.
+void print_unheard_faults() {
+  const std::unique_lock lock(registry().mutex, std::try_to_lock);
+  if (!lock) return;
+  for (const auto& [id, backend] : registry().backends) {
+    const std::string message = backend ? backend->faults().unheard_message() : "";
+    if (!message.empty()) std::fprintf(stderr, "inlay: a kernel failed: %s\n", message.c_str());
+  }
+}
+
 std::shared_ptr<Backend> backend_for(Gpu gpu, Handle context) {
-  struct Registry {
-    std::mutex mutex;
-    std::map<unsigned long long, std::shared_ptr<Backend>> backends;
-  };
-  // Never destroyed: static objects of the host program may still hold streams and modules.
-  static auto* const registry = new Registry;
   unsigned long long id = 0;
   check(driver().get_context_id(context, &id), "identify the GPU's context");
-  const std::scoped_lock lock(registry->mutex);
-  std::shared_ptr<Backend>& backend = registry->backends[id];
+  const std::scoped_lock lock(registry().mutex);
+  std::shared_ptr<Backend>& backend = registry().backends[id];
   if (!backend) backend = std::make_shared<CudaBackend>(gpu, context);
   return backend;
 }
@@ -286,6 +326,13 @@ std::vector<int> hopper_ordinals() {
     return ordinals;
   } catch (const DeviceError&) {
     return {};
+  }
+}
+
+void check_all_devices() {
+  const std::scoped_lock lock(registry().mutex);
+  for (const auto& [id, backend] : registry().backends) {
+    if (backend) backend->faults().check();
   }
 }
 

@@ -21,6 +21,9 @@ std::shared_ptr<Backend> open_current_context();
 
 std::vector<int> hopper_ordinals();
 
+/// `FaultBoard::check` for each GPU that has been opened.
+void check_all_devices();
+
 // These throw ArgumentError when the backend is not a GPU's.
 
 Context& context_of(Backend& backend);

@@ -1,5 +1,6 @@
 #include "inlay/runtime/cuda/driver.h"
 
+#include <algorithm>
 #include <dlfcn.h>
 #include <fmt/format.h>
 
@@ -61,10 +62,14 @@ Driver open_driver() {
   return api;
 }
 
-bool is_kernel_crash(Result result) {
-  return result == Result::illegal_address || result == Result::launch_timeout ||
-         result == Result::assertion ||
-         (result >= Result::hardware_stack_error && result <= Result::launch_failed);
+// After these, cuda.h says that the process has to be started again.
+bool ends_context(Result result) {
+  using enum Result;
+  constexpr std::array fatal{ecc_uncorrectable,     nvlink_uncorrectable, contained,
+                             illegal_address,       launch_timeout,       assertion,
+                             mps_client_terminated, external_device};
+  return std::ranges::count(fatal, result) > 0 ||
+         (result >= hardware_stack_error && result <= launch_failed);
 }
 
 }  // namespace
@@ -82,7 +87,7 @@ std::string spell_version(int version) {
 
 void fail(Result result, std::string_view action) {
   const std::string reason = explain(driver(), result);
-  if (is_kernel_crash(result)) {
+  if (ends_context(result)) {
     throw DeviceFault(
         fmt::format("a kernel crashed: {}; this process cannot use the GPU again", reason));
   }

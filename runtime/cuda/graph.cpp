@@ -7,6 +7,7 @@
 
 #include "inlay/runtime/cuda/backend.h"
 #include "inlay/runtime/cuda/context.h"
+#include "inlay/runtime/cuda/stream.h"
 #include "inlay/runtime/status.h"
 
 namespace inlay::detail::cuda {
@@ -94,6 +95,7 @@ Graph Graph::capture(const Stream& stream, const std::function<void()>& enqueue)
 
 std::vector<Graph> Graph::capture(std::span<const Stream> streams,
                                   const std::function<void()>& enqueue) {
+  const OwnCapture own;
   std::vector<Capture> captures(streams.begin(), streams.end());
   enqueue();
   std::vector<Graph> graphs;

@@ -13,7 +13,7 @@ namespace inlay::detail::cuda {
 
 class ContextScope;
 
-/// Captured work, instantiated and uploaded. Its instances and buffers have to outlive its replays.
+/// Captured work, instantiated and uploaded. The memory of its views has to outlive it.
 class Graph {
  public:
   /// Records what `enqueue` puts on the stream, instead of running it.

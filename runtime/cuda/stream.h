@@ -8,6 +8,16 @@
 
 namespace inlay::detail::cuda {
 
+/// While it lives, what this thread captures on Inlay's streams is replayed and synchronised by
+/// Inlay, so its faults need not trap.
+class OwnCapture {
+ public:
+  OwnCapture();
+  OwnCapture(const OwnCapture&) = delete;
+  OwnCapture& operator=(const OwnCapture&) = delete;
+  ~OwnCapture();
+};
+
 std::unique_ptr<BackendStream> create_stream(Context& context);
 /// Throws ArgumentError for a stream of another context.
 std::unique_ptr<BackendStream> borrow_stream(Context& context, Handle stream);

@@ -27,6 +27,7 @@ struct Host {
   void wait_for(const std::function<bool(uint32_t stream, int device)>& is_awaited) {
     scheduler.drain([&](const WorkQueue& queue) { return is_awaited(queue.stream, queue.device); });
     if (machine.checker) machine.checker->wait_for(is_awaited);
+    if (scheduler.idle()) kept.clear();
   }
 
   /// The checker takes what the host and its copies write to come before everything.
@@ -37,7 +38,9 @@ struct Host {
   std::mutex mutex;
   Machine machine;
   Scheduler scheduler;
+  std::vector<std::shared_ptr<const void>> kept;  ///< Until the machine is idle.
   std::atomic<uint32_t> streams = 0;
+  uint64_t launches = 0;
 };
 
 void check_launch_shape(const Program& program) {
@@ -121,6 +124,7 @@ class Stream final : public detail::BackendStream {
     grid->parameters.assign(launch.parameters.begin(), launch.parameters.end());
     grid->memory = LaunchMemory::of(*grid->program->kernel, launch);
     const std::scoped_lock lock(host_->mutex);
+    grid->number = ++host_->launches;
     host_->scheduler.enqueue(queue_, {.grid = std::move(grid)});
   }
 
@@ -147,9 +151,20 @@ class Stream final : public detail::BackendStream {
   // Queues do not depend on each other, so the host waits in their place.
   void wait_for(BackendStream& other) override { other.synchronize(); }
 
+  void wait_until(DeviceAddress /*counter*/, int64_t /*value*/) override {
+    const std::scoped_lock lock(host_->mutex);
+    host_->wait_for([&](uint32_t, int device) { return device == queue_->device; });
+  }
+
   void synchronize() override {
     const std::scoped_lock lock(host_->mutex);
-    host_->wait_for([&](uint32_t stream, int) { return stream == queue_->stream; });
+    try {
+      host_->wait_for([&](uint32_t stream, int) { return stream == queue_->stream; });
+    } catch (...) {
+      queue_->dropped_by = nullptr;
+      throw;
+    }
+    if (queue_->dropped_by) std::rethrow_exception(std::exchange(queue_->dropped_by, nullptr));
   }
 
   void* native_handle() const override { return nullptr; }
@@ -180,10 +195,23 @@ class EmulatedDevice final : public detail::Backend {
     if (host_->scheduler.idle()) host_->machine.memory.collect();
   }
 
-  // A kernel's own fault says more of a stale address than a refusal could.
-  bool knows(DeviceAddress address) const override {
+  detail::MappedMemory allocate_mapped(size_t bytes) override {
+    const DeviceAddress address = allocate(bytes);
     const std::scoped_lock lock(host_->mutex);
-    return host_->machine.memory.has_issued(address);
+    std::byte* const start = host_->machine.memory.find_for_copy(address, bytes);
+    std::memset(start, 0, bytes);
+    host_->note_write(address, bytes);
+    return {start, address};
+  }
+
+  void keep_until_idle(std::shared_ptr<const void> object) noexcept override {
+    const std::scoped_lock lock(host_->mutex);
+    if (!host_->scheduler.idle()) host_->kept.push_back(std::move(object));
+  }
+
+  uint64_t reachable_bytes(DeviceAddress address, uint64_t /*wanted*/) const override {
+    const std::scoped_lock lock(host_->mutex);
+    return host_->machine.memory.bytes_from(address);
   }
 
   void synchronize() override {

@@ -44,6 +44,12 @@ GlobalMemory::Allocation* GlobalMemory::at_or_below(DeviceAddress address) {
   return above == allocations_.begin() ? nullptr : &std::prev(above)->second;
 }
 
+uint64_t GlobalMemory::bytes_from(DeviceAddress address) {
+  const Allocation* nearest = at_or_below(address);
+  if (nearest == nullptr || nearest->released || !nearest->holds(address, 1)) return 0;
+  return nearest->start + nearest->bytes.size() - address;
+}
+
 std::byte* GlobalMemory::find(int device, DeviceAddress address, size_t bytes) {
   if (recent_ == nullptr || !recent_->holds(address, bytes)) recent_ = at_or_below(address);
   if (recent_ == nullptr || !recent_->holds(address, bytes)) return nullptr;

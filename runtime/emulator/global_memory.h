@@ -27,10 +27,8 @@ class GlobalMemory {
   void collect() noexcept;
   void enable_peer_access(int device, int peer) { peers_.emplace(device, peer); }
 
-  /// Whether it is among the addresses that have been handed out, freed or not.
-  bool has_issued(DeviceAddress address) const {
-    return address >= first_address && address < next_;
-  }
+  /// To the end of its allocation; 0 if it is in none, or that has been released.
+  uint64_t bytes_from(DeviceAddress address);
 
   /// Null unless the range is inside one allocation that `device` may use.
   std::byte* find(int device, DeviceAddress address, size_t bytes);

@@ -117,6 +117,7 @@ struct Grid {
   LaunchMemory memory{};
   LaunchRecord* record = nullptr;  ///< The checker's.
 
+  uint64_t number = 0;  ///< Among the machine's launches.
   int64_t started_blocks = 0;
   std::list<Cluster> clusters{};
   bool starves = false;  ///< Whether it and its blocks fall asleep now and then.

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t max_count = (1 << 20) - 1;
 constexpr size_t barrier_bytes = 8;
+constexpr uint64_t long_suspension_ns = 1'000'000;
 
 struct State {
   static constexpr uint64_t valid_tag = 1;  ///< Neither zeros nor poison have it.
@@ -203,13 +204,22 @@ bool is_retried(const Warp& warp) {
          &warp.block().program().instructions[next.targets[0]] == &wait;
 }
 
+// Until the phase ends or the clock moves. The wait has failed, and the loop round it tries again.
+void suspend(Warp& warp, Poll poll) {
+  poll.seen = poll.current();
+  const uint64_t& clock = warp.block().machine().clock;
+  warp.wait([poll, &clock, start = clock] { return poll.current() != poll.seen || clock != start; },
+            [poll] { return describe_mbarrier_wait(poll); });
+}
+
 Action decode_wait(Decoder& d, Space space) {
   if (space == Space::shared_cluster) d.refuse("only a block's own mbarriers can be waited for");
   d.ordering(Order::acquire, Scope::cta);
   const Operand result = d.destination(predicate_type);
   const Address address = d.address();
   const Operand phase = d.source(d.accept("parity") ? word_type : long_type);
-  if (d.has_operand()) d.source(word_type);  // How long it may suspend.
+  const std::optional<Operand> suspend_ns =
+      d.has_operand() ? std::optional(d.source(word_type)) : std::nullopt;
   return [=](Warp& warp) {
     const auto barrier_of = [&](int lane) {
       return Barrier(warp.origin(lane), AccessKind::read, space, warp.read_lane(address, lane));
@@ -219,7 +229,11 @@ Action decode_wait(Decoder& d, Space space) {
       const bool has_ended = barrier.try_wait(warp.read_lane(phase));
       if (!has_ended && is_retried(warp)) return warp.park_before_retry(barrier.poll());
       warp.note_poll(barrier.poll());
-      return warp.write_uniform(result, has_ended ? 1 : 0);
+      warp.write_uniform(result, has_ended ? 1 : 0);
+      if (!has_ended && suspend_ns && warp.read_lane(*suspend_ns) >= long_suspension_ns) {
+        suspend(warp, barrier.poll());
+      }
+      return;
     }
     Values ended{};
     for_each_lane(warp.active(), [&](int lane) {

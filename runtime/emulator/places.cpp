@@ -8,6 +8,7 @@
 #include "inlay/runtime/control_block.h"
 #include "inlay/runtime/emulator/access.h"
 #include "inlay/runtime/emulator/text.h"
+#include "inlay/runtime/format_1.h"
 
 namespace inlay::emulator {
 namespace {
@@ -73,17 +74,28 @@ DeviceAddress control_block_of(const CompiledKernel& kernel, const detail::Launc
   return address;
 }
 
-std::optional<Place> find_in_control_block(const detail::LaunchRecipe& launch, uint64_t offset) {
-  for (const auto& [first, verb] : {std::pair(offsetof(ControlBlock, entered), "entered"),
-                                    std::pair(offsetof(ControlBlock, done), "finished")}) {
-    const uint64_t rank = (offset - first) / sizeof(uint32_t);
-    if (rank < detail::max_ranks)
-      return Place{.element = text("the count of launches that rank {} has {}", rank, verb)};
+std::string describe_status(uint64_t offset) {
+  const auto count = [](uint64_t rank, const char* verb) {
+    return text("the count of launches that rank {} has {}", rank % detail::max_ranks, verb);
+  };
+  if (offset >= offsetof(ControlBlock, done)) {
+    return count((offset - offsetof(ControlBlock, done)) / sizeof(uint32_t), "finished");
   }
-  if (offset < sizeof(ControlBlock)) return Place{.element = "the instance's status"};
+  if (offset >= offsetof(ControlBlock, entered)) {
+    return count((offset - offsetof(ControlBlock, entered)) / sizeof(uint64_t), "entered");
+  }
+  return "the instance's status";
+}
 
+std::optional<Place> find_in_control_block(const detail::LaunchRecipe& launch, uint64_t offset) {
+  const size_t header =
+      launch.protocol == 1 ? detail::format_1::control_block_bytes : sizeof(ControlBlock);
+  if (offset < header) {
+    return Place{.element =
+                     launch.protocol == 1 ? "the instance's status" : describe_status(offset)};
+  }
   const uint64_t bank = launch.semaphore_count();
-  const uint64_t counter = (offset - sizeof(ControlBlock)) / sizeof(uint32_t);
+  const uint64_t counter = (offset - header) / sizeof(uint32_t);
   if (counter >= 2 * bank) return std::nullopt;
   for (const auto& [name, first, count, declared_at] : launch.semaphores) {
     const int64_t index = static_cast<int64_t>(counter % bank) - first;

@@ -45,7 +45,7 @@ std::optional<int64_t> awaited_count(const Poll& poll) {
 std::string describe_poll(const Poll& poll) {
   const LaunchMemory& memory = poll.origin.block->grid().memory;
   // Every wait with a deadline also looks at these two.
-  const DeviceAddress fault_word = memory.control_block + offsetof(detail::ControlBlock, fault);
+  const DeviceAddress fault_word = memory.control_block + offsetof(detail::ControlBlock, failed);
   if (poll.kind == Poll::Kind::clock || poll.address == fault_word) return "";
   if (poll.kind == Poll::Kind::mbarrier) return describe_mbarrier_wait(poll);
   const std::string name = poll.address < GlobalMemory::first_address

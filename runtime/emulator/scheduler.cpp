@@ -268,7 +268,10 @@ void Scheduler::drop_work() {
   timeline_.drop_events();
   if (machine_.checker) machine_.checker->drop_work();
   machine_.note_progress();
-  for (const auto& queue : queues_) queue->work.clear();
+  for (const auto& queue : queues_) {
+    if (!queue->work.empty()) queue->dropped_by = std::current_exception();
+    queue->work.clear();
+  }
   queues_.clear();
   for (std::vector<SmResources>& sms : sms_) std::fill(sms.begin(), sms.end(), SmResources{});
   fruitless_jumps_ = 0;

@@ -32,6 +32,7 @@ struct WorkQueue {
   int device = 0;
   uint32_t stream = 0;  ///< Unique in the machine.
   std::deque<Work> work{};
+  std::exception_ptr dropped_by{};  ///< The failure that its work was lost to, until it is thrown.
 };
 
 class Scheduler {

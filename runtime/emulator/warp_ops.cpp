@@ -145,6 +145,7 @@ SpecialRegister find_special_register(std::string_view name) {
       {"%nsmid",
        [](const Warp& w, int) -> Special { return w.block().machine().options.sm_count; }},
       {"%dynamic_smem_size", [](const Warp& w, int) -> Special { return w.block().shared.size(); }},
+      {"%gridid", [](const Warp& w, int) -> Special { return w.block().grid().number; }},
       {"%clock64", step_count},
       {"%globaltimer", global_timer}};
   const bool other_axis = name.ends_with(".y") || name.ends_with(".z");

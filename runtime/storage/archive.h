@@ -21,8 +21,12 @@ namespace inlay::detail {
 template <typename T>
 concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
 
+/// Of the stored form of a kernel. Lists of fields ask their archive, where formats differ.
+inline constexpr int64_t latest_format = 2;
+
 class ArchiveWriter {
  public:
+  static int64_t format() { return latest_format; }
   void operator()(const auto&... values) { (put(values), ...); }
   /// An enumerator, or any number that the reader holds to a range.
   template <Number T>
@@ -63,8 +67,10 @@ class ArchiveWriter {
 /// It trusts nothing, and throws FileError with a phrase that follows "is damaged: ".
 class ArchiveReader {
  public:
-  explicit ArchiveReader(std::string_view bytes) : rest_(bytes) {}
+  explicit ArchiveReader(std::string_view bytes, int64_t format = latest_format)
+      : rest_(bytes), format_(format) {}
 
+  int64_t format() const { return format_; }
   void operator()(auto&... values) { (get(values), ...); }
   template <Number T>
   void between(T& value, T least, T most) {
@@ -111,6 +117,7 @@ class ArchiveReader {
   }
 
   std::string_view rest_;
+  int64_t format_;
   int depth_ = 0;
 };
 

@@ -50,4 +50,10 @@ std::string_view unseal(const FileKind& kind, std::string_view bytes, std::strin
   return covered.substr(header_bytes);
 }
 
+int64_t format_of(const FileKind& kind, std::string_view bytes) {
+  int64_t format = 0;
+  ArchiveReader(bytes.substr(kind.magic.size()))(format);
+  return format;
+}
+
 }  // namespace inlay::detail

@@ -20,4 +20,7 @@ std::string seal(const FileKind& kind, std::string_view contents);
 /// The contents, within `bytes`. Throws FileError, which starts with `file_name`.
 std::string_view unseal(const FileKind& kind, std::string_view bytes, std::string_view file_name);
 
+/// Of bytes that `unseal` has accepted.
+int64_t format_of(const FileKind& kind, std::string_view bytes);
+
 }  // namespace inlay::detail

@@ -23,6 +23,7 @@ void fields(auto& archive, OperandSpec& operand) {
   archive.between(operand.dtype, boolean, f32);
   archive(operand.name, operand.shape, operand.strides, operand.alignment, operand.sharded_dim,
           operand.declared_at);
+  if (archive.format() >= 2) archive(operand.in_place_with);
 }
 
 void fields(auto& archive, Signature& signature) {
@@ -41,7 +42,8 @@ void fields(auto& archive, TensorMapRecipe& map) {
 }
 
 void fields(auto& archive, Parameter& parameter) {
-  archive.between(parameter.kind, Parameter::Kind::address, Parameter::Kind::tensor_map);
+  using enum Parameter::Kind;
+  archive.between(parameter.kind, address, archive.format() >= 2 ? call_digest : tensor_map);
   archive(parameter.index, parameter.of_every_rank);
 }
 
@@ -69,6 +71,7 @@ void fields(auto& archive, LaunchRecipe& launch) {
           launch.needs_residency, launch.first_wait, launch.waits_for_peers, launch.overlaps,
           launch.parameters, launch.tensor_maps, launch.semaphores, launch.shared_buffers,
           launch.call_sites, launch.assertions, launch.prints, launch.scopes);
+  if (archive.format() >= 2) archive(launch.protocol);
 }
 
 }  // namespace detail

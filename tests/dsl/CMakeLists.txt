@@ -36,7 +36,11 @@ inlay_add_test(kernels ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/all_gather_matmul_test.cpp
   kernels/assembly_test.cpp
   kernels/block_matmul_test.cpp
-  kernels/row_kernels_test.cpp
+  kernels/row_kernels_test.cpp)
+
+inlay_add_test(faults ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  fault_test.cpp
+  in_place_test.cpp
   watchdog_test.cpp)
 
 inlay_add_test(matmul ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
@@ -57,7 +61,7 @@ inlay_add_test(collective ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/tuning_grid_test.cpp)
 set_source_files_properties(kernels/attention_test.cpp kernels/products.cpp
   kernels/tuning_grid_test.cpp  PROPERTIES COMPILE_OPTIONS -O2)
-set_property(TEST dsl dsl.cuda blocks blocks.cuda kernels kernels.cuda
+set_property(TEST dsl dsl.cuda blocks blocks.cuda kernels kernels.cuda faults faults.cuda
   matmul matmul.cuda attention attention.cuda collective collective.cuda
   APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
 

@@ -1,64 +1,11 @@
 // Deadlines, bounds checks, and carrying on after a fault.
-#include "inlay/runtime/backend.h"
 #include "inlay/tests/dsl/kernels/products.h"
+#include "inlay/tests/support/meddler.h"
 
 namespace inlay::test {
 namespace {
 
-const Setup debugging{.expires = true, .watchdog = Watchdog::debug};
-
-// A device on which one rank's launches get lost.
-class Forgetful final : public detail::Backend {
- public:
-  explicit Forgetful(const Device& device) : real_(detail::backend_of(device)) {}
-
-  const DeviceInfo& info() const override { return real_->info(); }
-  DeviceAddress allocate(size_t bytes) override { return real_->allocate(bytes); }
-  void free(DeviceAddress address) noexcept override { real_->free(address); }
-  bool knows(DeviceAddress address) const override { return real_->knows(address); }
-  void synchronize() override { real_->synchronize(); }
-  void write(DeviceAddress to, std::span<const std::byte> from) override { real_->write(to, from); }
-  void read(std::span<std::byte> to, DeviceAddress from) override { real_->read(to, from); }
-  void fill(DeviceAddress to, std::byte value, size_t bytes) override {
-    real_->fill(to, value, bytes);
-  }
-  std::unique_ptr<detail::BackendStream> create_stream() override {
-    return std::make_unique<Queue>(*this);
-  }
-  std::unique_ptr<detail::BackendModule> load(
-      std::shared_ptr<const CompiledKernel> kernel) override {
-    return real_->load(kernel);
-  }
-  void encode(detail::TensorMap& map, const detail::TensorMapDescription& description) override {
-    real_->encode(map, description);
-  }
-  std::string enable_peer_access(Backend& peer) override { return real_->enable_peer_access(peer); }
-
-  std::optional<int> lost_rank;
-
- private:
-  struct Queue final : detail::BackendStream {
-    explicit Queue(Forgetful& device) : device(device), real(device.real_->create_stream()) {}
-
-    void launch(const detail::BackendModule& module, const detail::Launch& launch) override {
-      if (launch.rank != device.lost_rank) real->launch(module, launch);
-    }
-    void copy(DeviceAddress to, DeviceAddress from, size_t bytes) override {
-      real->copy(to, from, bytes);
-    }
-    void zero(DeviceAddress to, size_t bytes) override { real->zero(to, bytes); }
-    void wait_for(BackendStream& other) override {
-      real->wait_for(*static_cast<Queue&>(other).real);
-    }
-    void synchronize() override { real->synchronize(); }
-    void* native_handle() const override { return real->native_handle(); }
-
-    Forgetful& device;
-    std::unique_ptr<detail::BackendStream> real;
-  };
-
-  std::shared_ptr<detail::Backend> real_;
-};
+const Setup expiring{.expires = true};
 
 std::vector<Buffer> filled(const Mesh& mesh, const Shape& shape, double value) {
   std::vector<Buffer> buffers;
@@ -71,13 +18,12 @@ std::vector<Buffer> filled(const Mesh& mesh, const Shape& shape, double value) {
 
 TEST_CASE("a rank that is never launched is an error, and a reset mends the mesh", "[device]") {
   const int ranks = GENERATE(2, 3);
-  const Watchdog watchdog = GENERATE(Watchdog::on, Watchdog::debug);
   const auto device =
-      std::make_shared<Forgetful>(test_device({.sm_count = 6, .expire_deadlines = true}));
+      std::make_shared<Meddler>(test_device({.sm_count = 6, .expire_deadlines = true}));
   const Mesh mesh = Mesh::split(Device(device), ranks);
   const MatmulProblem problem{.m = 128, .n = 64, .k = 64};
-  const MeshInstance gather = jit(all_gather_matmul(problem, ranks), mesh,
-                                  {.deadline = std::chrono::milliseconds(200)}, {watchdog});
+  const MeshInstance gather =
+      jit(all_gather_matmul(problem, ranks), mesh, {.deadline = std::chrono::milliseconds(200)});
   const auto a = filled(mesh, {128, 64}, 1);
   const auto b = filled(mesh, {64, 64}, 2);
   const auto out = filled(mesh, {int64_t{128} * ranks, 64}, 0);
@@ -158,7 +104,7 @@ TEST_CASE("without the watchdog a wait reads no clock, and still works", "[devic
   check_products(Harness(kernel, {.watchdog = Watchdog::off}), problem, 64, 2, 2);
 }
 
-TEST_CASE("the debug watchdog ends a wait for a barrier", "[device]") {
+TEST_CASE("the watchdog ends a wait for a barrier", "[device]") {
   const int line = __LINE__ + 10;
   const Kernel kernel = record("stuck", [] {
     const Ref x = input("x", f32, {4, 64});
@@ -174,15 +120,16 @@ TEST_CASE("the debug watchdog ends a wait for a barrier", "[device]") {
       out.store(tile.load());
     });
   });
-  CHECK(message_of<DeadlockError>([&] { run(kernel, {{"x", counting(256)}}, debugging); }) ==
-        to_string(SourceLine{__FILE__, line}) +
-            ": stuck: rank 0, block 0 passed its deadline waiting for barrier 'landed[2]' to end a "
-            "phase of parity 0");
+  CHECK_CONTAINS(
+      message_of<DeadlockError>([&] { run(kernel, {{"x", counting(256)}}, expiring); }),
+      to_string(SourceLine{__FILE__, line}) +
+          ": stuck: rank 0, block 0 passed its deadline waiting for barrier 'landed[2]' to end a "
+          "phase of parity 0");
   const MatmulProblem problem{.m = 64, .n = 64, .k = 64};
   check_products(Harness(matmul(problem)), problem, 64, 1, 1);
 }
 
-TEST_CASE("the debug watchdog drains a pipeline that only its consumers run", "[device]") {
+TEST_CASE("the watchdog drains a pipeline that only its consumers run", "[device]") {
   const Kernel kernel = record("lopsided", [] {
     const Ref x = input("x", f32, {64});
     const Axis warpgroup = warpgroup_axis("warpgroup", 3);
@@ -195,7 +142,7 @@ TEST_CASE("the debug watchdog drains a pipeline that only its consumers run", "[
   });
   const auto failure = [&](double loads, double steps) {
     return message_of<DeadlockError>([&] {
-      run(kernel, {{"x", counting(64)}, {"loads", {loads}}, {"steps", {steps}}}, debugging);
+      run(kernel, {{"x", counting(64)}, {"loads", {loads}}, {"steps", {steps}}}, expiring);
     });
   };
   CHECK_CONTAINS(failure(3, 1000), "barrier 'filled[1]' to end a phase of parity 1");
@@ -216,13 +163,13 @@ TEST_CASE("a block that gives up on a pipeline stays for a peer's late multicast
     });
   });
   for (uint64_t seed = 0; seed < 8; ++seed) {
-    Setup setup = debugging;
+    Setup setup = expiring;
     setup.seed = seed;
     CHECK_THROWS_AS(run(kernel, {{"x", counting(256)}}, setup), DeadlockError);
   }
 }
 
-TEST_CASE("the debug watchdog checks run-time indices, and keeps them inside", "[device]") {
+TEST_CASE("the watchdog checks run-time indices, and keeps them inside", "[device]") {
   const Kernel kernel = record("indices", [] {
     const Ref x = input("x", i32, {extent("n"), 8});
     const Ref out = output("out", i32, {4});
@@ -238,7 +185,7 @@ TEST_CASE("the debug watchdog checks run-time indices, and keeps them inside", "
       out.store(ring[{stage, slice(column, 4)}].load() + x[{slice(-1, 1), slice(6, 4)}][0].load());
     });
   });
-  Setup setup = debugging;
+  Setup setup = expiring;
   setup.extents = {{"n", 3}};
   const auto launch = [&](double row, double stage, double column, double which) {
     return run(kernel,
@@ -262,11 +209,98 @@ TEST_CASE("the debug watchdog checks run-time indices, and keeps them inside", "
   CHECK_CONTAINS(failure(0, 0, 0, -1), "dimension 0 of 'done' at index -1");
 }
 
-TEST_CASE("the debug watchdog finds nothing in the library's matmuls", "[device]") {
+TEST_CASE("a position outside an operand is a fault, however it is accessed", "[device]") {
+  const int way = GENERATE(0, 1, 2, 3);
+  const Kernel kernel = record("pages", [&] {
+    const Ref cache = in_out("cache", bf16, {4, 16, 64});
+    const Ref out = output("out", bf16, {16, 64});
+    const Ref page = cache[scalar("page", i32)];
+    run_scoped([&](Scope& scope) {
+      const Ref tile = scope.shared("tile", bf16, {16, 64});
+      const Barrier landed = scope.barrier("landed");
+      tile.store(1);
+      if (way == 0) tile.store(page.load());
+      if (way == 1) page.store(1);
+      if (way == 2) copy_smem_to_gmem(tile, page);
+      if (way == 3) {
+        copy_gmem_to_smem(page, tile, landed);
+        landed.wait();
+      }
+      out.store(tile.load());
+    });
+  });
+  const auto launch = [&](double page) {
+    run(kernel, {{"cache", Numbers(4096)}, {"page", {page}}});
+  };
+  launch(3);
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { launch(4); }), "'cache' at index 4, and 0 to 3");
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { launch(-1); }), "'cache' at index -1");
+}
+
+TEST_CASE("an arrival on a block outside the cluster is a fault", "[device]") {
+  const Kernel kernel = record("stray", [] {
+    cluster_axis("block", 2);
+    const Value target = scalar("target", i64);
+    run_scoped([&](Scope& scope) { scope.barrier("b", 2).arrive_on_block(target); });
+  });
+  run(kernel, {{"target", {1}}});
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { run(kernel, {{"target", {2}}}, expiring); }),
+                 "block of its cluster at index 2, and 0 to 1 would fit");
+}
+
+TEST_CASE("a variable that leaves its ring is checked, and one that wraps is not", "[device]") {
+  const auto ring = [](int64_t wraps_at) {
+    return record("ring", [&] {
+      const Ref out = output("out", i32, {3});
+      run_scoped([&](Scope& scope) {
+        const Ref slots = scope.shared("slots", i32, {3});
+        const Var slot(constant(i32, 0));
+        loop(7, [&](const Value& step) {
+          slots[slot.load()].store(step.as(i32));
+          slot.store(select(slot.load() + 1 == wraps_at, 0, slot.load() + 1));
+        });
+        out.store(slots.load());
+      });
+    });
+  };
+  CHECK(compile(ring(3)).launch.assertions.empty());
+  CHECK(run(ring(3)).at("out") == Numbers{6, 4, 5});
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { run(ring(4)); }), "'slots' at index 3");
+}
+
+TEST_CASE("a warpgroup that gives up on a barrier leaves its dynamic loop", "[device]") {
+  const Kernel kernel = record("endless", [] {
+    const Ref out = output("out", i32, {64});
+    warpgroup_axis("warpgroup", 2);
+    grid_axis("block", 2);
+    run_scoped([&](Scope& scope) {
+      const Barrier never = scope.barrier("never");
+      dynamic_scheduling_loop({64}, [&](const LoopInfo& at) {
+        when(at.local_index == 3, [&] { never.wait(); });
+        out[at.index[0]].store(1);
+      });
+    });
+  });
+  CHECK_CONTAINS(message_of<DeadlockError>([&] { run(kernel, {}, expiring); }), "barrier 'never'");
+}
+
+TEST_CASE("the debug watchdog ends a loop that does not", "[device]") {
+  const Kernel kernel = record("spin", [] {
+    const Ref flag = in_out("flag", i32, {});
+    while_loop([&] { return Elements(flag).atomic_add(0) == 0; }, [] {});
+  });
+  const Setup setup{.expires = true, .watchdog = Watchdog::debug};
+  run(kernel, {{"flag", {1}}}, setup);
+  // The emulator's clock stands still while anything runs, so it finds the deadlock by itself.
+  CHECK_CONTAINS(message_of<DeadlockError>([&] { run(kernel, {{"flag", {0}}}, setup); }),
+                 on_gpu() ? "passed its deadline waiting for its loop to end" : "deadlock");
+}
+
+TEST_CASE("the watchdog finds nothing in the library's matmuls", "[device]") {
   const MatmulProblem problem{.m = 130, .n = 72, .k = GENERATE(200, 201)};
   const TuningConfig config{
       .tile_n = 32, .max_concurrent_steps = 2, .cluster_dimension = MatmulDimension::m};
-  const Setup setup{.watchdog = Watchdog::debug};
+  const Setup setup{.watchdog = GENERATE(Watchdog::on, Watchdog::debug)};
   check_products(Harness(matmul(problem, config), setup), problem, 130, 1, 1);
   check_products(Harness(all_gather_matmul(problem, 3, config), setup), problem, 130, 3, 2);
   check_products(Harness(block_matmul({problem.m, *problem.n, *problem.k}), setup), problem, 130, 1,

@@ -7,5 +7,5 @@ inlay_add_test(binaries LIBRARIES inlay_test_sandbox inlay_fake_driver SOURCES b
 
 if(TARGET CUDA::cudart_static)
   inlay_add_test(cuda_runtime ON_DEVICES LIBRARIES inlay::inlay CUDA::cudart_static
-    SOURCES cuda_runtime_test.cpp)
+    SOURCES cuda_faults_test.cpp cuda_runtime_test.cpp)
 endif()

@@ -7,8 +7,8 @@
 #include "inlay/runtime/emulator/global_memory.h"
 #include "inlay/runtime/emulator/places.h"
 #include "inlay/runtime/instance.h"
+#include "inlay/runtime/instance_state.h"
 #include "inlay/runtime/print_format.h"
-#include "inlay/runtime/status.h"
 
 namespace inlay::fuzz {
 namespace {
@@ -53,7 +53,7 @@ bool is_slow_to_prepare(const CompiledKernel& kernel, const Shape& extents) {
     return is_slow_to_allocate(
         detail::spanned_bytes(view.dtype, view.shape, view.strides).value_or(0));
   };
-  return is_slow_to_allocate(detail::StatusRecord::bytes_for(kernel)) ||
+  return is_slow_to_allocate(detail::control_block_bytes(kernel.launch)) ||
          std::ranges::any_of(kernel.signature.operands, is_large_scratch);
 }
 

@@ -5,6 +5,7 @@ inlay_add_test(runtime ON_DEVICES SOURCES
   dtype_test.cpp
   expr_test.cpp
   launcher_test.cpp
+  overlap_test.cpp
   print_test.cpp
   rendezvous_test.cpp)
 

@@ -12,37 +12,39 @@
 namespace inlay::test {
 namespace {
 
-constexpr detail::FileKind bundle_file{"INLAYBDL", "", 1};
+constexpr detail::FileKind bundle_file{"INLAYBDL", "", 2};
 
 // No field has its default.
 CompiledKernel full_kernel() {
   const Expr rows = Expr::extent(0);
   const SourceLine line{"k\xff.cpp", 7};
-  return {.name = "full",
-          .ptx = "text",
-          .signature =
-              {.extents = {{"rows", 8, 800, line}},
-               .operands = {{"x", OperandKind::in_out, bf16, {rows}, {number(1)}, 32, 0, line}},
-               .ranks = 2},
-          .launch =
-              {.entry = "entry",
-               .blocks = ceil_div(sm_count(), 2),
-               .cluster_size = 2,
-               .threads = 384,
-               .shared_bytes = 1024,
-               .needs_residency = true,
-               .first_wait = line,
-               .waits_for_peers = true,
-               .parameters = {{detail::Parameter::Kind::tensor_map, 0, true}},
-               .tensor_maps = {{0, number(-16), {rows}, {}, {64}, 128}},
-               .semaphores = {{"ready", 1, 3, line}},
-               .shared_buffers = {{"tile", "bf16[8]", 16, 32, line, 16, {8}, {1}, 64, 2, 3, true}},
-               .call_sites = {{{line, line}, {0}}},
-               .assertions = {"x > 0"},
-               .prints = {{{"a", "b"}, {{i8, {2, 2}}}}},
-               .scopes = {"load"}},
-          .cubin = std::string("\0\1\2", 3),
-          .assembler_log = "0 spills"};
+  return {
+      .name = "full",
+      .ptx = "text",
+      .signature =
+          {.extents = {{"rows", 8, 800, line}},
+           .operands = {{"x", OperandKind::in_out, bf16, {rows}, {number(1)}, 32, 0, line, {0}}},
+           .ranks = 2},
+      .launch =
+          {.entry = "entry",
+           .blocks = ceil_div(sm_count(), 2),
+           .cluster_size = 2,
+           .threads = 384,
+           .shared_bytes = 1024,
+           .needs_residency = true,
+           .first_wait = line,
+           .waits_for_peers = true,
+           .parameters = {{detail::Parameter::Kind::tensor_map, 0, true}},
+           .tensor_maps = {{0, number(-16), {rows}, {}, {64}, 128}},
+           .semaphores = {{"ready", 1, 3, line}},
+           .shared_buffers = {{"tile", "bf16[8]", 16, 32, line, 16, {8}, {1}, 64, 2, 3, true}},
+           .call_sites = {{{line, line}, {0}}},
+           .assertions = {"x > 0"},
+           .prints = {{{"a", "b"}, {{i8, {2, 2}}}}},
+           .scopes = {"load"},
+           .protocol = 1},
+      .cubin = std::string("\0\1\2", 3),
+      .assembler_log = "0 spills"};
 }
 
 Bundle bundle_of(std::initializer_list<std::pair<std::string, Settings>> entries) {
@@ -88,6 +90,8 @@ TEST_CASE("a bundle keeps every part of a kernel") {
   CHECK(kernel.launch.shared_buffers.front().has_padding);
   CHECK(kernel.launch.prints.front().values.front().dtype == i8);
   CHECK(kernel.launch.semaphore_count() == 4);
+  CHECK(kernel.signature.operands.front().in_place_with == std::vector{0});
+  CHECK(kernel.launch.protocol == 1);
 }
 
 TEST_CASE("a bundle is saved through a link, even to a file that is not there yet") {
@@ -117,8 +121,8 @@ TEST_CASE("every truncated or altered bundle is refused") {
 }
 
 TEST_CASE("a bundle of a later format says so") {
-  CHECK(refusal(detail::seal({"INLAYBDL", "", 2}, "anything")) ==
-        "k.inlay has format 2, and this release of Inlay reads formats up to 1");
+  CHECK(refusal(detail::seal({"INLAYBDL", "", 3}, "anything")) ==
+        "k.inlay has format 3, and this release of Inlay reads formats up to 2");
 }
 
 TEST_CASE("wrong contents under a right checksum are refused, or read back as they are") {

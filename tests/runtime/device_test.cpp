@@ -3,8 +3,8 @@
 #include <random>
 #include <thread>
 
-#include "inlay/runtime/control_block.h"
 #include "inlay/runtime/cuda/graph.h"
+#include "inlay/runtime/format_1.h"
 #include "inlay/runtime/instance.h"
 #include "inlay/tests/runtime/expressions.h"
 #include "inlay/tests/support/catch.h"
@@ -183,9 +183,9 @@ wait:
 
 // Each rank adds rank + 1 to the next rank's counter, waits until its own is no longer 0, and
 // stores what it saw. When `mute` is its rank it sends nothing, and the next one misses its
-// deadline.
+// deadline. It reports that as kernels of format 1 do.
 CompiledKernel ring_kernel(int ranks) {
-  static_assert(sizeof(detail::ControlBlock) == 168, "the counter's offset in the PTX");
+  static_assert(detail::format_1::control_block_bytes == 168, "the counter's offset in the PTX");
   const std::string count = std::to_string(ranks);
   return {.name = "ring",
           .ptx = ptx_header + R"(
@@ -241,7 +241,8 @@ done:
                                     {Kind::control_block},
                                     {Kind::control_block, 0, true}},
                      .semaphores = {{"token", 0, 1}},
-                     .call_sites = {{.lines = {{"ring.cpp", 12}}}}}};
+                     .call_sites = {{.lines = {{"ring.cpp", 12}}}},
+                     .protocol = 1}};
 }
 
 std::vector<Buffer> one_word_each(const Mesh& mesh) {
@@ -379,7 +380,7 @@ TEST_CASE("a missed deadline is an error, and the mesh stays usable", "[device]"
   const std::vector<Buffer> out = one_word_each(mesh);
   const MeshInstance ring(ring_kernel(3), mesh, {.deadline = std::chrono::milliseconds(500)});
   ring(out, 0);
-  CHECK(message_of<DeadlockError>([&] { mesh.synchronize(); }) ==
+  CHECK(without_footer(message_of<DeadlockError>([&] { mesh.synchronize(); })) ==
         "ring.cpp:12: ring: rank 1, block 0 passed its deadline waiting for semaphore 'token': "
         "expected 1, saw 0");
   CHECK_THROWS_AS(ring(out, -1), DeviceFault);

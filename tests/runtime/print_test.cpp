@@ -62,7 +62,8 @@ copy:
                                     {Kind::print_log},
                                     {Kind::control_block}},
                      .assertions = {"it failed"},
-                     .prints = std::move(prints)}};
+                     .prints = std::move(prints),
+                     .protocol = 1}};
 }
 
 const PrintFormat counter{{"n = ", ""}, {{i32}}};

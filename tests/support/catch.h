@@ -24,6 +24,11 @@ std::string message_of(const auto& action) {
   return {};
 }
 
+/// A message without its last line, which says what kernel it is about.
+inline std::string without_footer(const std::string& message) {
+  return message.substr(0, message.rfind("\n  in "));
+}
+
 inline std::string text_of(std::string_view text) { return std::string(text); }
 
 }  // namespace inlay::test

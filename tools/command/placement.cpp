@@ -37,8 +37,8 @@ bool is_one_of_several() { return launched_process().value_or(LaunchedProcess{})
 
 bool is_first_process() { return launched_process().value_or(LaunchedProcess{}).rank == 0; }
 
-std::chrono::nanoseconds deadline_of(const MeshOptions& options) {
-  if (!options.deadline_seconds) return PrepareOptions().deadline;
+std::optional<std::chrono::nanoseconds> deadline_of(const MeshOptions& options) {
+  if (!options.deadline_seconds) return std::nullopt;
   const double seconds = *options.deadline_seconds;
   if (seconds >= 1e-6 && seconds <= 1e6)
     return std::chrono::nanoseconds(std::llround(seconds * 1e9));
@@ -47,7 +47,7 @@ std::chrono::nanoseconds deadline_of(const MeshOptions& options) {
 
 Mesh join_processes(const MeshOptions& options, const std::optional<Device>& device) {
   JoinOptions joining;
-  if (options.deadline_seconds) joining.deadline = deadline_of(options);
+  joining.deadline = deadline_of(options).value_or(joining.deadline);
   return Mesh::from_environment(device, joining);
 }
 

@@ -23,7 +23,7 @@ bool is_one_of_several();
 bool is_first_process();
 
 /// Of the watchdog. Throws ArgumentError.
-std::chrono::nanoseconds deadline_of(const MeshOptions& options);
+std::optional<std::chrono::nanoseconds> deadline_of(const MeshOptions& options);
 /// Joins the other processes, by default on a GPU.
 Mesh join_processes(const MeshOptions& options, const std::optional<Device>& device = {});
 /// As in ", shared by 4 processes".

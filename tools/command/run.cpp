@@ -94,7 +94,7 @@ Outcome launch_and_check(const Job& job, const Binding& binding, const Mesh& mes
 }  // namespace
 
 ExitStatus run(const KernelChoice& choice, const RunOptions& options) {
-  const std::chrono::nanoseconds deadline = deadline_of(options);
+  const std::optional<std::chrono::nanoseconds> deadline = deadline_of(options);
   const CollectiveFactory collective = collective_of(choice.kernel, options);
   const bool reports = is_first_process();
   const std::map<std::string, OutputFile> output_files =

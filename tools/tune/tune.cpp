@@ -63,7 +63,7 @@ class Session {
         out_(out),
         err_(err),
         commentary_(options.json ? err : out) {
-    if (options.deadline_seconds) tuning_.deadline = deadline_of(options);
+    tuning_.deadline = deadline_of(options).value_or(tuning_.deadline);
     // A deadline that suits a kernel would not leave another process the time to compile.
     if (tuning_.deadline < JoinOptions().deadline) options_.deadline_seconds.reset();
   }

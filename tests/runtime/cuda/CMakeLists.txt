@@ -10,7 +10,8 @@ set_target_properties(inlay_fake_driver PROPERTIES
 inlay_add_test(fake_gpus LIBRARIES inlay_fake_driver
   SOURCES arguments_test.cpp backend_test.cpp instance_test.cpp mapping_test.cpp)
 # Borrowing a stream changes a context for good, so these have a process of their own.
-inlay_add_test(fake_host LIBRARIES inlay_fake_driver SOURCES c_test.cpp host_test.cpp)
+inlay_add_test(fake_host LIBRARIES inlay_fake_driver
+  SOURCES c_test.cpp host_faults_test.cpp host_streams_test.cpp host_test.cpp)
 
 # The driver opens once and a process exits once, so these cases need processes of their own.
 foreach(case startup exit)

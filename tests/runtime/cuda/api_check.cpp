@@ -7,6 +7,11 @@
 #include "inlay/runtime/cuda/api.h"
 #include "inlay/tests/runtime/same_shape.h"
 
+// CUDA 13's header has only the next version, which drivers before CUDA 12.3 lack.
+// NOLINTNEXTLINE(readability-identifier-naming, readability-redundant-declaration)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, size_t*);
+
 namespace inlay::detail::cuda {
 namespace {
 
@@ -21,6 +26,13 @@ static_assert(same(Result::no_device, CUDA_ERROR_NO_DEVICE));
 static_assert(same(Result::invalid_context, CUDA_ERROR_INVALID_CONTEXT));
 static_assert(same(Result::invalid_ptx, CUDA_ERROR_INVALID_PTX));
 static_assert(same(Result::unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
+static_assert(same(Result::ecc_uncorrectable, CUDA_ERROR_ECC_UNCORRECTABLE));
+static_assert(same(Result::nvlink_uncorrectable, CUDA_ERROR_NVLINK_UNCORRECTABLE));
+static_assert(same(Result::mps_client_terminated, CUDA_ERROR_MPS_CLIENT_TERMINATED));
+static_assert(same(Result::external_device, CUDA_ERROR_EXTERNAL_DEVICE));
+#if CUDA_VERSION >= 12080
+static_assert(same(Result::contained, CUDA_ERROR_CONTAINED));
+#endif
 static_assert(same(Result::not_ready, CUDA_ERROR_NOT_READY));
 static_assert(same(Result::illegal_address, CUDA_ERROR_ILLEGAL_ADDRESS));
 static_assert(same(Result::launch_timeout, CUDA_ERROR_LAUNCH_TIMEOUT));
@@ -91,6 +103,12 @@ static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig
 
 static_assert(same(PeerAttribute::native_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED));
 static_assert(same(PointerAttribute::device_pointer, CU_POINTER_ATTRIBUTE_DEVICE_POINTER));
+static_assert(same(PointerAttribute::memory_pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE));
+static_assert(same(host_memory_portable, CU_MEMHOSTREGISTER_PORTABLE));
+static_assert(same(host_memory_mapped, CU_MEMHOSTREGISTER_DEVICEMAP));
+static_assert(same(wait_for_at_least, CU_STREAM_WAIT_VALUE_GEQ));
+static_assert(same(user_object_no_sync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+static_assert(same(user_object_move, CU_GRAPH_USER_OBJECT_MOVE));
 static_assert(same(MemoryType::pinned, CU_MEM_ALLOCATION_TYPE_PINNED));
 static_assert(same(ShareableKind::file_descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
 static_assert(same(LocationKind::device, CU_MEM_LOCATION_TYPE_DEVICE));

@@ -59,7 +59,8 @@ CompiledKernel open_kernel(OperandKind kind) {
 struct Launches : FakeGpus {
   std::string refusal(const Instance& instance, const auto&... arguments) {
     const size_t before = driver.launches.size();
-    std::string message = message_of<ArgumentError>([&] { instance(stream, arguments...); });
+    std::string message =
+        without_footer(message_of<ArgumentError>([&] { instance(stream, arguments...); }));
     CHECK(driver.launches.size() == before);
     return message;
   }
@@ -106,7 +107,7 @@ TEST_CASE_METHOD(Launches, "what an instance remembers of earlier launches chang
     try {
       instance(stream, x, factor, y);
     } catch (const ArgumentError& error) {
-      return std::string(error.what());
+      return without_footer(error.what());
     }
     if (x.shape[0] == 0) return std::string("no blocks");
     const FakeLaunch& launch = driver.launches.back();

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "inlay/runtime/bundle.h"
-#include "inlay/runtime/control_block.h"
 #include "inlay/tests/runtime/cuda/host_program.h"
 
 namespace inlay::test {
@@ -73,7 +72,10 @@ TEST_CASE_METHOD(CProgram, "C gets a status and a message for each wrong argumen
   check_refused([](auto& x) { x.shape = nullptr; }, "without a shape");
   check_refused([](auto& x) { x.data = on_host.data(); }, "host pointer");
   check_refused([&](auto& x) { x.strides = &stride; }, "must have stride 1");
-  check_refused([&](auto&) { size = 9; }, "scratch");
+  check_refused([&](auto&) { size = 9; }, "its allocation ends");
+  const Buffer larger = gpu0.allocate(f32, {9});
+  check_refused([&](auto& x) { x.data = reinterpret_cast<void*>(larger.view().address); },
+                "scratch");
   size = 8;
   check_fails(inlay_launch(instance, own_stream, nullptr, 0), INLAY_ARGUMENT_ERROR,
               "takes 2 arguments");
@@ -104,12 +106,41 @@ TEST_CASE_METHOD(CProgram, "C tells files, devices and faults apart") {
   driver.failures["cuMemAlloc_v2"] = detail::cuda::Result::out_of_memory;
   check_fails(create("scale kind=a", nullptr, 0), INLAY_RESOURCE_ERROR, "cannot allocate");
 
-  driver.on_launch = [](const FakeLaunch& launch) {
-    reinterpret_cast<detail::ControlBlock*>(launch.parameter(2))->fault =
-        detail::FaultKind::assertion;
-  };
+  fail_assertions();
   REQUIRE(launch() == INLAY_OK);
   check_fails(inlay_synchronize(instance, own_stream), INLAY_DEVICE_FAULT, "an assertion failed");
+}
+
+TEST_CASE_METHOD(CProgram, "C hears of a fault at whichever call comes first") {
+  const auto call = GENERATE(
+      as<std::function<inlay_status(CProgram&)>>(), &CProgram::launch,
+      [](CProgram&) { return inlay_check_faults(0); },
+      [](CProgram&) { return inlay_release_memory(INLAY_CURRENT_CONTEXT); });
+  fail_assertions();
+  REQUIRE(launch() == INLAY_OK);
+  driver.on_launch = {};
+  check_fails(call(*this), INLAY_DEVICE_FAULT, "an assertion failed");
+  CHECK(inlay_check_faults(0) == INLAY_OK);
+  check_fails(launch(), INLAY_DEVICE_FAULT, "an earlier launch of this instance failed");
+  REQUIRE(inlay_clear_faults(0) == INLAY_OK);
+  CHECK(launch() == INLAY_OK);
+  CHECK(inlay_synchronize(instance, own_stream) == INLAY_OK);
+}
+
+TEST_CASE_METHOD(CProgram, "C chooses whether a fault traps") {
+  for (const int policy : {INLAY_FAULTS_REPORT, INLAY_FAULTS_TRAP}) {
+    REQUIRE(inlay_set_fault_policy(0, policy) == INLAY_OK);
+    REQUIRE(launch() == INLAY_OK);
+    CHECK(driver.launches.back().parameter(traps_at) == (policy == INLAY_FAULTS_TRAP ? 1 : 0));
+  }
+  check_fails(inlay_set_fault_policy(0, 2), INLAY_ARGUMENT_ERROR, "no fault policy 2");
+}
+
+TEST_CASE_METHOD(CProgram, "C's launches of one instance on two streams take turns") {
+  REQUIRE(launch() == INLAY_OK);
+  REQUIRE(inlay_launch(instance, nullptr, arguments.data(), 2) == INLAY_OK);
+  REQUIRE(driver.value_waits.size() == 1);
+  CHECK(driver.value_waits.front().value == driver.launches.front().parameter(ticket_at));
 }
 
 }  // namespace

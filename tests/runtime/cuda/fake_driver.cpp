@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <sstream>
@@ -20,7 +21,15 @@ INLAY_CUDA_OPTIONAL_FUNCTIONS(INLAY_DECLARE)
 
 namespace {
 
-using Graph = std::vector<FakeLaunch>;
+struct Graph {
+  std::vector<FakeLaunch> launches{};
+  std::vector<std::shared_ptr<void>> user_objects{};
+};
+
+uint64_t next_stream_id() {
+  static uint64_t last = 0;
+  return ++last;
+}
 
 struct Stream {
   int gpu;
@@ -29,6 +38,7 @@ struct Stream {
   double clock_us = 0;
   std::optional<Graph> capture{};
   std::vector<std::function<void()>> host_functions{};
+  uint64_t id = next_stream_id();
 };
 
 struct Module {
@@ -97,6 +107,14 @@ int owner_of(Pointer address) {
   return std::prev(machine().allocations.upper_bound(address))->second.gpu;
 }
 
+// Null outside every allocation.
+const std::pair<const uint64_t, FakeAllocation>* allocation_at(Pointer address) {
+  const auto next = machine().allocations.upper_bound(address);
+  if (next == machine().allocations.begin()) return nullptr;
+  const auto& found = *std::prev(next);
+  return address - found.first < found.second.bytes ? &found : nullptr;
+}
+
 void* host(Pointer address) { return reinterpret_cast<void*>(address); }
 
 size_t free_bytes() {
@@ -121,7 +139,7 @@ void wait_for_gpu() {
 }
 
 void enqueue(Stream& stream, const FakeLaunch& launch) {
-  if (stream.capture) return stream.capture->push_back(launch);
+  if (stream.capture) return stream.capture->launches.push_back(launch);
   stream.busy = true;
   stream.clock_us += launch.blocks;
   fake_driver().launches.push_back(launch);
@@ -148,6 +166,8 @@ FakeDriver& fake_driver() { return machine().controls; }
 const std::map<uint64_t, FakeAllocation>& fake_allocations() { return machine().allocations; }
 
 int fake_current_gpu() { return stack.depth == 0 ? -1 : *stack.contexts.at(stack.depth - 1); }
+
+void fake_reuse_stream_handle(Handle stream) { stream_of(stream).id = next_stream_id(); }
 
 std::string fake_ptx(const std::vector<size_t>& parameter_bytes) {
   std::string text = ".version 8.7\n";
@@ -260,13 +280,51 @@ Result cuMemGetInfo_v2(size_t* available, size_t* total) {
   });
 }
 
-Result cuPointerGetAttribute(void*, PointerAttribute, Pointer address) {
+// A pool is a pointer to the GPU that alone has access to it.
+Result cuPointerGetAttribute(void* value, PointerAttribute attribute, Pointer address) {
   return call(__func__, some_gpu(), [&] {
-    const auto next = machine().allocations.upper_bound(address);
-    const bool is_inside = next != machine().allocations.begin() &&
-                           address - std::prev(next)->first < std::prev(next)->second.bytes;
-    return is_inside || !fake_driver().checks_pointers ? Result::success : Result::invalid_value;
+    const auto* found = allocation_at(address);
+    if (attribute == PointerAttribute::memory_pool) {
+      const bool is_pooled = found != nullptr && fake_driver().pooled.contains(found->first);
+      *static_cast<const int**>(value) = is_pooled ? &found->second.gpu : nullptr;
+    }
+    return found != nullptr || !fake_driver().checks_pointers ? Result::success
+                                                              : Result::invalid_value;
   });
+}
+
+Result cuMemPoolGetAccess(Protection* access, Handle pool, MemoryLocation* location) {
+  return act(__func__, no_context, [&] {
+    *access = *static_cast<int*>(pool) == location->device ? Protection::read_write : Protection{};
+  });
+}
+
+Result cuMemGetAddressRange_v2(Pointer* start, size_t* bytes, Pointer address) {
+  return call(__func__, some_gpu(), [&] {
+    const auto* found = allocation_at(address);
+    if (found == nullptr) return Result::invalid_value;
+    *start = found->first;
+    *bytes = found->second.bytes;
+    return Result::success;
+  });
+}
+
+// Only the driver's own handles are asked for, to be released at once.
+Result cuMemRetainAllocationHandle(MemoryHandle* handle, void* address) {
+  return call(__func__, no_context, [&] {
+    const auto* found = allocation_at(reinterpret_cast<Pointer>(address));
+    if (found == nullptr || !found->second.is_mapping) return Result::invalid_value;
+    *handle = memfd_create("retained", 0);
+    return Result::success;
+  });
+}
+
+Result cuMemHostRegister_v2(void*, size_t, unsigned) {
+  return act(__func__, some_gpu(), [] {});
+}
+
+Result cuMemHostGetDevicePointer_v2(Pointer* address, void* memory, unsigned) {
+  return act(__func__, some_gpu(), [&] { *address = reinterpret_cast<Pointer>(memory); });
 }
 
 Result cuMemAlloc_v2(Pointer* address, size_t bytes) {
@@ -369,7 +427,7 @@ Result cuMemAddressFree(Pointer address, size_t bytes) {
 
 Result cuMemMap(Pointer address, size_t bytes, size_t, MemoryHandle handle, unsigned long long) {
   return call(__func__, some_gpu(), [&] {
-    machine().allocations[address] = {some_gpu(), bytes};
+    machine().allocations[address] = {some_gpu(), bytes, /*is_mapping=*/true};
     const void* mapped =
         mmap(host(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, static_cast<int>(handle), 0);
     return mapped == MAP_FAILED ? Result::invalid_value : Result::success;
@@ -407,6 +465,18 @@ Result cuStreamDestroy_v2(Handle stream) {
 Result cuStreamGetCtx(Handle stream, Handle* context) {
   Handle own = stream_of(stream).context;
   return act(__func__, no_context, [&] { *context = own != nullptr ? own : current_context(); });
+}
+
+Result cuStreamGetId(Handle stream, unsigned long long* id) {
+  return act(__func__, stream_of(stream).gpu, [&] {
+    stream_of(stream).capture.reset();  // As on a GPU, this ruins a capture.
+    *id = stream_of(stream).id;
+  });
+}
+
+Result cuStreamWaitValue64_v2(Handle stream, Pointer counter, uint64_t value, unsigned) {
+  return act(__func__, stream_of(stream).gpu,
+             [&] { fake_driver().value_waits.push_back({stream, counter, value}); });
 }
 
 Result cuStreamQuery(Handle stream) {
@@ -569,6 +639,26 @@ Result cuStreamIsCapturing(Handle stream, CaptureStatus* status) {
   });
 }
 
+Result cuStreamGetCaptureInfo_v2(Handle stream, CaptureStatus*, uint64_t*, Handle* graph,
+                                 const Handle**, size_t*) {
+  return act(__func__, stream_of(stream).gpu, [&] { *graph = &stream_of(stream).capture.value(); });
+}
+
+Result cuUserObjectCreate(Handle* object, void* data, void (*destroy)(void*), unsigned, unsigned) {
+  return act(__func__, some_gpu(), [&] { *object = new std::shared_ptr<void>(data, destroy); });
+}
+
+Result cuUserObjectRelease(Handle object, unsigned) {
+  return act(__func__, no_context, [&] { delete static_cast<std::shared_ptr<void>*>(object); });
+}
+
+Result cuGraphRetainUserObject(Handle graph, Handle object, unsigned, unsigned) {
+  return act(__func__, no_context, [&] {
+    const std::unique_ptr<std::shared_ptr<void>> moved(static_cast<std::shared_ptr<void>*>(object));
+    static_cast<Graph*>(graph)->user_objects.push_back(*moved);
+  });
+}
+
 Result cuStreamEndCapture(Handle stream, Handle* graph) {
   return call(__func__, no_context, [&] {
     if (!stream_of(stream).capture) return Result::invalid_value;
@@ -588,14 +678,14 @@ Result cuGraphUpload(Handle, Handle stream) {
 
 Result cuGraphLaunch(Handle executable, Handle stream) {
   return act(__func__, stream_of(stream).gpu, [&] {
-    for (const FakeLaunch& launch : *static_cast<Graph*>(executable)) {
+    for (const FakeLaunch& launch : static_cast<Graph*>(executable)->launches) {
       enqueue(stream_of(stream), launch);
     }
   });
 }
 
 Result cuGraphDestroy(Handle graph) {
-  return act(__func__, no_context, [&] { static_cast<Graph*>(graph)->clear(); });
+  return act(__func__, no_context, [&] { *static_cast<Graph*>(graph) = {}; });
 }
 
 Result cuGraphExecDestroy(Handle executable) { return cuGraphDestroy(executable); }

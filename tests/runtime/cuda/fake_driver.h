@@ -55,6 +55,12 @@ struct FakeLaunch {
   }
 };
 
+struct FakeValueWait {
+  void* stream;
+  uint64_t counter;
+  uint64_t value;
+};
+
 struct FakeDriver {
   // Settings.
   std::array<FakeGpu, 2> gpus{{{"Fake H100 SXM", 132}, {"Fake H100 PCIe", 114}}};
@@ -64,12 +70,14 @@ struct FakeDriver {
   bool shut_down = false;
   bool checks_pointers = false;  ///< Otherwise it takes any address for device memory.
   bool takes_binaries = true;    ///< Those are `fake_ptx` after the word "binary".
+  std::set<uint64_t> pooled{};   ///< Allocations that count as cudaMallocAsync's.
   /// Stands in for the kernel.
   std::function<void(const FakeLaunch&)> on_launch{};
 
   // Observations.
   std::vector<std::string> calls{};
   std::vector<FakeLaunch> launches{};
+  std::vector<FakeValueWait> value_waits{};
   std::set<std::pair<int, int>> peer_access{};
   int binaries_loaded = 0;
   bool keeps_lines = false;  ///< Whether the assembler was asked to.
@@ -83,12 +91,16 @@ FakeDriver& fake_driver();
 struct FakeAllocation {
   int gpu;
   size_t bytes;
+  bool is_mapping = false;
 };
 
 const std::map<uint64_t, FakeAllocation>& fake_allocations();
 
 /// The GPU of the calling thread's context, or -1.
 int fake_current_gpu();
+
+/// As if the stream were destroyed, and a new one got its handle.
+void fake_reuse_stream_handle(void* stream);
 
 /// In place of PTX, the double reads the bytes that each parameter takes.
 std::string fake_ptx(const std::vector<size_t>& parameter_bytes);

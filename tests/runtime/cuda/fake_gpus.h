@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "inlay/runtime/control_block.h"
 #include "inlay/runtime/instance.h"
 #include "inlay/tests/runtime/cuda/fake_driver.h"
 #include "inlay/tests/runtime/expressions.h"
@@ -17,6 +18,10 @@ using ParameterKind = detail::Parameter::Kind;
 /// Starts each case from idle GPUs with nothing allocated, and default settings.
 struct FakeGpus {
   FakeGpus() {
+    for (const Device& gpu : {gpu0, gpu1}) {
+      gpu.clear_faults();
+      gpu.set_fault_policy(FaultPolicy::trap);
+    }
     // Each transfer waits for its GPU, and each synchronisation then releases the leftovers.
     for (const Device& gpu : {gpu0, gpu1}) gpu.allocate(u8, {1}).fill_bytes(std::byte{0});
     for (const Device& gpu : {gpu0, gpu1}) gpu.create_stream().synchronize();
@@ -43,6 +48,14 @@ inline CompiledKernel for_double(CompiledKernel kernel) {
   }
   kernel.ptx = fake_ptx(bytes);
   return kernel;
+}
+
+/// Does what a kernel does with a fault, short of trapping. `mailbox` is its `fault_report`.
+inline void post(uint64_t mailbox, const detail::Fault& fault) {
+  auto& report = *reinterpret_cast<detail::FaultReport*>(mailbox);
+  report.fault = fault;
+  report.state = detail::FaultReport::raised;
+  reinterpret_cast<detail::FaultFlags*>(report.flags)->raised = 1;
 }
 
 /// It takes nothing.

@@ -21,6 +21,8 @@ struct HostProgram : FakeGpus {
   TensorView view = memory.view();
 };
 
+enum StatefulParameter { control_block_at = 2, fault_report_at, traps_at, ticket_at };
+
 /// scale(x: f32[n], factor: f32), with a control block and n bytes of scratch.
 inline CompiledKernel stateful_kernel() {
   const Expr n = Expr::extent(0);
@@ -33,7 +35,17 @@ inline CompiledKernel stateful_kernel() {
        .launch = {.blocks = number(1),
                   .parameters = {{ParameterKind::address, 0},
                                  {ParameterKind::scalar, 1},
-                                 {ParameterKind::control_block}}}});
+                                 {ParameterKind::control_block},
+                                 {ParameterKind::fault_report},
+                                 {ParameterKind::traps},
+                                 {ParameterKind::ticket}}}});
+}
+
+/// From now on, each launch of that kernel fails an assertion.
+inline void fail_assertions() {
+  fake_driver().on_launch = [](const FakeLaunch& launch) {
+    post(launch.parameter(fault_report_at), {detail::FaultKind::assertion});
+  };
 }
 
 }  // namespace inlay::test

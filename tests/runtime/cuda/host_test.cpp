@@ -40,8 +40,11 @@ TEST_CASE_METHOD(HostProgram, "a launch on a borrowed stream neither allocates n
   launcher.prepare(gpu0.borrow_stream(own_stream));
   driver.calls.clear();
   for (int launch = 0; launch < 3; ++launch) launcher(gpu0.borrow_stream(own_stream), view, 2.0);
-  std::erase(driver.calls, "cuCtxGetCurrent");
-  CHECK(driver.calls == std::vector<std::string>{"cuPointerGetAttribute", "cuLaunchKernelEx",
+  for (const char* query : {"cuCtxGetCurrent", "cuStreamIsCapturing", "cuStreamGetId",
+                            "cuThreadExchangeStreamCaptureMode", "cuPointerGetAttribute"}) {
+    std::erase(driver.calls, query);
+  }
+  CHECK(driver.calls == std::vector<std::string>{"cuMemGetAddressRange_v2", "cuLaunchKernelEx",
                                                  "cuLaunchKernelEx", "cuLaunchKernelEx"});
   CHECK(driver.launches.back().parameter(0) == view.address);
   CHECK(gpu0.borrow_stream(own_stream).native_handle() == own_stream);
@@ -165,7 +168,7 @@ TEST_CASE_METHOD(HostProgram, "the driver is asked once about an address that re
     instance(stream, view, 2.0);
     instance(stream, other.view(), 2.0);
   }
-  CHECK(calls_of("cuPointerGetAttribute") == 2);
+  CHECK(calls_of("cuMemGetAddressRange_v2") == 2);
 }
 
 TEST_CASE_METHOD(HostProgram, "hundreds of scattered addresses are remembered") {
@@ -179,7 +182,7 @@ TEST_CASE_METHOD(HostProgram, "hundreds of scattered addresses are remembered") 
     }
   }
   // A few may share their place with too many others.
-  CHECK(calls_of("cuPointerGetAttribute") <= 350);
+  CHECK(calls_of("cuMemGetAddressRange_v2") <= 350);
 }
 
 TEST_CASE_METHOD(FakeGpus, "a binary is loaded in place of the PTX, unless the driver refuses it") {

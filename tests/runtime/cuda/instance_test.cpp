@@ -7,6 +7,7 @@ namespace inlay::test {
 namespace {
 
 using detail::ControlBlock;
+using detail::Fault;
 using detail::FaultKind;
 
 enum Slot {
@@ -16,7 +17,9 @@ enum Slot {
   control_slot,
   controls_slot,
   scratch_slot,
-  maps_slot
+  maps_slot,
+  report_slot,
+  digest_slot
 };
 
 // ring(x: f32[n]), with scratch for the other ranks' x.
@@ -40,7 +43,9 @@ CompiledKernel ring_kernel(int ranks) {
                                  {ParameterKind::control_block},
                                  {ParameterKind::control_block, 0, true},
                                  {ParameterKind::address, 0},
-                                 {ParameterKind::tensor_map, 0, true}},
+                                 {ParameterKind::tensor_map, 0, true},
+                                 {ParameterKind::fault_report},
+                                 {ParameterKind::call_digest}},
                   .tensor_maps = {{.sizes = {n, number(ranks - 1)},
                                    .byte_strides = {times(n, 4)},
                                    .box = {4, 1}}},
@@ -60,15 +65,14 @@ const FakeAllocation& allocation_of(const FakeLaunch& launch, Slot slot) {
 }
 
 /// From now on each rank's launch ends with its fault.
-void fail_with(const std::vector<ControlBlock>& faults) {
+void fail_with(const std::vector<Fault>& faults) {
   fake_driver().on_launch = [faults](const FakeLaunch& launch) {
-    const uint32_t epoch = control_of(launch).epoch;
-    control_of(launch) = faults.at(launch.parameter(rank_slot));
-    control_of(launch).epoch = epoch + 1;
+    const Fault& fault = faults.at(launch.parameter(rank_slot));
+    if (fault.kind != FaultKind::none) post(launch.parameter(report_slot), fault);
   };
 }
 
-constexpr ControlBlock late_signal{FaultKind::semaphore_deadline, 1, 17, 3, 66, 65};
+constexpr Fault late_signal{FaultKind::semaphore_deadline, 1, 17, 3, 66, 65};
 
 TEST_CASE_METHOD(FakeGpus, "each rank runs on its own device and sees its peers in rank order") {
   const Mesh mesh({gpu1, gpu0});
@@ -86,6 +90,42 @@ TEST_CASE_METHOD(FakeGpus, "each rank runs on its own device and sees its peers 
       CHECK(peer.parameter<FakeTensorMap>(maps_slot, rank).base == launch.parameter(scratch_slot));
     }
   }
+}
+
+TEST_CASE_METHOD(FakeGpus, "a rank waits for a late peer as long as a mesh waits for a process") {
+  const auto seconds_of = [&](int ranks, const PrepareOptions& options) {
+    MeshInstance(ring_kernel(ranks), Mesh({gpu0, gpu1}), options)(vectors(2));
+    return std::chrono::nanoseconds(driver.launches.back().parameter(deadline_slot));
+  };
+  CHECK(seconds_of(2, {}) == JoinOptions().deadline);
+  CHECK(seconds_of(1, {}) == std::chrono::seconds(10));
+  CHECK(seconds_of(2, {.deadline = std::chrono::seconds(3)}) == std::chrono::seconds(3));
+}
+
+TEST_CASE_METHOD(FakeGpus, "the ranks of a launch get one digest, which follows its extents") {
+  const MeshInstance ring(ring_kernel(2), Mesh({gpu0, gpu1}));
+  for (const int64_t size : {128, 64, 128}) ring(std::vector(2, vector_of(size)));
+  const auto digest = [&](int launch) { return driver.launches.at(launch).parameter(digest_slot); };
+  CHECK(digest(0) == digest(1));
+  CHECK(digest(0) != digest(2));
+  CHECK(digest(0) == digest(5));
+}
+
+TEST_CASE_METHOD(FakeGpus, "memory that a peer cannot reach is refused where peers reach it") {
+  CompiledKernel kernel = ring_kernel(2);
+  const Mesh mesh({gpu0, gpu1});
+  const std::vector<Buffer> buffers = mesh.allocate_symmetric(f32, {128});
+  const std::vector views{buffers[0].view(), buffers[1].view()};
+  driver.pooled = {views[1].address};
+  CHECK_NOTHROW(MeshInstance(kernel, mesh)(views));
+  kernel.launch.parameters.push_back({ParameterKind::address, 1, true});
+  const MeshInstance reaching(for_double(kernel), mesh);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    CHECK_CONTAINS(message_of<ArgumentError>([&] { reaching(views); }),
+                   "rank 1: operand 'x' is reached from Fake H100 SXM #0, which has no access");
+  }
+  driver.pooled.clear();
+  CHECK_NOTHROW(reaching(views));
 }
 
 TEST_CASE_METHOD(FakeGpus, "all ranks get the smallest share of SMs") {
@@ -129,8 +169,9 @@ TEST_CASE_METHOD(FakeGpus, "preparing does all the loading and allocation") {
   CHECK(driver.stalls == 0);
   CHECK(std::set(driver.calls.begin(), driver.calls.end()) ==
         std::set<std::string>{"cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
-                              "cuPointerGetAttribute", "cuTensorMapEncodeTiled",
-                              "cuLaunchKernelEx"});
+                              "cuStreamIsCapturing", "cuThreadExchangeStreamCaptureMode",
+                              "cuMemGetAddressRange_v2", "cuPointerGetAttribute",
+                              "cuTensorMapEncodeTiled", "cuLaunchKernelEx"});
 
   const FakeLaunch& launch = driver.launches.at(0);
   const size_t bytes = allocation_of(launch, control_slot).bytes;
@@ -222,7 +263,7 @@ TEST_CASE_METHOD(FakeGpus, "bad options are refused") {
     return message_of<ArgumentError>([&] { Instance(ring_kernel(1), gpu0, options); });
   };
   CHECK_CONTAINS(refusal({.sm_count = -1}), "sm_count must be at least 0, but is -1");
-  CHECK_CONTAINS(refusal({.deadline = {}}), "deadline must be positive");
+  CHECK_CONTAINS(refusal({.deadline = std::chrono::seconds(0)}), "deadline must be positive");
   CHECK_CONTAINS(refusal({.largest_extents = {{"m", 1}}}), "names 'm', but the extents are [n]");
   CHECK_CONTAINS(refusal({.largest_extents = {{"n", 2000}}}), "must be 0 to 1024, but is 2000");
 }
@@ -255,7 +296,7 @@ TEST_CASE_METHOD(FakeGpus, "a missed deadline names who waited, where, and for w
   const MeshInstance ring(ring_kernel(2), mesh);
   fail_with({{}, late_signal});
   ring(vectors(2));
-  CHECK(message_of<DeadlockError>([&] { mesh.synchronize(); }) ==
+  CHECK(without_footer(message_of<DeadlockError>([&] { mesh.synchronize(); })) ==
         "ring.cpp:30: ring: rank 1, block 17 passed its deadline waiting for semaphore "
         "'arrived[2]': expected 66, saw 65");
   CHECK_CONTAINS(message_of<DeviceFault>([&] { ring(vectors(2)); }), "prepare a new instance");
@@ -267,7 +308,7 @@ TEST_CASE_METHOD(FakeGpus, "a missed deadline names who waited, where, and for w
 }
 
 TEST_CASE_METHOD(FakeGpus, "each fault has its message, even after its instance is gone") {
-  const auto [fault, text] = GENERATE(table<ControlBlock, std::string>({
+  const auto [fault, text] = GENERATE(table<Fault, std::string>({
       {{FaultKind::semaphore_deadline, 0, 0, 0, 1, 0}, "semaphore 'ready': expected 1, saw 0"},
       {{FaultKind::peer_deadline, 1, 0, 1, 3, 2}, "waiting for rank 1 to enter the launch"},
       {{FaultKind::no_such_rank, 1, 0, 0, 0, -1}, "addressed rank -1, but the ranks are 0 to 1"},

@@ -41,8 +41,8 @@ TEST_CASE_METHOD(FakeGpus, "a launch reaches the memory of ranks in other proces
   driver.on_launch = [&](const FakeLaunch& launch) {
     CHECK(std::cmp_equal(launch.parameter(rank_slot), own));
     for (int peer = 0; peer < mesh.size(); ++peer) {
-      reinterpret_cast<detail::ControlBlock*>(launch.parameter(controls_slot, peer))
-          ->entered.at(own) = 10 * own + peer;
+      reinterpret_cast<detail::ControlBlock*>(launch.parameter(controls_slot, peer))->done.at(own) =
+          10 * own + peer;
       reinterpret_cast<char*>(launch.parameter(addresses_slot, peer))[own] =
           static_cast<char>(20 * own + peer);
       reinterpret_cast<char*>(launch.parameter<FakeTensorMap>(maps_slot, peer).base)[own] =
@@ -56,7 +56,7 @@ TEST_CASE_METHOD(FakeGpus, "a launch reaches the memory of ranks in other proces
   for (int peer = 0; peer < mesh.size(); ++peer) {
     CHECK(
         std::cmp_equal(reinterpret_cast<detail::ControlBlock*>(launch.parameter(controls_slot, own))
-                           ->entered.at(peer),
+                           ->done.at(peer),
                        10 * peer + own));
     CHECK(x.read().at(32 + peer) == 20 * peer + own);
     CHECK(reinterpret_cast<char*>(launch.parameter<FakeTensorMap>(maps_slot, own).base)[peer] ==

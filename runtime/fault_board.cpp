@@ -1,0 +1,137 @@
+#include "inlay/runtime/fault_board.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace inlay::detail {
+namespace {
+
+constexpr size_t slab_bytes = 16 << 10;
+
+}  // namespace
+
+std::shared_ptr<const FaultBoard::Mailbox> FaultBoard::open(
+    Backend& device, std::shared_ptr<FaultRecord> record,
+    std::shared_ptr<const CompiledKernel> kernel) {
+  std::unique_lock lock(mutex_);
+  if (free_slots_.empty()) {
+    // The device's own lock may be held where a mailbox is closed.
+    lock.unlock();
+    const MappedMemory memory = device.allocate_mapped(slab_bytes);
+    lock.lock();
+    add_slots(memory);
+  }
+  const size_t index = free_slots_.back();
+  free_slots_.pop_back();
+  Slot& slot = slots_[index];
+  *slot.report = {.flags = flags_address_};
+  slot.record = std::move(record);
+  slot.kernel = std::move(kernel);
+  return {new Mailbox{slot.address}, [board = shared_from_this(), index](const Mailbox* mailbox) {
+            board->close(index);
+            delete mailbox;
+          }};
+}
+
+void FaultBoard::add_slots(const MappedMemory& memory) {
+  size_t offset = 0;
+  if (flags_address_ == 0) {
+    flags_address_ = memory.address;
+    flags_ = reinterpret_cast<FaultFlags*>(memory.host);
+    offset = sizeof(FaultReport);
+  }
+  for (; offset + sizeof(FaultReport) <= slab_bytes; offset += sizeof(FaultReport)) {
+    free_slots_.push_back(slots_.size());
+    slots_.push_back(
+        {reinterpret_cast<FaultReport*>(memory.host + offset), memory.address + offset});
+  }
+}
+
+void FaultBoard::close(size_t slot) {
+  const std::scoped_lock lock(mutex_);
+  take_posted();
+  std::exchange(slots_[slot].record, nullptr)->is_closed = true;
+  slots_[slot].kernel.reset();
+  free_slots_.push_back(slot);
+}
+
+// The flag is lowered before the reports are read, so one that is posted meanwhile raises it again.
+void FaultBoard::take_posted() {
+  const std::atomic_ref raised(flags_.load()->raised);
+  if (raised == 0) return;
+  if (unheard_.empty()) raised = 0;
+  for (const Slot& slot : slots_) {
+    if (!slot.record || read(slot.report->state) != FaultReport::raised) continue;
+    slot.record->add(slot.report->fault);
+    std::atomic_ref(slot.report->state) = FaultReport::empty;
+    if (std::ranges::count(unheard_, slot.record) == 0) unheard_.push_back(slot.record);
+  }
+  if (!unheard_.empty()) raised = 1;
+}
+
+void FaultBoard::collect() {
+  const std::scoped_lock lock(mutex_);
+  take_posted();
+}
+
+std::optional<FaultNotice> FaultBoard::likeliest_cause() const {
+  std::optional<FaultNotice> cause;
+  for (const std::shared_ptr<FaultRecord>& record : unheard_) {
+    std::optional<FaultNotice> notice = record->latest().notice;
+    if (notice && (!cause || notice->kind < cause->kind)) cause = std::move(notice);
+  }
+  return cause;
+}
+
+void FaultBoard::throw_unheard() {
+  const std::scoped_lock lock(mutex_);
+  take_posted();
+  const std::optional<FaultNotice> cause = likeliest_cause();
+  unheard_.clear();
+  take_posted();
+  if (cause) last_thrown_ = cause;
+  if (read(flags_.load()->trapped) != 0 && last_thrown_) {
+    last_thrown_->raise(
+        "\n  it trapped, as FaultPolicy::trap asks, so this process cannot use the GPU again");
+  }
+  if (cause) cause->raise();
+}
+
+void FaultBoard::dismiss(std::span<const std::shared_ptr<FaultRecord>> records) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(unheard_,
+                [&](const auto& record) { return std::ranges::count(records, record) > 0; });
+  take_posted();
+}
+
+void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
+  collect();
+  dismiss(records);
+  for (const std::shared_ptr<FaultRecord>& record : records) record->clear();
+  const std::scoped_lock lock(mutex_);
+  for (const Slot& slot : slots_) {
+    if (slot.record && std::ranges::count(records, slot.record) > 0) {
+      *slot.report = {.flags = flags_address_};
+    }
+  }
+}
+
+std::vector<std::shared_ptr<FaultRecord>> FaultBoard::all_records() {
+  const std::scoped_lock lock(mutex_);
+  take_posted();
+  std::vector<std::shared_ptr<FaultRecord>> records = unheard_;
+  for (const Slot& slot : slots_) {
+    if (slot.record) records.push_back(slot.record);
+  }
+  return records;
+}
+
+std::string FaultBoard::unheard_message() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return {};
+  take_posted();
+  const std::optional<FaultNotice> cause = likeliest_cause();
+  return cause ? cause->text() : "";
+}
+
+}  // namespace inlay::detail
