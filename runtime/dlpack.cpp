@@ -14,6 +14,9 @@ constexpr int boolean_code = 6;
 constexpr int e4m3_code = 10;
 constexpr int e5m2_code = 12;
 constexpr int managed_device = 13;
+constexpr uint64_t read_only_flag = 1;
+constexpr uint64_t copied_flag = 2;
+constexpr uint64_t padded_flag = 4;
 
 // A type's code, with its width, is its name in DLPack.
 constexpr std::array<std::pair<DType, int>, 16> codes{{{boolean, boolean_code},
@@ -57,6 +60,24 @@ TensorView from_dlpack(const DLTensor& tensor) {
   TensorView view{reinterpret_cast<DeviceAddress>(tensor.data) + tensor.byte_offset,
                   dtype_of(tensor.dtype), Shape(tensor.shape, tensor.shape + tensor.ndim)};
   if (tensor.strides != nullptr) view.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  return view;
+}
+
+void detail::check_dlpack_version(uint32_t major_version) {
+  if (major_version == 1) return;
+  throw ArgumentError(
+      fmt::format("Inlay reads DLPack's major version 1, but the tensor has {}", major_version));
+}
+
+TensorView detail::from_dlpack(const DLTensor& tensor, uint64_t flags) {
+  if (const uint64_t unknown = flags & ~(read_only_flag | copied_flag | padded_flag))
+    throw ArgumentError(fmt::format("a DLPack tensor has the unknown flags {:#x}", unknown));
+  TensorView view = inlay::from_dlpack(tensor);
+  if ((flags & padded_flag) != 0 && bit_width(view.dtype) < 8) {
+    throw ArgumentError(
+        fmt::format("{} is packed two to a byte, but the DLPack tensor is padded to a byte each",
+                    to_string(view.dtype)));
+  }
   return view;
 }
 

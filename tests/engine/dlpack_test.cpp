@@ -1,0 +1,57 @@
+// DLPack's versioned tensors, and their flags.
+#include <array>
+#include <inlay/dlpack.h>
+
+#include "inlay/runtime/error.h"
+#include "inlay/tests/support/catch.h"
+
+namespace inlay::test {
+namespace {
+
+// What Inlay reads of a DLManagedTensorVersioned, which Debian 12's header lacks.
+struct Versioned {
+  struct {
+    uint32_t major = 1;
+    uint32_t minor = 3;
+  } version;
+  uint64_t flags = 0;
+  DLTensor dl_tensor{};
+};
+
+struct WithTensor {
+  std::array<int64_t, 2> shape{4, 32};
+  Versioned managed{.dl_tensor = {.data = reinterpret_cast<void*>(0x1000),
+                                  .device = {kDLCUDA, 0},
+                                  .ndim = 2,
+                                  .dtype = {kDLInt, 4, 1},
+                                  .shape = shape.data()}};
+
+  std::string complaint() const {
+    return message_of<ArgumentError>([&] { from_dlpack(managed); });
+  }
+};
+
+TEST_CASE_METHOD(WithTensor, "a versioned tensor becomes a view, copied or not") {
+  managed.flags = GENERATE(0, 2);
+  const TensorView view = from_dlpack(managed);
+  CHECK(view.address == 0x1000);
+  CHECK(view.dtype == i4);
+  CHECK(view.shape == Shape{4, 32});
+}
+
+TEST_CASE_METHOD(WithTensor, "padding is refused where it moves the elements") {
+  managed.flags = 4;
+  CHECK_CONTAINS(complaint(), "i4 is packed two to a byte, but the DLPack tensor is padded");
+  managed.dl_tensor.dtype.bits = 8;
+  CHECK(from_dlpack(managed).dtype == i8);
+}
+
+TEST_CASE_METHOD(WithTensor, "a version or a flag whose meaning is not known is refused") {
+  managed.flags = 0x12;
+  CHECK_CONTAINS(complaint(), "unknown flags 0x10");
+  managed.version.major = 2;
+  CHECK_CONTAINS(complaint(), "major version 1, but the tensor has 2");
+}
+
+}  // namespace
+}  // namespace inlay::test
