@@ -1,6 +1,14 @@
 // All of Inlay: the DSL, the compiler, the runtime and the library kernels.
 #pragma once
 
+#if __has_include(<version>)
+#include <version>
+#endif
+
+#ifndef __cpp_lib_source_location
+#error This C++ compiler is too old for Inlay, or lacks -std=c++20. Use g++ 12 or clang++ 16, or later.
+#else
+
 #include "inlay/compiler/assembly.h"
 #include "inlay/compiler/cache.h"
 #include "inlay/compiler/kernel.h"
@@ -34,3 +42,5 @@
 #include "inlay/dsl/tuning/tune.h"
 #include "inlay/dsl/value.h"
 #include "inlay/runtime.h"
+
+#endif

@@ -27,6 +27,12 @@ refuses() {
   [[ $output == *"$1"* ]] || fail "${*:2} does not print '$1':"$'\n'"$output"
 }
 
+# has_source_location COMPILER: whether it is new enough for the DSL. Debian 12's clang 14 is not.
+has_source_location() {
+  printf '#include <source_location>\nstd::source_location here;\n' |
+    "$1" -std=c++20 -fsyntax-only -x c++ - 2>/dev/null
+}
+
 # install_to PREFIX [OPTION...]: by way of another prefix, so that nothing can rely on its path.
 install_to() {
   cmake --install "$INLAY_BUILD" --prefix "$work/first" "${@:2}" >/dev/null

@@ -5,7 +5,10 @@ source "$(dirname "$0")/common.sh"
 
 command -v pkg-config >/dev/null || skip "there is no pkg-config"
 [[ -e $SHARED_LLVM ]] || skip "there is no shared LLVM"
-[[ -x $CLANG ]] || { echo "There is no clang++, so $CXX builds it." && CLANG=$CXX; }
+if ! has_source_location "$CLANG"; then
+  echo "There is no clang++ that is new enough, so $CXX builds it."
+  CLANG=$CXX
+fi
 
 install_to prefix
 export PKG_CONFIG_PATH=$work/prefix/$INLAY_LIBDIR/pkgconfig

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <iterator>
@@ -46,7 +47,7 @@ fs::path include_folder() {
                               installed.string()));
 }
 
-bool succeeds(CommandLine command) {
+bool succeeds(CommandLine command, bool is_quiet = false) {
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -54,6 +55,7 @@ bool succeeds(CommandLine command) {
   // Standard output is the dump's, and Ctrl-C, which this process holds back, has to end the child.
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
+  if (is_quiet) posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
   sigset_t no_signals;
   sigemptyset(&no_signals);
@@ -78,15 +80,33 @@ bool succeeds(CommandLine command) {
   return WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
 
+// It knows C++, but not the part of C++20 that the DSL needs.
+bool is_too_old(CommandLine compiler) {
+  const TemporaryFolder folder;
+  const fs::path source = folder.path() / "probe.cpp";
+  OutputFile(source).write(
+      "#if __cplusplus >= 202002L\n#include <version>\n#endif\n"
+      "#ifdef __cpp_lib_source_location\n#error\n#endif\n");
+  compiler.insert(compiler.end(), {"-std=c++2a", "-E", source, "-o", folder.path() / "probe.ii"});
+  return succeeds(compiler, /*is_quiet=*/true);
+}
+
 // Nothing of Inlay's is linked: the loader binds the file to the libraries that this process has.
 void build(const std::string& source, const fs::path& library) {
   const std::string headers = include_folder();
   const bool looks_like_option = source.starts_with('-') || source.starts_with('@');
   CommandLine command = host_compiler();
   command.insert(command.end(), {"-std=c++20", "-fPIC", "-shared", "-pipe", "-I", headers,
-                                 "-fmacro-prefix-map=" + headers + "/=", "-o", library,
+                                 "-fmacro-prefix-map=" + headers + "/=", "-o", library, "-x", "c++",
                                  looks_like_option ? "./" + source : source});
-  if (!succeeds(command)) throw FileError(fmt::format("{} cannot build {}", command[0], source));
+  if (succeeds(command)) return;
+  if (is_too_old(host_compiler())) {
+    throw FileError(
+        fmt::format("the C++ compiler {} is too old for Inlay's headers, which need C++20's "
+                    "std::source_location; set CXX to g++ 12 or clang++ 16, or later",
+                    fmt::join(host_compiler(), " ")));
+  }
+  throw FileError(fmt::format("{} cannot build {}", command[0], source));
 }
 
 void check_exports(const std::vector<KernelDescription>& exports, const std::string& path) {
