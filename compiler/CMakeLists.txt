@@ -34,6 +34,7 @@ add_library(inlay_compiler OBJECT
   cache/cache.cpp
   cache/disk_cache.cpp
   cache/environment.cpp
+  cache/fork_guard.cpp
   cache/key.cpp
   cache/stage_dump.cpp
   codegen/nvptx.cpp
@@ -102,6 +103,9 @@ target_include_directories(inlay_compiler SYSTEM PUBLIC
 target_precompile_headers(inlay_compiler PRIVATE <inlay/compiler/ir/mlir.h>)
 # The time goes in LLVM's own libraries, so more optimisation here would only slow the build.
 target_compile_options(inlay_compiler PRIVATE $<$<CONFIG:Release>:-O1> -ffunction-sections)
+# See cache/fork_guard.cpp.
+target_link_options(inlay_compiler INTERFACE
+  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
 if(NOT LLVM_ENABLE_RTTI)
   target_compile_options(inlay_compiler PUBLIC -fno-rtti)
 endif()

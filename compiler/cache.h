@@ -48,7 +48,7 @@ struct CacheStatus {
 CacheStatus cache_status();
 
 /// `compile` on another thread; as many run at once as there are cores. The future holds what that
-/// returns or throws, and waits for it when it is destroyed.
+/// returns or throws. The work goes on if the future is dropped, and `fork` and `exit` wait for it.
 std::future<CompiledKernel> compile_in_background(const Kernel& kernel, const Device& device,
                                                   const CompileOptions& options = {});
 

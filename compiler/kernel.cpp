@@ -1,7 +1,9 @@
 #include "inlay/compiler/kernel.h"
 
 #include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/cache/fork_guard.h"
 #include "inlay/compiler/cache/uncached.h"
+#include "inlay/compiler/code_digest.h"
 #include "inlay/compiler/codegen/nvptx.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/ir/hardware.h"
@@ -16,10 +18,10 @@ using detail::KernelModule;
 
 ir::KernelOp kernel_of(mlir::ModuleOp module) { return *module.getOps<ir::KernelOp>().begin(); }
 
-std::string print(mlir::ModuleOp module) {
+std::string print(mlir::ModuleOp module, bool with_lines = true) {
   std::string text;
   llvm::raw_string_ostream out(text);
-  module.print(out, mlir::OpPrintingFlags().enableDebugInfo().assumeVerified());
+  module.print(out, mlir::OpPrintingFlags().enableDebugInfo(with_lines).assumeVerified());
   return text;
 }
 
@@ -29,13 +31,21 @@ bool verifies_each_pass() {
   return is_set;
 }
 
+// The sole use of a kernel's context.
+class ContextLock {
+ public:
+  explicit ContextLock(const Kernel& kernel) : lock_(KernelModule::of(kernel).mutex) {}
+
+ private:
+  detail::ForkGuard guard_;
+  std::scoped_lock<std::mutex> lock_;
+};
+
 // A copy of a kernel, on its way through the passes.
 class Compilation {
  public:
   Compilation(const Kernel& kernel, const CompileOptions& options)
-      : options_(options),
-        lock_(KernelModule::of(kernel).mutex),
-        module_(KernelModule::of(kernel).module->clone()) {
+      : options_(options), lock_(kernel), module_(KernelModule::of(kernel).module->clone()) {
     kernel_of(*module_).removeFormatAttr();
   }
 
@@ -61,7 +71,7 @@ class Compilation {
 
  private:
   CompileOptions options_;
-  std::scoped_lock<std::mutex> lock_;
+  ContextLock lock_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
 };
 
@@ -70,6 +80,18 @@ std::vector<int64_t> register_budgets(ir::KernelOp budgeted) {
   const int64_t warpgroups = budgeted.axis_size(ir::Level::warpgroup);
   std::vector<int64_t> equal_shares(warpgroups, ir::hardware::entry_registers(warpgroups));
   return equal_shares;
+}
+
+std::string describe_overlap(const CompiledKernel& compiled, ir::KernelOp before_lowering) {
+  if (compiled.launch.overlaps) return "with the launch before";
+  if (compiled.signature.ranks > 1)
+    return "none: overlap_launches is ignored, as the kernel has several ranks";
+  std::string where;
+  before_lowering.walk([&](ir::AwaitOp wait) {
+    where = " at " + ir::line_of(wait.getLoc());
+    return mlir::WalkResult::interrupt();
+  });
+  return "none: overlap_launches is ignored, as CTAs wait for each other" + where;
 }
 
 std::string describe_resources(const Kernel& kernel, const CompileOptions& options) {
@@ -91,6 +113,10 @@ std::string describe_resources(const Kernel& kernel, const CompileOptions& optio
   for (const detail::SharedBuffer& buffer : launch.shared_buffers) {
     text += fmt::format("  {:>6} +{:<6}  {:<16} {:<24} {}\n", buffer.offset, buffer.bytes,
                         buffer.name, buffer.type, to_string(buffer.declared_at));
+  }
+  if (options.overlap_launches) {
+    text +=
+        fmt::format("overlap        {}\n", describe_overlap(compiled, kernel_of(routed.module())));
   }
   if (!routed.remarks.empty()) {
     text += fmt::format("copies by threads, which are slower than TMA's\n  {}\n",
@@ -116,9 +142,14 @@ const Signature& Kernel::signature() const { return module_->signature; }
 
 std::string detail::ir_digest(const Kernel& kernel) {
   KernelModule& own = KernelModule::of(kernel);
-  const std::scoped_lock lock(own.mutex);
+  const ContextLock lock(kernel);
   if (own.digest.empty()) own.digest = wide_digest(print(*own.module));
   return own.digest;
+}
+
+std::string detail::code_digest(const Kernel& kernel) {
+  const ContextLock lock(kernel);
+  return digest(print(*KernelModule::of(kernel).module, /*with_lines=*/false));
 }
 
 CompiledKernel detail::compile_afresh(const Kernel& kernel, const CompileOptions& options,
@@ -136,7 +167,7 @@ std::string dump(const Kernel& kernel, Emit what, const CompileOptions& options)
   if (what == Emit::ptx) return detail::compile_afresh(kernel, options).ptx;
   if (what == Emit::resources) return describe_resources(kernel, options);
   if (what == Emit::ir) {
-    const std::scoped_lock lock(KernelModule::of(kernel).mutex);
+    const ContextLock lock(kernel);
     return print(*KernelModule::of(kernel).module);
   }
   Compilation compilation(kernel, options);

@@ -1,4 +1,5 @@
 // Reading stored IR. The text is a user's file, so it is checked before MLIR relies on it.
+#include "llvm/Support/ConvertUTF.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 
@@ -11,6 +12,18 @@ namespace inlay {
 namespace {
 
 constexpr int max_nesting = 256;
+
+// Editors on Windows add a byte order mark, and PowerShell's `>` writes UTF-16.
+std::string as_utf8(std::string_view bytes) {
+  constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+  if (bytes.starts_with(utf8_mark)) return std::string(bytes.substr(utf8_mark.size()));
+  std::string aligned(bytes);
+  const llvm::ArrayRef<char> units(aligned.data(), aligned.size());
+  if (!llvm::hasUTF16ByteOrderMark(units)) return aligned;
+  std::string text;
+  if (!llvm::convertUTF16ToUTF8String(units, text)) throw KernelError("its UTF-16 is damaged");
+  return text;
+}
 
 // MLIR's parser recurses at each bracket, and would run out of stack.
 void check_nesting(std::string_view text) {
@@ -48,12 +61,12 @@ Kernel Kernel::parse(std::string_view text, std::string_view file_name) {
   std::unique_ptr<mlir::MLIRContext> context = ir::create_context();
   mlir::OwningOpRef<mlir::ModuleOp> module;
   try {
-    check_nesting(text);
-    ir::ErrorCollector errors(context.get());
     // The copy ends in the NUL that the lexer needs.
+    const std::string source = as_utf8(text);
+    check_nesting(source);
+    ir::ErrorCollector errors(context.get());
     module = mlir::parseSourceString<mlir::ModuleOp>(
-        std::string(text), mlir::ParserConfig(context.get(), /*verifyAfterParse=*/false),
-        file_name);
+        source, mlir::ParserConfig(context.get(), /*verifyAfterParse=*/false), file_name);
     if (!module) errors.raise();
     if (module->getBodyRegion().empty()) throw KernelError("its module has no body");
     check_format(*module);

@@ -10,6 +10,8 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
+#include "inlay/compiler/cache/fork_guard.h"
+
 namespace inlay::detail {
 namespace {
 
@@ -64,7 +66,20 @@ std::string find_ptxas() {
   return {};
 }
 
+// Hashing its 30 MB, or asking for its version, would take longer than a hit in the cache.
+std::string identity_of(const std::string& ptxas) {
+  llvm::SmallString<128> path;
+  llvm::sys::fs::file_status file;
+  if (llvm::sys::fs::real_path(ptxas, path) || llvm::sys::fs::status(path, file) ||
+      !llvm::sys::fs::is_regular_file(file)) {
+    return {};
+  }
+  return fmt::format("{} {} {}", path.c_str(), file.getSize(),
+                     file.getLastModificationTime().time_since_epoch().count());
+}
+
 void run_ptxas(const std::string& ptxas, CompiledKernel& kernel) {
+  const ForkGuard guard;
   const TemporaryFile source("ptx");
   const TemporaryFile binary("cubin");
   const TemporaryFile log("log");

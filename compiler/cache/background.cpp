@@ -6,6 +6,7 @@
 #include "llvm/ADT/ScopeExit.h"
 
 #include "inlay/compiler/cache.h"
+#include "inlay/compiler/cache/fork_guard.h"
 #include "inlay/runtime/device.h"
 
 namespace inlay {
@@ -36,7 +37,7 @@ class Cores {
 std::future<CompiledKernel> compile_in_background(const Kernel& kernel, const Device& device,
                                                   const CompileOptions& options) {
   static auto* const cores = new Cores;
-  return std::async(std::launch::async, [=] {
+  return detail::finish_before_fork([=] {
     const auto core = cores->take_one();
     return compile(kernel, device, options);
   });

@@ -11,6 +11,7 @@
 #include "inlay/compiler/assembly/ptxas.h"
 #include "inlay/compiler/cache/disk_cache.h"
 #include "inlay/compiler/cache/environment.h"
+#include "inlay/compiler/cache/fork_guard.h"
 #include "inlay/compiler/cache/key.h"
 #include "inlay/compiler/cache/memory_cache.h"
 #include "inlay/compiler/cache/stage_dump.h"
@@ -22,6 +23,12 @@ namespace inlay {
 namespace {
 
 using detail::DiskCache;
+using detail::ForkGuard;
+
+struct Entry {
+  CompiledKernel kernel{};
+  std::string assembler{};  ///< The identity of the ptxas that was run on it, if one was.
+};
 
 // A hit has no stages to show, so a dump has to compile.
 bool dumps(const CacheOptions& caching) {
@@ -30,10 +37,9 @@ bool dumps(const CacheOptions& caching) {
 
 class Cache {
  public:
-  // Never destroyed: other threads may still compile while the process exits.
   static Cache& instance() {
-    static auto* const cache = new Cache;
-    return *cache;
+    static Cache cache;
+    return cache;
   }
 
   CacheOptions options() {
@@ -69,7 +75,7 @@ class Cache {
     });
   }
 
-  std::optional<CompiledKernel> find(const std::string& key, const CacheOptions& options) {
+  std::optional<Entry> find(const std::string& key, const CacheOptions& options) {
     if (options.mode == CacheMode::off || dumps(options)) return std::nullopt;
     std::unique_lock lock(mutex_);
     detail::MemoryCache::Entry entry = memory_.find(key);
@@ -83,15 +89,15 @@ class Cache {
       ++counts_.disk_hits;
       lock.unlock();
     }
-    CompiledKernel kernel;
-    detail::ArchiveReader{*entry}(kernel);
-    return kernel;
+    Entry found;
+    detail::ArchiveReader{*entry}(found.kernel, found.assembler);
+    return found;
   }
 
-  void keep(const std::string& key, const CompiledKernel& kernel, const CacheOptions& options) {
+  void keep(const std::string& key, const Entry& entry, const CacheOptions& options) {
     if (options.mode == CacheMode::off) return;
     detail::ArchiveWriter writer;
-    writer(kernel);
+    writer(entry.kernel, entry.assembler);
     DiskCache(options).keep(key, *remember(key, writer.take(), options));
   }
 
@@ -117,57 +123,69 @@ class Cache {
 }  // namespace
 
 CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
+  const ForkGuard guard;
   Cache& cache = Cache::instance();
   const CacheOptions caching = cache.options();
   const std::string key = detail::ptx_key(kernel, options);
   const auto claim = cache.claim(key);
-  if (auto found = cache.find(key, caching)) return std::move(*found);
+  if (auto found = cache.find(key, caching)) return std::move(found->kernel);
   if (caching.mode == CacheMode::only) {
     throw NotCachedError(fmt::format(
         "{} is not in the cache, whose mode 'only' forbids compiling it; compile it once in mode "
         "'on', with this build of the program and the same cache folder ({})",
         kernel.name(), caching.folder.empty() ? "none" : caching.folder.string()));
   }
-  CompiledKernel compiled = detail::compile_afresh(
+  Entry entry{detail::compile_afresh(
       kernel, options,
-      dumps(caching) ? detail::dump_stages(caching.dump_folder, kernel.name(), key) : nullptr);
+      dumps(caching) ? detail::dump_stages(caching.dump_folder, kernel.name(), key) : nullptr)};
   cache.count_compilation();
-  cache.keep(key, compiled, caching);
-  return compiled;
+  cache.keep(key, entry, caching);
+  return std::move(entry.kernel);
 }
 
 CompiledKernel compile(const Kernel& kernel, const Device& device, const CompileOptions& options) {
   if (device.info().kind != DeviceKind::cuda) return compile(kernel, options);
+  const ForkGuard guard;
   Cache& cache = Cache::instance();
   CacheOptions caching = cache.options();
   const std::string key = detail::binary_key(detail::ptx_key(kernel, options), device.info());
   const auto claim = cache.claim(key);
-  if (auto found = cache.find(key, caching)) return std::move(*found);
-  CompiledKernel compiled = compile(kernel, options);
-  const std::string ptxas = detail::find_ptxas();
-  if (caching.mode == CacheMode::only || ptxas.empty()) return compiled;
+  const std::string ptxas = caching.mode == CacheMode::only ? "" : detail::find_ptxas();
+  const std::string assembler = detail::identity_of(ptxas);
+  // A process that cannot assemble takes any ptxas's binary.
+  if (auto found = cache.find(key, caching);
+      found && (assembler.empty() || found->assembler == assembler)) {
+    return std::move(found->kernel);
+  }
+  Entry entry{compile(kernel, options), assembler};
+  if (assembler.empty()) return std::move(entry.kernel);
   try {
-    detail::run_ptxas(ptxas, compiled);
+    detail::run_ptxas(ptxas, entry.kernel);
   } catch (const Error&) {
     // The driver then assembles the PTX, or says why not. The cause may pass, as a full disk does,
     // so only this process remembers it.
     caching.folder.clear();
   }
-  cache.keep(key, compiled, caching);
-  return compiled;
+  cache.keep(key, entry, caching);
+  return std::move(entry.kernel);
 }
 
-CacheOptions cache_options() { return Cache::instance().options(); }
+CacheOptions cache_options() {
+  const ForkGuard guard;
+  return Cache::instance().options();
+}
 
 void set_cache_options(const CacheOptions& options) {
   if (options.disk_bytes < 0 || options.memory_bytes < 0) {
     throw ArgumentError(fmt::format("the cache's sizes must be at least 0, but are {} and {}",
                                     options.disk_bytes, options.memory_bytes));
   }
+  const ForkGuard guard;
   Cache::instance().set_options(options);
 }
 
 CacheStatus cache_status() {
+  const ForkGuard guard;
   CacheStatus status = Cache::instance().counts();
   DiskCache(cache_options()).describe(status);
   return status;

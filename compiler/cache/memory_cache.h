@@ -22,7 +22,10 @@ class MemoryCache {
   }
 
   void keep(const std::string& key, Entry entry) {
-    if (places_.contains(key)) return;
+    if (const auto old = places_.find(key); old != places_.end()) {
+      bytes_ -= std::ssize(*old->second->second);
+      newest_first_.erase(old->second);
+    }
     bytes_ += std::ssize(*entry);
     places_[key] = newest_first_.emplace(newest_first_.begin(), key, std::move(entry));
   }

@@ -42,6 +42,13 @@ FileDescriptor lock(const fs::path& path) {
   return file;
 }
 
+// Closing would not unlock it while a child that was forked meanwhile has it open.
+struct Unlocker {
+  ~Unlocker() { flock(file.get(), LOCK_UN); }
+
+  FileDescriptor file;
+};
+
 void replace(const fs::path& path, std::string_view contents, bool is_rehearsal) {
   const fs::path draft = hidden_sibling(path, "draft");
   fs::remove(draft);  // A writer that was killed leaves one.
@@ -83,7 +90,7 @@ void update_shared_file(const fs::path& path,
   const fs::path real = follow_links(path);
   check_kind("write", real);
   fs::create_directories(real.parent_path());
-  const FileDescriptor held = lock(real);
+  const Unlocker held{lock(real)};
   const std::string contents = change(read_shared_file(real));
   check_size("write", path, contents.size());
   replace(real, contents, is_rehearsal);

@@ -52,6 +52,30 @@ TEST_CASE_METHOD(WithAssembler, "another driver or assembler gets another binary
         }) == 0);
 }
 
+TEST_CASE_METHOD(WithAssembler, "a ptxas that is replaced in place assembles anew") {
+  const bool is_new_process = GENERATE(false, true);
+  const auto binary_after = [&](const std::string& script) {
+    install(script);
+    if (is_new_process) restart(options);
+    const std::string binary = compile(add(1), gpu0).cubin;
+    CHECK(compile(add(1), gpu0).cubin == binary);
+    CHECK(runs() == 1);
+    return binary;
+  };
+  CHECK(binary_after("printf old > \"$5\"") == "old");
+  CHECK(binary_after("exit 1").empty());
+  CHECK(binary_after("printf newer > \"$5\"") == "newer");
+  CHECK(cache_status().disk_entries == 2);
+
+  // Whoever cannot assemble takes what there is.
+  install("printf newest > \"$5\"");
+  restart({.mode = CacheMode::only, .folder = options.folder});
+  CHECK(compile(add(1), gpu0).cubin == "newer");
+  std::filesystem::remove(path("ptxas"));
+  restart(options);
+  CHECK(compile(add(1), gpu0).cubin == "newer");
+}
+
 TEST_CASE_METHOD(WithAssembler, "without a working ptxas the driver assembles the PTX") {
   install("exit 1");
   for (int twice = 0; twice < 2; ++twice) CHECK(jit(add(1), gpu0).load_log() == "0 spills");

@@ -37,6 +37,18 @@ TEST_CASE("only a kernel that is asked to, and has no partners, overlaps") {
   CHECK_THROWS_AS(Instance(forced, test_device()), ArgumentError);
 }
 
+TEST_CASE("the resources say whether launches overlap, and why not") {
+  CHECK_CONTAINS(dump(drawing(), Emit::resources, overlapping), "overlap        with the launch");
+  CHECK(dump(drawing(), Emit::resources).find("\noverlap") == std::string::npos);
+  const int line = __LINE__ + 1;
+  const Kernel waits = record("waits", [] { semaphore_wait(semaphores("s")); });
+  CHECK_CONTAINS(dump(waits, Emit::resources, overlapping),
+                 "overlap_launches is ignored, as CTAs wait for each other at " +
+                     to_string(SourceLine{__FILE__, line}));
+  CHECK_CONTAINS(dump(record("ranks", [] { rank_axis("rank", 2); }), Emit::resources, overlapping),
+                 "overlap_launches is ignored, as the kernel has several ranks");
+}
+
 TEST_CASE("a kernel that holds the next launch still starts early itself") {
   const Kernel kernel =
       matmul({.m = 64, .n = 64, .k = 64}, {.tile_n = 64, .hold_next_launch = true});

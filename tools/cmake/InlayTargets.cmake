@@ -1,4 +1,5 @@
 # Settings that every target of the project shares. None may reach a project that has Inlay inside it.
+include(CheckCXXSourceCompiles)
 include(CheckLinkerFlag)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -21,6 +22,20 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+check_cxx_source_compiles([[
+  #include <ranges>
+  #include <source_location>
+  int main() {
+    const unsigned lines[] = {std::source_location::current().line()};
+    return std::views::reverse(lines).front();
+  }]] INLAY_CXX_IS_NEW_ENOUGH)
+if(NOT INLAY_CXX_IS_NEW_ENOUGH)
+  unset(INLAY_CXX_IS_NEW_ENOUGH CACHE)
+  message(FATAL_ERROR "The C++ compiler is too old for Inlay: ${CMAKE_CXX_COMPILER} "
+    "(${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}) lacks C++20's ranges or "
+    "std::source_location. Set CXX to g++ 12 or clang++ 16, or later, and use a new build folder.")
+endif()
 
 find_program(INLAY_CCACHE ccache)
 if(INLAY_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
@@ -90,4 +105,8 @@ function(inlay_configure_shared_library target)
     "LINKER:--version-script=${exports}" LINKER:--gc-sections LINKER:--as-needed
     LINKER:--no-undefined LINKER:-Bsymbolic-functions LINKER:--build-id)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${exports}")
+  # It stays usable for as long as the process runs.
+  target_sources(${target} PRIVATE "${PROJECT_SOURCE_DIR}/runtime/exit_handlers.cpp")
+  target_link_options(${target} PRIVATE
+    LINKER:--wrap=__cxa_atexit LINKER:--wrap=__cxa_thread_atexit LINKER:-z,nodelete)
 endfunction()
