@@ -22,12 +22,24 @@ function(inlay_add_test name)
   target_link_libraries(${target} PRIVATE inlay_test_main ${test_LIBRARIES})
   add_test(NAME ${name} COMMAND ${target})
   if(test_ON_DEVICES)
+    set_property(GLOBAL APPEND PROPERTY INLAY_PACKED_TESTS "$<TARGET_FILE:${target}>")
     add_test(NAME ${name}.cuda COMMAND ${target} "[device],[gpu]")
     # PTX from the driver's cache loads with an empty log, which would hide spills.
     set_tests_properties(${name}.cuda PROPERTIES
       ENVIRONMENT "INLAY_TEST_DEVICE=cuda;CUDA_CACHE_DISABLE=1"
       SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
   endif()
+endfunction()
+
+# inlay_add_test_data(PATH...)
+# Files or folders for `Sandbox::data`. tools/pack.sh takes them along to where the sources are not.
+function(inlay_add_test_data)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME own)
+  set(folder "${PROJECT_BINARY_DIR}/test_data/${own}")
+  file(MAKE_DIRECTORY "${folder}")
+  foreach(path IN LISTS ARGN)
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${path}" "${folder}/${path}" SYMBOLIC)
+  endforeach()
 endfunction()
 
 add_subdirectory(architecture)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Packs the built command, libraries, headers and GPU tests into .pack/, to be copied to a GPU
-# machine that has no MLIR. There, .pack/run starts them.
+# Packs the built command, libraries, headers, GPU tests and their data into .pack/, to be copied to
+# a GPU machine that has neither MLIR nor the sources. There, .pack/run starts them.
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -28,9 +28,10 @@ done
 (cd "$build/include" &&
   find -L inlay \( -path inlay/tests -o -path inlay/tools \) -prune -o -type f -name '*.h' \
     -exec cp -L --parents -t "$tree/include" {} +)
+cp -rL "$build/test_data" "$tree"
 
 rm -rf "$pack"
 mkdir "$pack"
-tar -C "$tree" -c bin lib include | xz -1 -T "$jobs" >"$pack/inlay.tar.xz"
+tar -C "$tree" -c bin lib include test_data | xz -1 -T "$jobs" >"$pack/inlay.tar.xz"
 cp "$root/tools/run_packed.sh" "$pack/run"
 echo "Packed $(cd "$tree/bin" && echo *) into $pack ($(du -sh "$pack" | cut -f1))."

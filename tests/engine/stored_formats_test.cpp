@@ -6,7 +6,7 @@
 namespace inlay::test {
 namespace {
 
-const std::string samples = INLAY_SOURCE_DIR "/tests/engine/samples/";
+const std::string samples = Sandbox::data("engine/samples/");
 
 void check_relay(const CompiledKernel& kernel) {
   const Device device = test_device();

@@ -15,9 +15,13 @@ set(environment
   "CC=${CMAKE_C_COMPILER}" "CXX=${CMAKE_CXX_COMPILER}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}"
   "CLANG=${INLAY_CLANG}" "SHARED_LLVM=${INLAY_SHARED_LLVM}" "LLVM_HEADERS=${llvm_headers}"
   "MLIR_DIR=${MLIR_DIR}")
-set(scripts archives fetch_content find_package headers own_llvm symbols)
+set(scripts archives fetch_content find_package headers old_compiler own_llvm symbols)
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   list(APPEND scripts runtime_size)
+  get_property(packed_tests GLOBAL PROPERTY INLAY_PACKED_TESTS)
+  add_test(NAME package.packed_tests
+    COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packed_tests.sh" "${PROJECT_SOURCE_DIR}" ${packed_tests})
+  set_tests_properties(package.packed_tests PROPERTIES LABELS package)
 endif()
 foreach(script IN LISTS scripts)
   add_test(NAME package.${script} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh")

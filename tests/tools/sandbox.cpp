@@ -32,6 +32,10 @@ Sandbox::~Sandbox() {
 
 fs::path Sandbox::program() { return fs::read_symlink("/proc/self/exe").replace_filename("inlay"); }
 
+std::string Sandbox::data(const std::string& name) {
+  return program().parent_path().parent_path() / "test_data" / name;
+}
+
 Finished Sandbox::execute(Words command) const {
   command.insert(command.begin(), {"env", "TMPDIR=" + (root_ / "tmp").string(),
                                    "INLAY_TUNING_FILE=" + tuning_file().string()});

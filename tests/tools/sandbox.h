@@ -26,6 +26,8 @@ class Sandbox {
 
   /// The command's path.
   static std::filesystem::path program();
+  /// The path of a file from `inlay_add_test_data`, as in "tuning/format_1.json".
+  static std::string data(const std::string& name);
 
   Finished inlay(const Words& arguments) const;
   /// Runs a line of `sh` in which "$0" is the command.

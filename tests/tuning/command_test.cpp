@@ -211,7 +211,7 @@ TEST_CASE("the table has a column for what varies, and JSON has it all") {
 
 TEST_CASE("a user's kernel is tuned over processes, and then run with its winner") {
   const Sandbox box;
-  box.write("k.cpp", read_file(INLAY_SOURCE_DIR "/tests/tuning/flawed_kernel.cpp"));
+  box.write("k.cpp", read_file(Sandbox::data("tuning/flawed_kernel.cpp")));
   const std::string json = box.output_of(
       {"tune", "k.cpp", "--ranks", "2", "--processes", "--device", "emulator", "--json"});
   CHECK(std::ranges::count(json, '\n') == 4);

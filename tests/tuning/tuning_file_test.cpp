@@ -18,9 +18,7 @@ const TuningKey matmul_key{
 const Winner matmul_winner{{{"tile_n", "256"}, {"wg_dimension", "m"}}, 12.5};
 const TuningKey ring_key{"ring", {}, 4, "Hopper emulator", 4};
 
-std::string format_1() {
-  return command::read_file(INLAY_SOURCE_DIR "/tests/tuning/format_1.json");
-}
+std::string format_1() { return command::read_file(Sandbox::data("tuning/format_1.json")); }
 
 std::string replaced(std::string text, const std::string& part, const std::string& other) {
   return text.replace(text.find(part), part.size(), other);
