@@ -61,7 +61,6 @@ bool accepts(std::string_view input) {
           "each element comes from the file");
   for (const DType dtype : all_types) {
     const auto array = unless_refused([&] { return file->convert_to(dtype); });
-    require(array || !is_float(dtype), "a float type takes any value");
     if (array) check_round_trip(*array);
   }
   return true;

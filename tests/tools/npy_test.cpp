@@ -89,11 +89,37 @@ TEST_CASE("a value that an integer type cannot hold is named, with its place") {
   CHECK_CONTAINS(complaint(file_of("<i8", "()", bytes_of({int64_t{-1}})), u4), "u4 cannot hold");
 }
 
-TEST_CASE("narrow floats round once, and 8-bit ones saturate") {
-  const std::string file = file_of("<f8", "(3,)", bytes_of({17.000001, -1e6, 1 + 0x3p-12}));
-  CHECK(values_of(read_as(e4m3, file)) == Values{18, -448, 1});
-  CHECK(values_of(read_as(e5m2, file)) == Values{16, -57344, 1});
-  CHECK(values_of(read_as(tf32, file)) == Values{17, -999936, 1 + 0x1p-10});
+TEST_CASE("narrow floats round once") {
+  const std::string file = file_of("<f8", "(4,)", bytes_of({17.000001, -460., 1 + 0x3p-12, 1e-60}));
+  CHECK(values_of(read_as(e4m3, file)) == Values{18, -448, 1, 0});
+  CHECK(values_of(read_as(e5m2, file)) == Values{16, -448, 1, 0});
+  CHECK(values_of(read_as(tf32, file)) == Values{17, -460, 1 + 0x1p-10, 0});
+}
+
+TEST_CASE("a value past a float type's range is named, with its place") {
+  const auto doubles = [](double second) { return file_of("<f8", "(2,)", bytes_of({0., second})); };
+  CHECK_CONTAINS(complaint(doubles(65520), f16), "element [1]: f16 cannot hold the value 65520");
+  CHECK(read_as(f16, doubles(65519)).value(1) == 65504);
+  CHECK_CONTAINS(complaint(doubles(-480), e4m3), "e4m3 cannot hold the value -480");
+  CHECK_CONTAINS(complaint(doubles(INFINITY), e4m3), "e4m3 cannot hold the value inf");
+  CHECK_CONTAINS(complaint(doubles(1e6), e5m2), "e5m2 cannot hold");
+  for (const DType dtype : {bf16, tf32, f32})
+    CHECK_CONTAINS(complaint(doubles(1e39), dtype), "1e+39");
+  CHECK_CONTAINS(complaint(file_of("<i8", "()", bytes_of({int64_t{70000}})), f16), "70000");
+  CHECK(read_as(f16, doubles(INFINITY)).value(1) == INFINITY);
+  CHECK(std::isnan(read_as(e4m3, doubles(NAN)).value(1)));
+
+  CHECK_CONTAINS(complaint(doubles(1e-9), f16), "[1]: f16 rounds the value 1e-09 to 0, and all");
+  CHECK(values_of(read_as(f16, doubles(0))) == Values{0, 0});
+}
+
+TEST_CASE("the command names the operand whose file overflows") {
+  const Sandbox box;
+  box.save("big.npy", array_of(f32, {8, 8}, Values(64, 1e6)));
+  for (const char* subcommand : {"run", "check", "profile"}) {
+    box.check_refused({subcommand, "matmul", "dtype=f16", "m=8", "--in", "b=big.npy"},
+                      "input b, from big.npy, element [0, 0]: f16 cannot hold the value 1000000");
+  }
 }
 
 TEST_CASE("a file that cannot be read gets its cause") {

@@ -114,7 +114,13 @@ class ExtentBinder {
 };
 
 Argument parse_scalar(const OperandSpec& operand, const Parameters& parameters) {
-  if (is_float(operand.dtype)) return parameters.real(operand.name);
+  if (is_float(operand.dtype)) {
+    const double real = parameters.real(operand.name);
+    if (is_in_range(operand.dtype, real)) return real;
+    throw ArgumentError(
+        fmt::format("{} is {}, which cannot hold {}", operand.name, to_string(operand.dtype), real),
+        operand.declared_at);
+  }
   if (operand.dtype == boolean) return int{parameters.flag(operand.name)};
   if (operand.dtype == u64) {
     const std::string& text = parameters.text(operand.name);

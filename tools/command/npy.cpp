@@ -176,6 +176,15 @@ std::optional<DType> dtype_of(std::string_view type) {
   return found->dtype;
 }
 
+uint64_t encode_in_range(DType dtype, double value) {
+  if (is_in_range(dtype, value)) return encode_element(dtype, value);
+  throw ArgumentError(fmt::format("{} cannot hold the value {}", to_string(dtype), value));
+}
+
+double decode(std::optional<DType> dtype, uint64_t bits) {
+  return dtype ? decode_element(*dtype, bits) : std::bit_cast<double>(bits);
+}
+
 // Through a double, a 64-bit integer would lose its low bits, or round twice.
 uint64_t convert_wide_integer(DType from, uint64_t bits, DType to) {
   const bool negative = from == i64 && static_cast<int64_t>(bits) < 0;
@@ -188,15 +197,14 @@ uint64_t convert_wide_integer(DType from, uint64_t bits, DType to) {
   // Rounding to odd first leaves the second rounding as a single one would be.
   const uint64_t dropped = magnitude >> 53 == 0 ? 0 : magnitude & 0x7ff;
   if (dropped != 0) magnitude = (magnitude - dropped) | 0x800;
-  return encode_element(to, static_cast<double>(magnitude) * (negative ? -1 : 1));
+  return encode_in_range(to, static_cast<double>(magnitude) * (negative ? -1 : 1));
 }
 
 uint64_t convert_element(std::optional<DType> from, uint64_t bits, DType to) {
-  if (!from) return encode_element(to, std::bit_cast<double>(bits));
   if (from == boolean) return encode_element(to, bits != 0 ? 1 : 0);
   if (from == to) return bits;
   if (from == i64 || from == u64) return convert_wide_integer(*from, bits, to);
-  return encode_element(to, decode_element(*from, bits));
+  return encode_in_range(to, decode(from, bits));
 }
 
 // The same values in a type that NumPy has.
@@ -243,15 +251,30 @@ NpyArray::NpyArray(std::string_view contents, std::string file_name)
 HostArray NpyArray::convert_to(DType dtype) const {
   HostArray array(dtype, shape_);
   const size_t size = stored_bytes(dtype_);
-  for (int64_t offset = 0; offset < array.size(); ++offset) {
+  const auto refusal = [&](int64_t offset, std::string_view cause) {
+    return FileError(
+        fmt::format("{}, element {}: {}", file_name_, bracketed(index_at(shape_, offset)), cause));
+  };
+  const auto stored = [&](int64_t offset) {
     uint64_t bits = 0;
     std::memcpy(&bits, elements_.data() + offset * size, size);
+    return bits;
+  };
+  bool is_all_zeros = true;
+  for (int64_t offset = 0; offset < array.size(); ++offset) {
     try {
-      array.set_bits(offset, convert_element(dtype_, bits, dtype));
+      array.set_bits(offset, convert_element(dtype_, stored(offset), dtype));
     } catch (const ArgumentError& error) {
-      throw FileError(fmt::format("{}, element {}: {}", file_name_,
-                                  bracketed(index_at(shape_, offset)), error.what()));
+      throw refusal(offset, error.what());
     }
+    is_all_zeros = is_all_zeros && array.value(offset) == 0;
+  }
+  // Some values of most arrays underflow. If all do, any kernel would match its reference.
+  for (int64_t offset = 0; is_all_zeros && offset < array.size(); ++offset) {
+    const double value = decode(dtype_, stored(offset));
+    if (value == 0) continue;
+    throw refusal(offset, fmt::format("{} rounds the value {} to 0, and all the others too",
+                                      to_string(dtype), value));
   }
   return array;
 }

@@ -16,7 +16,8 @@ class NpyArray {
   NpyArray(std::string_view contents, std::string file_name);
 
   const Shape& shape() const { return shape_; }
-  /// Converts as `encode_element` does. A value that an integer type cannot hold throws FileError.
+  /// Floats round to nearest. Throws FileError for a value that an integer type cannot hold or that
+  /// is past a float type's range, and if every value but the zeros underflows.
   HostArray convert_to(DType dtype) const;
 
  private:

@@ -65,7 +65,11 @@ Request read_request(const KernelChoice& choice, const LaunchOptions& options) {
   Request request{find_job(choice.kernel, given, choice.ranks, shapes), shapes, {}};
   for (const auto& [name, file] : files) {
     const DType dtype = operand_for_file(request.job, name, OperandKind::input).dtype;
-    request.inputs.emplace(name, file.convert_to(dtype));
+    try {
+      request.inputs.emplace(name, file.convert_to(dtype));
+    } catch (const FileError& error) {
+      throw FileError(fmt::format("input {}, from {}", name, error.what()));
+    }
   }
   return request;
 }
