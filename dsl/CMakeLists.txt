@@ -20,6 +20,7 @@ add_library(inlay SHARED
   ref.cpp
   scope.cpp
   sparse_metadata.cpp
+  spelling.cpp
   stream_k.cpp
   sync.cpp
   value.cpp

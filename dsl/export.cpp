@@ -6,6 +6,8 @@
 #include <fmt/ranges.h>
 #include <mutex>
 
+#include "inlay/dsl/spelling.h"
+
 namespace inlay {
 namespace {
 
@@ -74,18 +76,36 @@ double Parameters::real(std::string_view name) const {
   return parse_number<double>(name, "a number", text(name));
 }
 
-bool Parameters::flag(std::string_view name) const { return choice(name, {"true", "false"}) == 0; }
+bool Parameters::flag(std::string_view name) const {
+  const std::optional<bool> parsed = detail::read_flag(text(name));
+  if (!parsed) refuse(name, "true or false", text(name));
+  detail::note_spelling(name, text(name), *parsed ? "true" : "false");
+  return *parsed;
+}
 
 DType Parameters::dtype(std::string_view name) const {
-  const std::optional<DType> parsed = parse_dtype(text(name));
-  if (!parsed) refuse(name, "an element type such as bf16, f32 or i32", text(name));
+  const std::optional<DType> parsed = detail::read_dtype(text(name));
+  if (!parsed) {
+    const std::string lower = detail::lower_case(text(name));
+    const bool is_fp8 = lower.find("fp8") != std::string::npos ||
+                        lower.find("float8") != std::string::npos || lower.starts_with("f8");
+    refuse(name,
+           is_fp8 ? "one of the two 8-bit floats, e4m3 or e5m2"
+                  : "an element type such as bf16, f32 or i32",
+           text(name));
+  }
+  detail::note_spelling(name, text(name), to_string(*parsed));
   return *parsed;
 }
 
 size_t Parameters::choice(std::string_view name,
                           std::initializer_list<std::string_view> choices) const {
   const auto* found = std::ranges::find(choices, text(name));
+  const std::string lower = detail::lower_case(text(name));
+  if (found == choices.end() && std::ranges::count(choices, lower, detail::lower_case) == 1)
+    found = std::ranges::find(choices, lower, detail::lower_case);
   if (found == choices.end()) refuse(name, fmt::to_string(fmt::join(choices, " or ")), text(name));
+  detail::note_spelling(name, text(name), *found);
   return found - choices.begin();
 }
 

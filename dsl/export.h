@@ -34,8 +34,10 @@ class Parameters {
   const std::string& text(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   double real(std::string_view name) const;
-  /// "true" or "false".
+  // These three take any case.
+  /// "true" or "false", or on, off, yes, no, 1 or 0.
   bool flag(std::string_view name) const;
+  /// Also by the names of other libraries, such as "bfloat16" and "fp16".
   DType dtype(std::string_view name) const;
   /// The value's position among `choices`.
   size_t choice(std::string_view name, std::initializer_list<std::string_view> choices) const;

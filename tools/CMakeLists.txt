@@ -24,6 +24,7 @@ add_library(inlay_command STATIC
   command/job.cpp
   command/kernel_code.cpp
   command/kernel_file.cpp
+  command/kernel_path.cpp
   command/library_kernels.cpp
   command/npy.cpp
   command/operand_set.cpp

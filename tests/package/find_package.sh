@@ -43,6 +43,13 @@ refuses "version: $INLAY_VERSION" project_with C "find_package(inlay 99 REQUIRED
 refuses "needs OUTPUT and KERNELS" project_with C "$found inlay_add_bundle(b KERNELS matmul)"
 refuses 'does not take "matmul"' project_with C "$found inlay_add_bundle(b OUTPUT b.inlay matmul)"
 refuses "has a C++ file" project_with C "$found inlay_add_bundle(b OUTPUT b KERNELS k.cpp)"
+cp source/scale.cpp small/Scale.cu
+cp source/factor.h small
+rebuild() { cmake --build small.build; }
+project_with CXX "$found inlay_add_bundle(b OUTPUT b OPTIONS --ptx-only KERNELS Scale.cu:scale)"
+expect Bundling rebuild
+touch small/factor.h
+expect Bundling rebuild
 project_with C "$found add_executable(from_c ../source/from_c.c)
   target_link_libraries(from_c PRIVATE inlay::runtime)"
 cmake --build small.build

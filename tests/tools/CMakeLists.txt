@@ -11,6 +11,8 @@ inlay_add_test(command ON_DEVICES
 inlay_add_test(kernel_file SOURCES kernel_file_test.cpp LIBRARIES inlay_test_sandbox)
 target_compile_definitions(kernel_file_test PRIVATE "INLAY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
+inlay_add_test(spelling SOURCES spelling_test.cpp LIBRARIES inlay_test_sandbox)
+
 inlay_add_test(bench_timing SOURCES timing_test.cpp LIBRARIES inlay_command inlay_fake_driver)
 
 inlay_add_test(doctor SOURCES doctor_test.cpp LIBRARIES inlay_test_sandbox inlay_fake_driver)

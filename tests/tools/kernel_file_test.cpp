@@ -149,6 +149,15 @@ TEST_CASE("a command that is ended during the build leaves nothing behind") {
   CHECK(box.files() == Words{"compiler", "k.cpp"});
 }
 
+TEST_CASE_METHOD(WithKernels, "C++ is built as C++, whatever its extension") {
+  fs::rename(path("k.cpp"), path("k.cu"));
+  check_refused({"run", "k.cu:saxpy", "alpha=1e39"}, "alpha is f32, which cannot hold 1e+39");
+  for (const std::string name : {"k.cc", "k.cxx", "k.C", "K.CPP", "k.hpp", "k.cuh"}) {
+    write(name, "namespace only_in_cpp {}");
+    check_refused({"list", name}, name + " exports no kernel");
+  }
+}
+
 TEST_CASE_METHOD(WithKernels, "a file's name stays a name") {
   const std::string odd = "-o $(touch x); 'a\" {}%s.cpp";
   fs::rename(path("k.cpp"), path(odd));

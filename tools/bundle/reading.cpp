@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fmt/format.h>
 
+#include "inlay/tools/command/kernel_path.h"
 #include "inlay/tools/command/library_kernels.h"
 
 namespace inlay::command {
@@ -28,11 +29,13 @@ std::optional<KernelDescription> library_kernel(const std::string& name) {
   return found == all.end() ? std::nullopt : std::optional(*found);
 }
 
-bool agrees(const BundleEntry& entry, const Settings& given) {
+bool agrees(const BundleEntry& entry, const Settings& given, bool is_any_spelling) {
   return std::ranges::all_of(given, [&](const auto& setting) {
     const auto own = entry.parameters.find(setting.first);
     return is_set_at_launch(entry.kernel.signature, setting.first) ||
-           (own != entry.parameters.end() && own->second == setting.second);
+           (own != entry.parameters.end() &&
+            (is_any_spelling ? are_alike(own->second, setting.second)
+                             : own->second == setting.second));
   });
 }
 
@@ -52,18 +55,21 @@ bool is_the_librarys(const BundleEntry& entry) {
 
 bool is_bundle(const std::string& kernel) {
   const std::string path = split(kernel).first;
-  if (path.ends_with(".cpp") || path.ends_with(".mlir")) return false;
+  if (parse_kernel_path(path)) return false;
   return path.ends_with(".inlay") || (is_file(path) && !library_kernel(kernel));
 }
 
 std::vector<BundleEntry> matching_entries(const std::string& kernel, const Settings& given) {
   const auto [path, name] = split(kernel);
   const Bundle bundle = Bundle::load(path);
-  std::vector<BundleEntry> matching;
-  for (const BundleEntry& entry : bundle.entries()) {
-    if ((name.empty() || entry.name == name) && agrees(entry, given)) matching.push_back(entry);
+  for (const bool is_any_spelling : {false, true}) {
+    std::vector<BundleEntry> matching;
+    for (const BundleEntry& entry : bundle.entries()) {
+      if ((name.empty() || entry.name == name) && agrees(entry, given, is_any_spelling))
+        matching.push_back(entry);
+    }
+    if (!matching.empty()) return matching;
   }
-  if (!matching.empty()) return matching;
   throw ArgumentError(fmt::format("{} has no kernel{}{}{}{}; it has{}", path,
                                   name.empty() ? "" : " ", name, given.empty() ? "" : " with ",
                                   spell(given), listing(bundle.entries())));
@@ -88,7 +94,12 @@ Job bundled_job(const std::string& kernel, const Settings& given, std::optional<
     description.reference = own->reference;
     description.launches = own->launches;
   }
-  return {description, given, parameters_with_defaults(description, given, ranks),
+  // The entry spells the others as a reference expects them.
+  Settings at_launch = given;
+  std::erase_if(at_launch, [&](const auto& setting) {
+    return !is_set_at_launch(entry.kernel.signature, setting.first);
+  });
+  return {description, given, parameters_with_defaults(description, at_launch, ranks),
           std::move(entry.kernel)};
 }
 

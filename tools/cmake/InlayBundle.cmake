@@ -42,10 +42,14 @@ function(inlay_add_bundle target)
 
   set(cpp_files "")
   foreach(word IN LISTS bundle_KERNELS)
-    if(word MATCHES "^[A-Za-z0-9_]+=" OR NOT word MATCHES "^(.+\\.(cpp|mlir))(:[^/]*)?$")
+    string(TOLOWER "${word}" lower)
+    if(word MATCHES "^[A-Za-z0-9_]+=" OR
+       NOT lower MATCHES "^(.+\\.(cpp|cc|cxx|c\\+\\+|c|cu|h|hpp|cuh|mlir))(:[^/]*)?$")
       continue()
     endif()
-    cmake_path(ABSOLUTE_PATH CMAKE_MATCH_1 NORMALIZE OUTPUT_VARIABLE file)
+    string(LENGTH "${CMAKE_MATCH_1}" length)
+    string(SUBSTRING "${word}" 0 ${length} file)
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
     list(APPEND inputs "${file}")
     if(NOT CMAKE_MATCH_2 STREQUAL "mlir")
       list(APPEND cpp_files "${file}")
@@ -64,7 +68,7 @@ function(inlay_add_bundle target)
     set(find_headers
       COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -MM -MQ "${bundle_OUTPUT}"
               "-I$<JOIN:$<TARGET_PROPERTY:inlay::inlay,INTERFACE_INCLUDE_DIRECTORIES>,$<SEMICOLON>-I>"
-              ${cpp_files} > "${depfile}"
+              -x c++ ${cpp_files} > "${depfile}"
       DEPFILE "${depfile}")
   endif()
 

@@ -10,6 +10,8 @@
 
 #include "inlay/runtime/error.h"
 #include "inlay/tools/command/commands.h"
+#include "inlay/tools/command/files.h"
+#include "inlay/tools/command/placement.h"
 
 namespace inlay::command {
 namespace {
@@ -41,7 +43,7 @@ void add_options(CLI::App& command, CompileOptions& options) {
       .add_option_function<std::string>("--watchdog", pick,
                                         "on (the default): semaphore waits have a deadline; debug: "
                                         "barrier waits too, and indices are checked")
-      ->check(CLI::IsMember({"off", "on", "debug"}));
+      ->transform(CLI::IsMember({"off", "on", "debug"}, CLI::ignore_case));
   command.add_flag("--overlap-launches", options.overlap_launches,
                    "A launch may start its prologue before the one before it has ended");
 }
@@ -58,7 +60,7 @@ void add_suite_option(CLI::App& command, std::optional<std::string>& suite) {
 
 void add_device_option(CLI::App& command, std::string& device) {
   command.add_option("--device", device, "auto: a Hopper GPU, or else the emulator")
-      ->check(CLI::IsMember({"auto", "cuda", "emulator"}));
+      ->transform(CLI::IsMember({"auto", "cuda", "emulator"}, CLI::ignore_case));
 }
 
 void add_options(CLI::App& command, DumpOptions& options) {
@@ -90,7 +92,7 @@ void add_mesh_options(CLI::App& command, MeshOptions& options) {
       .add_option_function<std::string>("--path", pick,
                                         "Of a collective matmul: the fused kernel on mapped peers, "
                                         "or transfers, which between processes are NCCL's")
-      ->check(CLI::IsMember({"auto", "mapped", "transfers"}));
+      ->transform(CLI::IsMember({"auto", "mapped", "transfers"}, CLI::ignore_case));
   command
       .add_option(
           "--deadline", options.deadline_seconds,
@@ -208,6 +210,9 @@ ExitStatus parse_and_execute(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitStatus::fine : ExitStatus::bad_input;
   }
+  // Only `tune` makes the file, and only rank 0 opens it.
+  if (choice.tuning_file && !choice.untuned && !tuning->parsed() && is_first_process())
+    check_readable(*choice.tuning_file);
   if (listing->parsed()) return list(choice);
   if (dumping->parsed()) return dump(choice, dump_options);
   if (running->parsed()) return run(choice, run_options);
