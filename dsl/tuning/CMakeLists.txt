@@ -14,5 +14,6 @@ target_sources(inlay PRIVATE
   tuner.cpp
   tuning_file.cpp
   utilisation.cpp
-  verifier.cpp)
+  verifier.cpp
+  vote.cpp)
 target_link_libraries(inlay PRIVATE nlohmann_json::nlohmann_json)

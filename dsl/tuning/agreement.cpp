@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "inlay/runtime/mesh_state.h"
+#include "inlay/runtime/processes/channel.h"
 
 namespace inlay::detail {
 
@@ -31,7 +32,20 @@ double largest(const Mesh& mesh, const std::function<double()>& step) {
 }
 
 std::string from_first_rank(const Mesh& mesh, const std::function<std::string()>& step) {
-  return gather(mesh, [&] { return mesh.local_ranks().front() == 0 ? step() : ""; }).front();
+  constexpr size_t longest = Channel::portable_bytes / 2;
+  std::optional<std::string> own;
+  std::string whole;
+  const auto next_part = [&] {
+    if (mesh.local_ranks().front() != 0) return std::string();
+    if (!own) own = step();
+    return own->substr(whole.size(), longest);
+  };
+  for (bool has_more = true; has_more;) {
+    const std::string part = gather(mesh, next_part).front();
+    whole += part;
+    has_more = part.size() == longest;
+  }
+  return whole;
 }
 
 void warn(const Mesh& mesh, std::string_view text) {

@@ -16,7 +16,7 @@ std::vector<std::string> gather(const Mesh& mesh, const std::function<std::strin
 
 double largest(const Mesh& mesh, const std::function<double()>& step);
 
-/// Only the process of rank 0 takes the step, and all get its result.
+/// Only the process of rank 0 takes the step, and all get its result, however long.
 std::string from_first_rank(const Mesh& mesh, const std::function<std::string()>& step);
 
 /// Prints a line on standard error, in the process of rank 0 only. It waits for no other.

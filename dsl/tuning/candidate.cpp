@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "inlay/compiler/code_digest.h"
 #include "inlay/runtime/fingerprint.h"
 #include "inlay/runtime/instance_state.h"
 #include "inlay/runtime/mesh_state.h"
@@ -76,7 +77,7 @@ Candidate load_candidate(const std::function<Kernel()>& record, const SampleLaun
     return refusal(error);
   }
   const Device& device = state_of(sample.mesh).devices.front();
-  Candidate candidate;
+  Candidate candidate{.code_digest = code_digest(*kernel)};
   candidate.rejection = attempt([&] {
     candidate.timed = load(compile(*kernel, device, options.compiling), sample, options);
     CompileOptions guarding = options.compiling;

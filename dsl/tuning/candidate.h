@@ -18,6 +18,7 @@ struct Candidate {
   /// With the debug watchdog, which ends any wait. It goes first, so that the GPU never hangs.
   std::shared_ptr<const LoadedKernel> guarded{};
   std::shared_ptr<const LoadedKernel> timed{};
+  std::string code_digest{};
 };
 
 /// One for each configuration. It involves no other process.

@@ -35,7 +35,12 @@ Kernel tuned_kernel(const std::string& name, const Settings& problem, const Kern
   if (const std::optional<Winner> kept = options.file.find(key, mesh)) {
     std::optional<Kernel> kernel;
     const auto record = [&] {
-      return kernel.emplace(build(Parameters(kept->configuration, mesh.size())));
+      kernel = build(Parameters(kept->configuration, mesh.size()));
+      detail::require_same_code(*kept, [&](const Settings& parameters) {
+        return parameters == kept->configuration ? *kernel
+                                                 : build(Parameters(parameters, mesh.size()));
+      });
+      return *kernel;
     };
     if (!detail::is_stale(kept->configuration, record, mesh, options.compiling)) return *kernel;
   }

@@ -61,17 +61,17 @@ using Outputs = std::map<std::string, std::vector<Buffer>, std::less<>>;
 
 /// How the tuner verifies, times and keeps.
 struct TuningOptions {
-  /// Returns what is wrong with a result, or nothing. It is spared those that have the very bits of
-  /// the first that it passed.
+  /// Returns what is wrong with a result, or nothing. It may be spared those that have the very
+  /// bits of one that it passed.
   std::function<std::optional<std::string>(const Outputs&)> verify{};
-  /// How far a float may be from that of another launch, or of the first right configuration: this
+  /// How far a float may be from that of another launch, or of another configuration: this
   /// share of its magnitude or of the operand's root mean square. Infinity compares no operand.
   double tolerance = 0.01;
   /// The same for an integer, as a difference. One that is rounded from floats needs 1.
   int64_t integer_tolerance = 0;
   /// Of one launch, on all ranks together. Without them there are no rates.
   std::optional<double> flops{};
-  /// Gets each trial as it ends, in the order of the space, and before the final.
+  /// Gets each trial as it ends, in the order of the space, and before the vote and the final.
   std::function<void(const Trial&)> progress{};
   /// How long any one wait of a kernel may take.
   std::chrono::nanoseconds deadline = std::chrono::seconds(1);
@@ -102,12 +102,14 @@ std::string to_string(const Tuning& tuning);
 ///
 /// What `build` throws refuses that configuration, if it is a ConfigError, a KernelError or a
 /// ResourceError, and otherwise ends the tuning. So does a crash of the GPU, as a DeviceFault.
+///
+/// If results disagree, the commonest is right. A tie throws ConfigError.
 Tuning tune(const KernelFactory& build, const std::vector<Settings>& space,
             const SampleLaunch& sample, const TuningOptions& options = {});
 
 /// The kernel, built with the winner that the file has for this name, problem and device. If it has
-/// none that still compiles, this tunes and keeps one, or warns that it cannot keep it. Throws
-/// ConfigError if none is right.
+/// none, or the kernel has changed since, this tunes and keeps one, or warns that it cannot keep
+/// it. Throws ConfigError if none is right.
 Kernel tuned_kernel(const std::string& name, const Settings& problem, const KernelFactory& build,
                     const std::vector<Settings>& space, const SampleLaunch& sample,
                     const TuningOptions& options = {});

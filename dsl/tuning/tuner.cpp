@@ -1,10 +1,12 @@
 // Configurations are compiled in batches, on all cores. Then, with the host quiet, each is verified
-// and gets a glance at its time. The few fastest meet in a final, timed as `inlay bench` times.
+// and gets a glance at its time. Of those that give the commonest result, the few fastest meet in a
+// final, timed as `inlay bench` times.
 #include "inlay/dsl/tuning/tuner.h"
 
 #include <algorithm>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <map>
 #include <tuple>
 
 #include "inlay/dsl/tuning/utilisation.h"
@@ -34,11 +36,17 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// A configuration whose result is right.
+// A configuration that has passed its own checks.
 struct Entrant {
   Trial* trial;
   Launchable launch;
   int peak_flops_a_cycle;
+};
+
+// Those whose results agree.
+struct Field {
+  std::vector<Trial*> trials;
+  std::vector<Entrant> finalists;  // The fastest first.
 };
 
 class Tuner {
@@ -57,7 +65,7 @@ class Tuner {
         if (options_.progress) options_.progress(trial);
       }
     }
-    hold_final();
+    if (!fields_.empty()) hold_final(fields_[count_votes()].finalists);
     rank_trials();
     return std::move(tuning_);
   }
@@ -94,15 +102,54 @@ class Tuner {
   }
 
   void try_out(const Candidate& candidate, Trial& trial) {
-    const Launchable launch = verify(candidate, trial.configuration);
+    const Verifier::Passed passed = verify(candidate, trial.configuration);
     trial.status = Status::verified;
+    code_digests_[trial.configuration] = candidate.code_digest;
+    Field& field = fields_[passed.group];
+    field.trials.push_back(&trial);
+    // A group that has lost its result cannot win, and gives its scratch back.
+    for (auto& [group, each] : fields_) {
+      if (!verifier_->vote().groups()[group].result) each.finalists.clear();
+    }
     if (!clock_.timer) return;
-    const Entrant entrant{&trial, launch, peak_flops_a_cycle(candidate.timed->kernel->ptx)};
+    const Entrant entrant{&trial, passed.launch, peak_flops_a_cycle(candidate.timed->kernel->ptx)};
     time({&entrant, 1}, Load::glance);
-    admit_to_final(entrant);
+    const Stopwatch stopwatch(tuning_.verify_time);
+    verifier_->verify_again(passed);
+    admit_to_final(entrant, field.finalists);
   }
 
-  Launchable verify(const Candidate& candidate, const Settings& configuration) {
+  // Returns the group that is right.
+  size_t count_votes() {
+    const std::vector<Vote::Group>& groups = verifier_->vote().groups();
+    const std::vector<size_t> ranking = verifier_->vote().ranking();
+    const size_t leader = ranking.front();
+    const int most = groups[leader].votes;
+    for (const size_t group : std::span(ranking).subspan(1)) {
+      const std::string_view outcome = groups[group].votes == most ? "tied" : "outvoted";
+      condemn(group, fmt::format("{}, {} to {}: {}", outcome, groups[group].votes, most,
+                                 verifier_->difference(group, leader)));
+    }
+    if (ranking.size() == 1 || groups[ranking[1]].votes < most) return leader;
+
+    const std::string& rival = groups[ranking[1]].founder;
+    const std::string difference = verifier_->difference(ranking[1], leader);
+    condemn(leader, fmt::format("tied, {0} to {0}, with the result of {1}", most, rival));
+    rank_trials();
+    throw TiedVote(
+        fmt::format("the configurations disagree, {0} to {0}, so add one that breaks the tie, or "
+                    "give a `verify` that tells which is right; with {1}, {2}",
+                    most, rival, difference),
+        std::move(tuning_));
+  }
+
+  void condemn(size_t group, const std::string& remark) {
+    for (Trial* trial : fields_[group].trials) {
+      if (trial->is_right()) *trial = {trial->configuration, Status::wrong, remark};
+    }
+  }
+
+  Verifier::Passed verify(const Candidate& candidate, const Settings& configuration) {
     const Stopwatch stopwatch(tuning_.verify_time);
     reject_together(mesh_, [&] { return candidate.rejection; });
     // Only a kernel can tell which arguments are written.
@@ -147,27 +194,27 @@ class Tuner {
   }
 
   // Those that drop out give their scratch back.
-  void admit_to_final(const Entrant& entrant) {
+  static void admit_to_final(const Entrant& entrant, std::vector<Entrant>& finalists) {
     const auto time_of = [](const Entrant& each) { return *each.trial->time_us; };
-    finalists_.insert(std::ranges::upper_bound(finalists_, time_of(entrant), {}, time_of), entrant);
-    while (finalists_.size() > most_finalists ||
-           time_of(finalists_.back()) > finalists_margin * time_of(finalists_.front())) {
-      finalists_.pop_back();
+    finalists.insert(std::ranges::upper_bound(finalists, time_of(entrant), {}, time_of), entrant);
+    while (finalists.size() > most_finalists ||
+           time_of(finalists.back()) > finalists_margin * time_of(finalists.front())) {
+      finalists.pop_back();
     }
   }
 
-  void hold_final() {
-    if (finalists_.empty()) return;
+  void hold_final(std::span<const Entrant> finalists) {
+    if (finalists.empty()) return;
     try {
-      time(finalists_, Load::bursts);
+      time(finalists, Load::bursts);
     } catch (const Rejection& rejection) {
       std::vector<std::string> suspects;
-      suspects.reserve(finalists_.size());
-      for (const Entrant& each : finalists_)
+      suspects.reserve(finalists.size());
+      for (const Entrant& each : finalists)
         suspects.push_back(to_string(each.trial->configuration));
       recover_from(rejection, fmt::to_string(fmt::join(suspects, " or ")));
       // Each on its own shows which is to blame.
-      for (const Entrant& entrant : finalists_) {
+      for (const Entrant& entrant : finalists) {
         unless_rejected(*entrant.trial, [&] { time({&entrant, 1}, Load::bursts); });
       }
     }
@@ -178,7 +225,9 @@ class Tuner {
       return std::tuple(gravity(trial.status), !trial.is_finalist, trial.time_us);
     });
     const Trial& best = tuning_.trials.front();
-    if (best.is_right()) tuning_.winner = Winner{best.configuration, best.time_us};
+    if (!best.is_right()) return;
+    tuning_.winner = Winner{best.configuration, best.time_us,
+                            TunedCode{best.configuration, code_digests_.at(best.configuration)}};
   }
 
   const Clock& clock_;
@@ -187,7 +236,8 @@ class Tuner {
   const TuningOptions& options_;
   std::optional<OperandCopies> operands_;
   std::optional<Verifier> verifier_;
-  std::vector<Entrant> finalists_;  // The fastest first.
+  std::map<size_t, Field> fields_;  // By their group in the vote.
+  std::map<Settings, std::string> code_digests_;
   Tuning tuning_;
 };
 

@@ -1,14 +1,25 @@
 // The search itself, apart from the device's clock.
 #pragma once
 
+#include <memory>
+
 #include "inlay/dsl/tuning/timing.h"
 #include "inlay/dsl/tuning/tune.h"
+#include "inlay/runtime/error.h"
 
 namespace inlay::detail {
 
 struct Clock {
   Timer timer{};     ///< The emulator has none.
   double hertz = 0;  ///< Of the SMs, at their fastest.
+};
+
+/// No result has more votes than every other. The trials say how they differ.
+struct TiedVote : ConfigError {
+  TiedVote(const std::string& message, Tuning tuning)
+      : ConfigError(message), tuning(std::make_shared<const Tuning>(std::move(tuning))) {}
+
+  std::shared_ptr<const Tuning> tuning;
 };
 
 /// `tune`, with the given clock.

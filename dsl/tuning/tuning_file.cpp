@@ -41,15 +41,26 @@ TuningKey key_in(const Json& entry) {
           entry["sms"],    entry["time_sliced"]};
 }
 
+bool is_tuned_code(const Json& json) {
+  return json.contains("parameters") && is_settings(json["parameters"]) &&
+         json.contains("digest") && json["digest"].is_string();
+}
+
 Winner winner_in(const Json& entry) {
-  const Json time = entry.value("time_us", Json());
-  return {settings_in(entry["configuration"]),
-          time.is_number() ? std::optional(time.get<double>()) : std::nullopt};
+  Winner winner{settings_in(entry["configuration"])};
+  if (const Json time = entry.value("time_us", Json()); time.is_number())
+    winner.time_us = time.get<double>();
+  if (const Json code = entry.value("tuned_code", Json()); !code.is_null())
+    winner.code = TunedCode{settings_in(code["parameters"]), code["digest"]};
+  return winner;
 }
 
 Json to_json(const Winner& winner) {
-  return {{"configuration", winner.configuration},
-          {"time_us", winner.time_us ? Json(*winner.time_us) : Json()}};
+  Json json{{"configuration", winner.configuration},
+            {"time_us", winner.time_us ? Json(*winner.time_us) : Json()}};
+  if (winner.code)
+    json["tuned_code"] = {{"parameters", winner.code->parameters}, {"digest", winner.code->digest}};
+  return json;
 }
 
 Json to_json(const TuningKey& key) {
@@ -91,6 +102,7 @@ class Document {
   void keep(const TuningKey& key, const Winner& winner) {
     Json* entry = find(key);
     if (entry == nullptr) entry = &json_["winners"].emplace_back(to_json(key));
+    entry->erase("tuned_code");
     entry->update(to_json(winner));
   }
 
@@ -136,6 +148,7 @@ class Document {
     for (const char* name : {"ranks", "sms"}) require(name, &Json::is_number_integer);
     require("time_sliced", &Json::is_boolean);
     for (const char* name : {"problem", "configuration"}) require(name, is_settings);
+    if (entry.contains("tuned_code")) require("tuned_code", is_tuned_code);
   }
 
   fs::path path_;

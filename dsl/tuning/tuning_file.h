@@ -27,10 +27,17 @@ struct TuningKey {
 TuningKey tuning_key(std::string kernel, Settings problem, const Device& device, int sm_count = 0);
 TuningKey tuning_key(std::string kernel, Settings problem, const Mesh& mesh, int sm_count = 0);
 
+/// The kernel as it was tuned. If the same parameters now record other code, its winner is stale.
+struct TunedCode {
+  Settings parameters{};
+  std::string digest{};  ///< Of the IR, without its source lines.
+};
+
 /// The best configuration for a key.
 struct Winner {
   Settings configuration{};
   std::optional<double> time_us{};  ///< Of one launch. The emulator has none.
+  std::optional<TunedCode> code{};  ///< Without it, a change to the kernel is not seen.
 };
 
 /// A JSON file of winners, which any number of threads and processes may use at once. Each call

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fmt/format.h>
+#include <utility>
 
 #include "inlay/dsl/tuning/agreement.h"
 
@@ -71,8 +72,11 @@ Verifier::Verifier(const Mesh& mesh, const OperandCopies& operands, const Tuning
       result_(operands.snapshots()),
       other_(operands.snapshots()) {}
 
-Launchable Verifier::verify(const Candidate& candidate, const Settings& configuration) {
-  if (const std::optional<Launchable> launch = repeats_witness(candidate)) return *launch;
+Verifier::Passed Verifier::verify(const Candidate& candidate, const Settings& configuration) {
+  if (const std::optional<Launchable> launch = repeats_leader(candidate)) {
+    cast(*leader_);
+    return {*launch, *leader_};
+  }
   run(prepare(candidate.guarded), first_poison, other_);
   Launchable launch = prepare(candidate.timed);
   run(launch, second_poison, result_);
@@ -86,29 +90,70 @@ Launchable Verifier::verify(const Candidate& candidate, const Settings& configur
     check([&] { return ask_the_caller(other_); });
   }
 
-  if (witness_ && has_same_bits(result_, *witness_)) return launch;
-  check([&] { return ask_the_caller(result_); });
-  if (witness_) {
-    check([&] { return compare(result_, *witness_, "from the result with " + witness_name_); });
-  } else {
-    witness_ = result_;
-    witness_name_ = configuration.empty() ? "the defaults" : to_string(configuration);
-    attempt_together(mesh_, [&] { replica_ = Replica::of(mesh_, result_); });
+  const size_t group = group_of_result(configuration);
+  cast(group);
+  return {std::move(launch), group};
+}
+
+void Verifier::verify_again(const Passed& passed) {
+  if (passed.group == leader_ && has_replica() && repeats_leader(passed.launch, second_poison))
+    return;
+  run(passed.launch, second_poison, other_);
+  check([&] { return compare(other_, *vote_.groups()[passed.group].result, "after timing"); });
+}
+
+std::string Verifier::difference(size_t group, size_t other) const {
+  const Vote::Group& ours = vote_.groups()[group];
+  const Vote::Group& theirs = vote_.groups()[other];
+  const std::string from = "from the result with " + theirs.founder;
+  try {
+    if (ours.result) check([&] { return compare(*ours.result, *theirs.result, from); });
+  } catch (const Rejection& rejection) {
+    return rejection.what();
   }
-  return launch;
+  return "its elements differ " + from;
+}
+
+size_t Verifier::group_of_result(const Settings& configuration) {
+  std::vector<size_t> open = vote_.ranking();
+  std::erase_if(open, [&](size_t group) { return !vote_.groups()[group].result; });
+  for (const size_t group : open) {
+    if (has_same_bits(result_, *vote_.groups()[group].result)) return group;
+  }
+  check([&] { return ask_the_caller(result_); });
+  for (const size_t group : open) {
+    const auto differs = [&] {
+      return compare(result_, *vote_.groups()[group].result, "").has_value();
+    };
+    if (largest(mesh_, differs) == 0) return group;
+  }
+  return vote_.found(configuration.empty() ? "the defaults" : to_string(configuration), result_);
+}
+
+void Verifier::cast(size_t group) {
+  vote_.cast(group);
+  const size_t leader = vote_.ranking().front();
+  if (std::exchange(leader_, leader) == leader) return;
+  replica_.reset();
+  attempt_together(mesh_, [&] { replica_ = Replica::of(mesh_, *vote_.groups()[leader].result); });
+}
+
+bool Verifier::has_replica() const {
+  return largest(mesh_, [&] { return !replica_; }) == 0;
 }
 
 // Such a candidate would pass every check.
-std::optional<Launchable> Verifier::repeats_witness(const Candidate& candidate) const {
-  if (largest(mesh_, [&] { return !replica_; }) != 0) return std::nullopt;
-  const auto repeats = [&](const Launchable& launch, std::byte poison) {
-    run(launch, poison);
-    return largest(mesh_, [&] { return !replica_->is_matched(); }) == 0;
-  };
-  if (!repeats(prepare(candidate.guarded), first_poison)) return std::nullopt;
+std::optional<Launchable> Verifier::repeats_leader(const Candidate& candidate) const {
+  if (!has_replica() || !repeats_leader(prepare(candidate.guarded), first_poison))
+    return std::nullopt;
   Launchable launch = prepare(candidate.timed);
-  if (repeats(launch, second_poison) && repeats(launch, first_poison)) return launch;
+  if (repeats_leader(launch, second_poison) && repeats_leader(launch, first_poison)) return launch;
   return std::nullopt;
+}
+
+bool Verifier::repeats_leader(const Launchable& launch, std::byte poison) const {
+  run(launch, poison);
+  return largest(mesh_, [&] { return !replica_->is_matched(); }) == 0;
 }
 
 Launchable Verifier::prepare(const std::shared_ptr<const LoadedKernel>& kernel) const {

@@ -8,25 +8,43 @@
 #include "inlay/dsl/tuning/candidate.h"
 #include "inlay/dsl/tuning/operand_copies.h"
 #include "inlay/dsl/tuning/replica.h"
+#include "inlay/dsl/tuning/vote.h"
 
 namespace inlay::detail {
 
 class Verifier {
  public:
-  /// It borrows all three.
+  /// A candidate's timed code, and the group of the vote that its result agrees with.
+  struct Passed {
+    Launchable launch;
+    size_t group;
+  };
+
+  /// It borrows all three. Every process makes the same calls.
   Verifier(const Mesh& mesh, const OperandCopies& operands, const TuningOptions& options);
 
-  /// Launches the candidate's guarded code once, and then twice the other, which it returns. Every
-  /// process calls it. Throws a Rejection unless each output element is written, the launches
-  /// agree, the caller's own check passes, and the result agrees with the first that got this far.
-  Launchable verify(const Candidate& candidate, const Settings& configuration);
+  /// Launches the candidate's guarded code once, and then twice the other. Throws a Rejection
+  /// unless each output element is written, the launches agree and the caller's own check passes.
+  /// Otherwise the result gets a vote.
+  Passed verify(const Candidate& candidate, const Settings& configuration);
+  /// Launches it once more, after the many launches of its timing. Throws a Rejection if the result
+  /// has changed.
+  void verify_again(const Passed& passed);
+
+  const Vote& vote() const { return vote_; }
+  /// How one group's result differs from another's, which has to be kept.
+  std::string difference(size_t group, size_t other) const;
 
  private:
   using Result = std::vector<Snapshot>;
   using Complaint = std::optional<std::string>;
 
   Launchable prepare(const std::shared_ptr<const LoadedKernel>& kernel) const;
-  std::optional<Launchable> repeats_witness(const Candidate& candidate) const;
+  bool has_replica() const;
+  std::optional<Launchable> repeats_leader(const Candidate& candidate) const;
+  bool repeats_leader(const Launchable& launch, std::byte poison) const;
+  size_t group_of_result(const Settings& configuration);
+  void cast(size_t group);
   void run(const Launchable& launch, std::byte poison) const;
   void run(const Launchable& launch, std::byte poison, Result& result) const;
   void check(const std::function<Complaint()>& find) const;
@@ -39,11 +57,11 @@ class Verifier {
   const OperandCopies& operands_;
   const TuningOptions& options_;
   // These two are kept between candidates, as new memory costs more than the transfer.
-  Result result_;                  ///< Of the timed code's first launch.
-  Result other_;                   ///< Of the launch before that, and then of the one after.
-  std::optional<Result> witness_;  ///< The first right result.
-  std::string witness_name_;
-  std::optional<Replica> replica_;  ///< Of the witness.
+  Result result_;  ///< Of the timed code's first launch.
+  Result other_;   ///< Of the launch before that, and then of the one after.
+  Vote vote_;
+  std::optional<size_t> leader_;    ///< The group with the most votes so far.
+  std::optional<Replica> replica_;  ///< Of its result.
 };
 
 }  // namespace inlay::detail

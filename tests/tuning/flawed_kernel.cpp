@@ -25,6 +25,12 @@ Kernel flawed(const Parameters& parameters) {
       const Ref done = scratch("done", i32, {64});
       when(done[block].load() != 77, write_out);
       done[block].store(77);
+    } else if (flaw == "late") {
+      // Scratch starts as anything, and then counts the launches from 77.
+      const Ref launches = scratch("launches", i32, {64});
+      const Value before = launches[block].load();
+      when(before != 79, write_out);
+      launches[block].store(select((before >= 77) & (before < 79), before + 1, 77));
     } else if (flaw == "accumulate") {
       // Only the first block clears its part.
       when(block == 0, [&] { out[part].store(0); });

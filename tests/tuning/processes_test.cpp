@@ -66,6 +66,16 @@ TEST_CASE("processes with different spaces are refused") {
                  "the ranks disagree");
 }
 
+TEST_CASE("a winner of any length reaches every process") {
+  if (!is_a_rank_of({2})) return;
+  const Sandbox own_folder;
+  const TuningFile file(own_folder.tuning_file());
+  const Mesh mesh = join();
+  const Winner winner{.code = TunedCode{{{"long", std::string(5000, 'x')}}, "digest"}};
+  file.keep({}, winner, mesh);
+  CHECK(file.find({}, mesh).value().code.value().parameters == winner.code->parameters);
+}
+
 TEST_CASE("only rank 0 has to have the tuning file", "[device]") {
   if (!is_a_rank_of({3})) return;
   const Sandbox own_folder;

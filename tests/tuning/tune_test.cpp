@@ -43,7 +43,6 @@ TEST_CASE("each flaw is found, and leaves the next configuration unharmed", "[de
   };
   const std::string rank = ranks == 1 ? "" : " of rank 1";
   const std::vector<Case> cases{
-      // First, where its result would become the standard.
       {"accumulate", Status::wrong, "472 of 600 elements differ between two launches"},
       // On a GPU, new scratch may hold what an earlier instance left.
       {"once", Status::wrong,
@@ -125,8 +124,8 @@ TEST_CASE("operand sets outgrow the cache of each device") {
 TEST_CASE("the tolerance is a share of the root mean square", "[device]") {
   const FlawedOperands operands(test_mesh(1));
   const auto status_of = [&](const std::string& flaw, double tolerance) {
-    const Tuning tuning =
-        tune(flawed, with_flaws({"none", flaw}), operands.sample(), {.tolerance = tolerance});
+    const Tuning tuning = tune(flawed, with_flaws({"none", flaw, "the same"}), operands.sample(),
+                               {.tolerance = tolerance});
     return trial_with(tuning, "flaw", flaw).status;
   };
   // The nudge is 0.125, and the root mean square of 1 to 600 is 346.8.
@@ -136,7 +135,7 @@ TEST_CASE("the tolerance is a share of the root mean square", "[device]") {
   CHECK(status_of("gap", INFINITY) == Status::wrong);
 }
 
-TEST_CASE("the caller's check keeps a wrong first result from judging the rest", "[device]") {
+TEST_CASE("the caller's check judges each result that has new bits", "[device]") {
   const FlawedOperands operands(test_mesh(2));
   int calls = 0;
   const auto verify = [&](const Outputs& outputs) -> std::optional<std::string> {
@@ -193,7 +192,7 @@ TEST_CASE("any one element of a view is checked, and its gaps are not", "[device
   // As an integer, -1 looks like poison.
   const Tuning tuning =
       tune([&](const Parameters& p) { return fill(view, row, column, p); },
-           combinations({{"value", {-1}}, {"odd", {"-1", "skip", "3"}}}), {device, {view}});
+           combinations({{"value", {-1}}, {"odd", {"-1", "skip", "3", "-01"}}}), {device, {view}});
   const std::string element = "out[" + std::to_string(row) + ", " + std::to_string(column) + "]";
   CHECK(trial_with(tuning, "odd", "-1").status == right);
   CHECK_CONTAINS(trial_with(tuning, "odd", "skip").remark,
@@ -209,7 +208,7 @@ TEST_CASE("neighbouring floats agree however coarse, and integers as far as aske
                              const std::string& value = "112") {
     const TensorView view{memory.view().address, dtype, {1, 2}, {2, 1}};
     const Tuning tuning = tune([&](const Parameters& p) { return fill(view, 0, 1, p); },
-                               combinations({{"value", {value}}, {"odd", {value, odd}}}),
+                               combinations({{"value", {value}}, {"odd", {value, odd, value}}}),
                                {device, {view}}, {.integer_tolerance = slack});
     return trial_with(tuning, "odd", odd).status;
   };

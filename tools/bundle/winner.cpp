@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "inlay/tools/command/binding.h"
-#include "inlay/tools/command/files.h"
 
 namespace inlay::command {
 namespace {
@@ -31,7 +30,6 @@ bool suits(const TuningKey& key, const Job& job, const BundleOptions& options) {
 TunedJob with_bundled_winner(const Job& job, const KernelChoice& choice,
                              const BundleOptions& options) {
   if (choice.untuned || job.description.tunable.empty()) return {job};
-  if (choice.tuning_file) check_readable(*choice.tuning_file);
   std::vector<std::pair<TuningKey, Winner>> winners = tuning_file_of(choice).winners();
   const auto is_chosen = [&](const auto& kept) { return is_of_chosen_device(kept.first, options); };
   if ((options.gpu || options.sms) && std::ranges::none_of(winners, is_chosen)) {
@@ -49,9 +47,8 @@ TunedJob with_bundled_winner(const Job& job, const KernelChoice& choice,
         fmt::format("{} was tuned on several devices; pick one by --gpu and --sms:{}",
                     job.description.name, devices));
   }
-  Settings tuned = winners.front().second.configuration;
-  std::erase_if(tuned, [&](const auto& setting) { return job.given.contains(setting.first); });
-  const std::optional<Job> fresh = unless_stale(job, tuned, Mesh::emulated(1), choice.compiling);
+  const std::optional<Job> fresh =
+      unless_stale(job, winners.front().second, Mesh::emulated(1), choice.compiling);
   return fresh ? TunedJob{*fresh, spell_device(winners.front().first)} : TunedJob{job};
 }
 

@@ -5,11 +5,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "inlay/dsl/spelling.h"
 #include "inlay/dsl/tuning/staleness.h"
 #include "inlay/tools/bundle/reading.h"
 #include "inlay/tools/command/binding.h"
 #include "inlay/tools/command/files.h"
 #include "inlay/tools/command/kernel_file.h"
+#include "inlay/tools/command/kernel_path.h"
 #include "inlay/tools/command/library_kernels.h"
 
 namespace inlay::command {
@@ -80,20 +82,19 @@ std::vector<KernelDescription> find_kernels(const std::string& kernel) {
     matching_entries(kernel, {});  // It says so if the file is no bundle after all.
     throw ArgumentError(std::string(bundle_has_no_source));
   }
-  if (kernel.ends_with(".mlir")) return {describe_dumped_kernel(kernel)};
-  if (kernel.ends_with(".cpp")) return load_kernel_file(kernel);
+  const std::optional<KernelPath> path = parse_kernel_path(kernel);
+  std::vector<KernelDescription> all = !path ? library_kernels()
+                                       : path->is_ir
+                                           ? std::vector{describe_dumped_kernel(path->file)}
+                                           : load_kernel_file(path->file);
+  if (path && !path->name) return all;
 
-  constexpr std::string_view separator = ".cpp:";
-  const size_t found = kernel.rfind(separator);
-  const bool is_in_file = found != std::string::npos;
-  const std::string path = is_in_file ? kernel.substr(0, found + separator.size() - 1) : "";
-  const std::string name = is_in_file ? kernel.substr(found + separator.size()) : kernel;
-  const std::vector<KernelDescription> all =
-      is_in_file ? load_kernel_file(path) : library_kernels();
+  const std::string& name = path ? *path->name : kernel;
   const auto chosen = std::ranges::find(all, name, &KernelDescription::name);
   if (chosen != all.end()) return {*chosen};
-  if (is_in_file) {
-    throw ArgumentError(fmt::format("{} has no kernel '{}'; it has {}", path, name, names_of(all)));
+  if (path) {
+    throw ArgumentError(
+        fmt::format("{} has no kernel '{}'; it has {}", path->file, name, names_of(all)));
   }
   throw ArgumentError(
       fmt::format("there is no kernel '{}'; give one of {}, or FILE.cpp, FILE.mlir or a bundle",
@@ -113,6 +114,13 @@ std::string spell(const Settings& settings) { return to_string(settings); }
 
 std::string spell_configuration(const Settings& configuration) {
   return configuration.empty() ? "the defaults" : spell(configuration);
+}
+
+bool are_alike(const std::string& value, const std::string& other) {
+  using detail::lower_case, detail::read_dtype, detail::read_flag;
+  return lower_case(canonical(value)) == lower_case(canonical(other)) ||
+         (read_flag(value) && read_flag(value) == read_flag(other)) ||
+         (read_dtype(value) && read_dtype(value) == read_dtype(other));
 }
 
 Settings overridden(const Settings& settings, Settings changes) {
@@ -142,10 +150,13 @@ Job make_job(const KernelDescription& description, const Settings& given, std::o
     settings.merge(description.infer(input_shapes, parameters));
     parameters = parameters_with_defaults(description, settings, ranks);
   }
-  const Kernel kernel = description.build(parameters);
+  std::optional<Kernel> kernel;
+  // Keys, bundles and references compare values as text.
+  Settings settings =
+      detail::respelled_by([&] { kernel = description.build(parameters); }, parameters.settings());
   // A kernel with a fixed number of ranks need not declare it as well.
-  if (!ranks) parameters = Parameters(parameters.settings(), kernel.signature().ranks);
-  Job job{description, given, parameters, kernel};
+  parameters = Parameters(std::move(settings), ranks.value_or(kernel->signature().ranks));
+  Job job{description, given, parameters, *kernel};
   check_request(job);
   return job;
 }
@@ -184,10 +195,16 @@ TuningKey key_of(const Job& job, const Mesh& mesh, int sm_count, const Shapes& i
                     sm_count);
 }
 
-std::optional<Job> unless_stale(const Job& job, const Settings& tuned, const Mesh& mesh,
+std::optional<Job> unless_stale(const Job& job, const Winner& winner, const Mesh& mesh,
                                 const CompileOptions& compiling, const Shapes& input_shapes) {
+  Settings tuned = winner.configuration;
+  std::erase_if(tuned, [&](const auto& setting) { return job.given.contains(setting.first); });
   std::optional<Job> result;
   const auto record = [&] {
+    detail::require_same_code(winner, [&](const Settings& parameters) {
+      return job.description.build(
+          parameters_with_defaults(job.description, parameters, job.parameters.ranks()));
+    });
     for (const auto& [name, value] : tuned) {
       if (std::ranges::count(job.description.tunable, name) > 0) continue;
       throw ArgumentError(fmt::format("{} is not tunable", name));
@@ -207,9 +224,7 @@ Job with_winner(const Job& job, const KernelChoice& choice, const Mesh& mesh, in
   const std::optional<Winner> winner =
       tuning_file_of(choice).find(key_of(job, mesh, sm_count, input_shapes), mesh);
   if (!winner) return job;
-  Settings tuned = winner->configuration;
-  std::erase_if(tuned, [&](const auto& setting) { return is_given(setting.first); });
-  return unless_stale(job, tuned, mesh, choice.compiling, input_shapes).value_or(job);
+  return unless_stale(job, *winner, mesh, choice.compiling, input_shapes).value_or(job);
 }
 
 }  // namespace inlay::command

@@ -12,7 +12,7 @@
 
 namespace inlay::command {
 
-/// The kernels that KERNEL stands for: a library kernel, FILE.cpp, FILE.cpp:name or FILE.mlir.
+/// The kernels that KERNEL stands for: a library kernel, or a file of C++ or MLIR.
 std::vector<KernelDescription> find_kernels(const std::string& kernel);
 /// The same, where it has to be just one.
 KernelDescription find_kernel(const std::string& kernel);
@@ -23,6 +23,8 @@ using detail::parse_settings;
 std::string spell(const Settings& settings);
 /// The same, but an empty one is "the defaults".
 std::string spell_configuration(const Settings& configuration);
+/// Whether two values may be one flag, type, choice or number, spelled in two ways.
+bool are_alike(const std::string& value, const std::string& other);
 /// `settings`, with the values of `changes` where it has any.
 Settings overridden(const Settings& settings, Settings changes);
 
@@ -54,9 +56,9 @@ TuningFile tuning_file_of(const KernelChoice& choice);
 Settings problem_of(const KernelDescription& description, const Parameters& parameters);
 /// What the job's winner is kept under. `sm_count` is each rank's.
 TuningKey key_of(const Job& job, const Mesh& mesh, int sm_count, const Shapes& input_shapes = {});
-/// The job with a kept winner's values, or nothing, after a warning, if they are older than the
-/// kernel or do not go with those that were given. Every process calls it.
-std::optional<Job> unless_stale(const Job& job, const Settings& tuned, const Mesh& mesh,
+/// The job with a kept winner's values for what was not given. Nothing, after a warning, if they
+/// are older than the kernel or do not go with those that were given. Every process calls it.
+std::optional<Job> unless_stale(const Job& job, const Winner& winner, const Mesh& mesh,
                                 const CompileOptions& compiling, const Shapes& input_shapes = {});
 /// The job, with the kept winner's values for the tunable parameters that were not given, which
 /// `print_heading` then shows. Every process calls it. Throws FileError for a damaged tuning file.

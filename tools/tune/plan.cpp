@@ -128,7 +128,8 @@ void admit_winner(Search& search, const Settings& winner, const Mesh& mesh,
     return;
   Job bare = search.job;
   bare.given = search.problem;
-  if (unless_stale(bare, winner, mesh, compiling)) search.space.push_back(winner);
+  // It is verified and timed anew, so the kernel may have changed.
+  if (unless_stale(bare, {winner}, mesh, compiling)) search.space.push_back(winner);
 }
 
 }  // namespace inlay::command

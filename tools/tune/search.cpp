@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "inlay/dsl/tuning/tuner.h"
 #include "inlay/tools/command/result_checker.h"
 
 namespace inlay::command {
@@ -54,11 +55,22 @@ Tuning run_search(const Search& search, const Binding& binding, const Mesh& mesh
       options.integer_tolerance = checker.get().integer_slack();
     }
   }
-  const auto build = [&](const Parameters& configuration) {
-    return make_job(kernel, overridden(search.problem, configuration.settings()), mesh.size())
-        .kernel.recorded();
+  const auto job_with = [&](const Settings& configuration) {
+    return make_job(kernel, overridden(search.problem, configuration), mesh.size());
   };
-  return inlay::tune(build, search.space, {mesh, operands.arguments_by_rank()}, options);
+  const auto build = [&](const Parameters& configuration) {
+    return job_with(configuration.settings()).kernel.recorded();
+  };
+  try {
+    Tuning tuning = inlay::tune(build, search.space, {mesh, operands.arguments_by_rank()}, options);
+    // Problems that share a key may differ in their code, so the winner tells which it was.
+    if (tuning.winner)
+      tuning.winner->code->parameters =
+          job_with(tuning.winner->configuration).parameters.settings();
+    return tuning;
+  } catch (const detail::TiedVote& tie) {
+    return *tie.tuning;
+  }
 }
 
 }  // namespace inlay::command
