@@ -18,11 +18,15 @@ TuningConfig look_up(std::string_view kernel,
       tuning_key(std::string(kernel), detail::problem_settings(problem), mesh, sm_count);
   if (const std::optional<Winner> winner = file.find(key, mesh)) {
     TuningConfig config;
+    const auto build_with = [&](const Settings& settings) {
+      config = detail::default_config_with(problem, Parameters(settings, mesh.size()), kind);
+      return build(config);
+    };
     const auto record = [&] {
       detail::require_config_fields(winner->configuration);
-      config = detail::default_config_with(problem, Parameters(winner->configuration, mesh.size()),
-                                           kind);
-      return build(config);
+      // A gated winner's code has the epilogue of whoever tuned it.
+      if (!problem.gated) detail::require_same_code(*winner, build_with);
+      return build_with(winner->configuration);
     };
     if (!detail::is_stale(winner->configuration, record, mesh)) return config;
   }
