@@ -46,7 +46,7 @@ refuses "has a C++ file" project_with C "$found inlay_add_bundle(b OUTPUT b KERN
 cp source/scale.cpp small/Scale.cu
 cp source/factor.h small
 rebuild() { cmake --build small.build; }
-project_with CXX "$found inlay_add_bundle(b OUTPUT b OPTIONS --ptx-only KERNELS Scale.cu:scale)"
+project_with CXX "$found inlay_add_bundle(b OUTPUT b.inlay OPTIONS --ptx-only KERNELS Scale.cu:scale)"
 expect Bundling rebuild
 touch small/factor.h
 expect Bundling rebuild
