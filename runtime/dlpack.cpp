@@ -78,6 +78,7 @@ TensorView detail::from_dlpack(const DLTensor& tensor, uint64_t flags) {
         fmt::format("{} is packed two to a byte, but the DLPack tensor is padded to a byte each",
                     to_string(view.dtype)));
   }
+  view.read_only = (flags & read_only_flag) != 0;
   return view;
 }
 

@@ -31,10 +31,11 @@ struct WithTensor {
   }
 };
 
-TEST_CASE_METHOD(WithTensor, "a versioned tensor becomes a view, copied or not") {
-  managed.flags = GENERATE(0, 2);
+TEST_CASE_METHOD(WithTensor, "a versioned tensor becomes a view, which is read-only if it is") {
+  managed.flags = GENERATE(0, 1, 2, 3);
   const TensorView view = from_dlpack(managed);
   CHECK(view.address == 0x1000);
+  CHECK(view.read_only == (managed.flags % 2 == 1));
   CHECK(view.dtype == i4);
   CHECK(view.shape == Shape{4, 32});
 }
