@@ -37,6 +37,7 @@ set(INLAY_PUBLIC_HEADERS
   dsl/scope.h
   dsl/sparse_metadata.h
   dsl/spread_function.h
+  dsl/statement.h
   dsl/stream_k.h
   dsl/sync.h
   dsl/tuning/settings.h

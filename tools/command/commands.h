@@ -56,6 +56,7 @@ struct RunOptions : LaunchOptions, MeshOptions {
 
 struct ScheduleOptions : LaunchOptions {
   std::optional<int> schedules{};
+  bool json = false;
 };
 
 struct BenchOptions : MeshOptions {

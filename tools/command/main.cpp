@@ -115,6 +115,7 @@ void add_options(CLI::App& command, ScheduleOptions& options) {
       .add_option("--schedules", options.schedules,
                   "How many seeds to try; by default 2 to 32, by the work")
       ->check(CLI::Range(1, most_schedules));
+  command.add_flag("--json", options.json, "Print the report as a JSON object");
 }
 
 void add_options(CLI::App& command, BenchOptions& options) {
