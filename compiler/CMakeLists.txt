@@ -54,6 +54,7 @@ add_library(inlay_compiler OBJECT
   lowering/arithmetic.cpp
   lowering/arrays.cpp
   lowering/barriers.cpp
+  lowering/checker_notes.cpp
   lowering/conversions.cpp
   lowering/device_checks.cpp
   lowering/emitter.cpp
@@ -82,6 +83,7 @@ add_library(inlay_compiler OBJECT
   passes/lower_thread_copies.cpp
   passes/lower_to_threads.cpp
   passes/merge_constants.cpp
+  passes/note_bodies.cpp
   passes/order_accesses.cpp
   passes/overlap_launches.cpp
   passes/pipeline.cpp

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "inlay/runtime/emulator/checker/checked_machine.h"
+#include "inlay/runtime/emulator/handicap.h"
 
 namespace inlay {
 namespace {
@@ -43,6 +44,22 @@ std::string to_string(const CheckReport& report) {
   return text;
 }
 
+std::string describe_untried(const CheckReport& report) {
+  std::string text;
+  for (const SourceLine& line : report.unrun_lines) {
+    text += fmt::format("untried {} never ran\n", to_string(line));
+  }
+  // A lone block has nobody to fall behind.
+  if (report.blocks > 1 && report.starved_blocks < report.blocks) {
+    text += fmt::format(
+        "untried {} of {} blocks were never starved, which can hide a race behind a counting wait; "
+        "{} schedules starve each\n",
+        report.blocks - report.starved_blocks, report.blocks,
+        report.blocks * emulator::Handicap::kinds);
+  }
+  return text;
+}
+
 CheckReport check(const std::function<void(const Mesh&)>& scenario, const CheckOptions& options) {
   check_options(options);
   if (!scenario) throw ArgumentError("there is no scenario to check");
@@ -71,6 +88,7 @@ CheckReport check(const std::function<void(const Mesh&)>& scenario, const CheckO
   }
   CheckReport report = findings->report();
   report.schedules = schedules;
+  findings->coverage.describe(report);
   return report;
 }
 

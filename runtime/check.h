@@ -43,12 +43,19 @@ struct Finding {
 struct CheckReport {
   std::vector<Finding> findings{};  ///< In the order that they were found.
   int schedules = 0;                ///< How many were tried.
+  /// The author's lines that no schedule ran, in order. A body that never ran, but whose lines all
+  /// ran for others, is listed by the line of its loop or branch.
+  std::vector<SourceLine> unrun_lines{};
+  int64_t blocks = 0;          ///< Of each kernel's largest launch on each rank, summed.
+  int64_t starved_blocks = 0;  ///< Those of them that some schedule starved.
 
   bool is_clean() const { return findings.empty(); }
 };
 
 /// Each finding's text, count and seed. It is empty for a clean report.
 std::string to_string(const CheckReport& report);
+/// A line for each of the unrun lines, and one for the blocks that were never starved.
+std::string describe_untried(const CheckReport& report);
 
 /// The machine that `check` emulates, and how hard it looks.
 struct CheckOptions {

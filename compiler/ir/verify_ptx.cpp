@@ -1,5 +1,6 @@
 // The rules for the author's own PTX.
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
@@ -49,6 +50,7 @@ LogicalResult InlinePtxOp::verify() {
 }
 
 LogicalResult RunPtxOp::verify() {
+  if (is_note(*this)) return success();
   for (const Value input : getInputs()) {
     if (failed(isa<RefType>(input.getType()) ? verify_addressable(*this, input)
                                              : verify_register(*this, input.getType()))) {

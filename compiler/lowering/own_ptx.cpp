@@ -1,6 +1,8 @@
 #include "inlay/compiler/lowering/own_ptx.h"
 
 #include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/ir/checker_notes.h"
+#include "inlay/compiler/lowering/checker_notes.h"
 
 namespace inlay::ir {
 namespace {
@@ -36,6 +38,7 @@ std::string substitute(StringRef rest, ArrayRef<std::string> spellings) {
 }  // namespace
 
 void lower(Emitter& b, RunPtxOp op, LaunchProtocol& protocol, TensorCores& tensor_cores) {
+  if (is_note(op)) return lower_note(b, op);
   SmallVector<Value> inputs;
   SmallVector<std::string> spellings;
   for (const Value input : op.getInputs()) {

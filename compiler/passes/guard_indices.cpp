@@ -1,6 +1,7 @@
 // A run-time index that is not proved to be in bounds is checked where it is used. The lowering
 // keeps the access harmless: it masks one to global memory, and moves one to shared memory inside.
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/integer_builder.h"
 #include "inlay/compiler/passes/passes.h"
 
@@ -20,7 +21,7 @@ class IndexGuard {
       b_.setLoc(op.getLoc());
       if (auto arrival = dyn_cast<ArriveOp>(op)) guard_block(arrival);
       for (const Value operand : op.getOperands()) {
-        if (isa<RefType>(operand.getType()) && !is_view(&op)) guard(operand);
+        if (isa<RefType>(operand.getType()) && !is_view(&op) && !is_note(&op)) guard(operand);
       }
       for (Region& region : op.getRegions()) {
         for (Block& inner : region) visit(inner);

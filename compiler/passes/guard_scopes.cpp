@@ -4,6 +4,7 @@
 // for its peers' accesses exits without them, as a cluster's barrier takes half a microsecond.
 #include "inlay/compiler/analysis/divergence.h"
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/passes/passes.h"
 
@@ -67,7 +68,19 @@ LogicalResult verify_convergence(KernelOp kernel) {
   return failure(result.wasInterrupted());
 }
 
+// A scope that is entered again finds its own old data, which the checker would take for new.
+void discard_old_contents(ScopeOp scope) {
+  if (!scope->getParentOfType<scf::ForOp>() && !scope->getParentOfType<RepeatOp>()) return;
+  OpBuilder builder(scope);
+  for (AllocOp alloc : scope.getOps<AllocOp>()) {
+    if (!is_shared(alloc) || !alloc.getType().holds_data()) continue;
+    builder.setInsertionPointAfter(alloc);
+    create_note(builder, alloc.getLoc(), "discard", alloc);
+  }
+}
+
 void guard(ScopeOp scope, bool is_last, bool uses_async_proxy) {
+  discard_old_contents(scope);
   const Team team = team_of(scope);
   const auto allocs = llvm::to_vector(scope.getOps<AllocOp>());
   const auto barriers = llvm::filter_to_vector(

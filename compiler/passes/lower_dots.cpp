@@ -4,6 +4,7 @@
 #include "mlir/IR/Iterators.h"
 
 #include "inlay/compiler/analysis/interference.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/hardware.h"
 #include "inlay/compiler/passes/dot_operands.h"
 #include "inlay/compiler/passes/passes.h"
@@ -92,15 +93,20 @@ void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
     sums.insert_range(product.store.getValue().getDefiningOp()->getOperands());
   }
   const bool has_room = kernel.axis_size(Level::warpgroup) == 1 && registers <= max_sum_registers;
+  const auto is_whole_access = [](Operation* op) {
+    return isa<LoadOp, StoreOp>(op) || is_note(op);
+  };
   for (auto [ref, space] : homes) {
     const RefType type = ref_type(ref);
     if (!ref.getDefiningOp<AllocOp>() || type.getSpace() == Space::accumulator ||
-        !llvm::all_of(ref.getUsers(), llvm::IsaPred<LoadOp, StoreOp>)) {
+        !llvm::all_of(ref.getUsers(), is_whole_access)) {
       continue;
     }
     if (type.getSpace() == Space::shared) {
       if (!has_room) continue;
-      for (Operation* access : ref.getUsers()) free_layout(access, sums);
+      for (Operation* access : llvm::make_early_inc_range(ref.getUsers())) {
+        is_note(access) ? access->erase() : free_layout(access, sums);
+      }
     }
     ref.setType(RefType::get(ref.getContext(), space, type.getShape(), type.getElementType(), 0));
   }

@@ -6,6 +6,7 @@
 #include "inlay/compiler/lowering/arithmetic.h"
 #include "inlay/compiler/lowering/arrays.h"
 #include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/checker_notes.h"
 #include "inlay/compiler/lowering/conversions.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
 #include "inlay/compiler/lowering/overlap.h"
@@ -71,6 +72,7 @@ class Lowering {
 
   void lower_block(Block& block) {
     const FactsInBranch narrowed(b_.facts, block);
+    announce_bodies(b_, block);
     for (Operation& op : block) {
       // Stored IR leaves out an empty yield, and with it its line.
       if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
@@ -216,6 +218,8 @@ class Lowering {
       return b_.facts.of(bound).is_between(0, INT32_MAX - step.max);
     };
     const unsigned bits = loop.getInductionVar().getType().getIntOrFloatBitWidth();
+    if (b_.facts.of(loop.getUpperBound()).max > llvm::maxIntN(bits) - step.max + 1)
+      return lower_loop_to_limit(loop);
     const unsigned working_bits = is_narrow(loop.getLowerBound()) && is_narrow(loop.getUpperBound())
                                       ? std::min(bits, 32U)
                                       : bits;
@@ -233,6 +237,33 @@ class Lowering {
     if (loop->hasAttr(stays_rolled)) b_.ptx(R"(.pragma "nounroll";)");
     b_.define(loop.getInductionVar(), b_.resize(lowered.getInductionVar(), bits));
     lower_block(*loop.getBody());
+  }
+
+  // The last step could wrap round to an index below the end, so the test comes before the step.
+  void lower_loop_to_limit(scf::ForOp loop) {
+    const Value begin = b_.scalar(loop.getLowerBound());
+    const Value end = b_.scalar(loop.getUpperBound());
+    const Value step = b_.scalar(loop.getStep());
+    const int64_t lowest = llvm::minIntN(step.getType().getIntOrFloatBitWidth());
+    const Value last = b_.sub(b_.max(end, b_.add(step, lowest)), step);
+    SmallVector<Value> state{b_.lt(begin, end), begin};
+    llvm::append_range(state, flatten(loop.getInitArgs()));
+    const SmallVector<Type> types(ValueRange(state).getTypes());
+    const SmallVector<Location> places(state.size(), b_.getLoc());
+    auto lowered = scf::WhileOp::create(b_, types, state);
+    define_all(loop.getResults(), lowered.getResults().drop_front(2));
+
+    const OpBuilder::InsertionGuard guard(b_);
+    Block* test = b_.createBlock(&lowered.getBefore(), {}, types, places);
+    scf::ConditionOp::create(b_, test->getArgument(0), test->getArguments());
+    Block* body = b_.createBlock(&lowered.getAfter(), {}, types, places);
+    const Value index = body->getArgument(1);
+    b_.define(loop.getInductionVar(), index);
+    define_all(loop.getRegionIterArgs(), body->getArguments().drop_front(2));
+    lower_block(*loop.getBody());
+    b_.setInsertionPoint(body->getTerminator());
+    const SmallVector<Value> next{b_.lt(index, last), b_.add(index, step)};
+    body->getTerminator()->insertOperands(0, next);
   }
 
   void lower_repeat(RepeatOp repeat) {

@@ -3,6 +3,7 @@
 // warpgroup waits after that, even if it has nothing left to do: the next launch waits only for
 // this one, so this one must not finish before the one that it follows.
 #include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -23,6 +24,7 @@ bool is_prologue(Operation* op) {
   return TypeSwitch<Operation*, bool>(op)
       .Case<AllocOp, InitBarriersOp, SyncOp, SetRegistersOp>([](auto) { return true; })
       .Case<LoadOp, StoreOp>([](auto access) { return is_in_registers(access.getRef()); })
+      .Case([](RunPtxOp ptx) { return is_note(ptx); })
       .Case<InlinePtxOp, scf::YieldOp>([](auto) { return false; })
       .Default([](Operation* other) {
         return other->hasTrait<Declaration>() ||

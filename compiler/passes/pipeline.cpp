@@ -6,6 +6,7 @@
 #include "mlir/Transforms/Passes.h"
 
 #include "inlay/compiler/lowering/llvm_dialect.h"
+#include "inlay/compiler/passes/note_bodies.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -45,6 +46,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   };
 
   own("settle-spans", [options](KernelOp kernel) { return settle_spans(kernel, options); });
+  own("note-bodies", note_bodies);
   own("lower-dots", lower_dots);
   // Layouts come early, so that CSE cannot merge two tiles that need different ones.
   own("infer-layouts", infer_layouts);

@@ -6,6 +6,7 @@ set(sources
   checker/barrier_watch.cpp
   checker/checker.cpp
   checker/clock.cpp
+  checker/coverage.cpp
   checker/findings.cpp
   checker/history.cpp
   checker/knowledge.cpp
@@ -22,6 +23,7 @@ set(sources
   lexer.cpp
   mbarrier.cpp
   memory_ops.cpp
+  note_ops.cpp
   parser.cpp
   places.cpp
   program.cpp

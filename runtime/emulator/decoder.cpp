@@ -52,7 +52,7 @@ Decoder::Decoder(Instruction& instruction, std::vector<Argument> arguments)
 std::string_view Decoder::decode() {
   for (auto* family :
        {decode_float_op, decode_integer_op, decode_memory_op, decode_launch_op, decode_warp_op,
-        decode_barrier_op, decode_mbarrier_op, decode_tma_op, decode_wgmma_op}) {
+        decode_barrier_op, decode_mbarrier_op, decode_tma_op, decode_wgmma_op, decode_note}) {
     instruction_.action = family(*this);
     if (!instruction_.action) continue;
     if (!modifiers_.empty()) refuse(text("the emulator does not support `.{}`", modifiers_[0]));

@@ -109,6 +109,7 @@ Action decode_barrier_op(Decoder& decoder);
 Action decode_mbarrier_op(Decoder& decoder);
 Action decode_tma_op(Decoder& decoder);
 Action decode_wgmma_op(Decoder& decoder);
+Action decode_note(Decoder& decoder);
 
 /// Null if there is no such register.
 SpecialRegister find_special_register(std::string_view name);

@@ -14,7 +14,12 @@ bool Handicap::holds_back(const Grid& grid) const {
 }
 
 bool Handicap::holds_back(const Warp& warp) const {
-  const Block& block = warp.block();
+  if (kind_ != Kind::starved_warpgroup) return starves(warp.block());
+  const size_t warpgroups = (warp.block().warps.size() + warpgroup_warps - 1) / warpgroup_warps;
+  return std::cmp_equal(turn_ % warpgroups, warp.index() / warpgroup_warps);
+}
+
+bool Handicap::starves(const Block& block) const {
   const Grid& grid = block.grid();
   const auto blocks = static_cast<uint64_t>(grid.blocks);
   switch (kind_) {
@@ -23,9 +28,6 @@ bool Handicap::holds_back(const Warp& warp) const {
              std::cmp_equal(turn_ / blocks % ranks_, grid.device);
     case Kind::late_rank:
       return ranks_ == 1 && std::cmp_equal(turn_ % blocks, grid.blocks - 1 - block.index);
-    case Kind::starved_warpgroup:
-      return std::cmp_equal(turn_ % ((block.warps.size() + warpgroup_warps - 1) / warpgroup_warps),
-                            warp.index() / warpgroup_warps);
     default:
       return false;
   }

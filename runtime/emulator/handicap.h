@@ -6,6 +6,7 @@
 
 namespace inlay::emulator {
 
+struct Block;
 struct Grid;
 class Warp;
 
@@ -20,6 +21,8 @@ class Handicap {
   bool is_fair() const { return kind_ == Kind::none; }
   bool holds_back(const Grid& grid) const;
   bool holds_back(const Warp& warp) const;
+  /// Whether it holds back this block alone.
+  bool starves(const Block& block) const;
 
  private:
   enum class Kind : uint8_t { starved_block, late_rank, starved_warpgroup, none };

@@ -111,6 +111,8 @@ void Lexer::drop(size_t count) {
 void Lexer::drop_blanks() {
   while (true) {
     drop(rest_.find_first_not_of(" \t\r\n"));
+    // A note to the checker, which is read as an instruction.
+    if (rest_.starts_with("//inlay.")) return drop(2);
     if (rest_.starts_with("//")) {
       drop(rest_.find('\n'));
     } else if (rest_.starts_with("/*")) {

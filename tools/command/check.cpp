@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+
 #include "inlay/runtime/instance.h"
 #include "inlay/tools/command/operand_set.h"
 
@@ -51,6 +53,39 @@ std::string notes_on_defaults(const CheckPlan& plan, const CheckReport& report) 
   return notes;
 }
 
+using Json = nlohmann::ordered_json;
+
+Json as_json(const std::vector<SourceLine>& lines) {
+  Json array = Json::array();
+  for (const SourceLine& line : lines) array.push_back({{"file", line.file}, {"line", line.line}});
+  return array;
+}
+
+std::string as_json(const CheckReport& report, const std::string& kernel, int launches) {
+  constexpr std::array kinds{
+      "race",          "narrow_scope", "missing_proxy_fence", "accumulator_in_flight",
+      "deadlock",      "not_resident", "barrier_misuse",      "early_exit",
+      "out_of_bounds", "misaligned",   "uninitialized",       "unwritten_output",
+      "fault"};
+  static_assert(kinds.size() == static_cast<size_t>(FindingKind::fault) + 1);
+  Json findings = Json::array();
+  for (const Finding& finding : report.findings) {
+    findings.push_back({{"kind", kinds.at(static_cast<size_t>(finding.kind))},
+                        {"text", finding.text},
+                        {"lines", as_json(finding.lines)},
+                        {"seed", finding.seed},
+                        {"count", finding.count}});
+  }
+  const Json object{{"kernel", kernel},
+                    {"schedules", report.schedules},
+                    {"launches", launches},
+                    {"findings", findings},
+                    {"unrun_lines", as_json(report.unrun_lines)},
+                    {"blocks", report.blocks},
+                    {"starved_blocks", report.starved_blocks}};
+  return object.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
 }  // namespace
 
 CheckPlan::CheckPlan(const Request& request, const ScheduleOptions& given)
@@ -83,18 +118,23 @@ ExitStatus check(const KernelChoice& choice, const ScheduleOptions& options) {
   const Request request = read_request(choice, options);
   const CheckPlan plan(request, options);
   const CompiledKernel compiled = request.job.kernel.compiled(choice.compiling);
-  print_heading(stdout, request.job, plan.binding, "emulator", plan.options.sm_count);
+  print_heading(options.json ? stderr : stdout, request.job, plan.binding, "emulator",
+                plan.options.sm_count);
 
   const CheckReport report = plan.run(compiled);
+  if (options.json) {
+    fmt::print("{}\n", as_json(report, compiled.name, plan.launches));
+    return report.is_clean() ? ExitStatus::fine : ExitStatus::wrong;
+  }
   const std::string extent =
       fmt::format("{} of {}", counted(report.schedules, "schedule", "schedules"),
                   counted(plan.launches, "launch", "launches"));
   if (report.is_clean()) {
-    fmt::print("result  no findings in {}\n", extent);
+    fmt::print("{}result  no findings in {}\n", describe_untried(report), extent);
     return ExitStatus::fine;
   }
-  fmt::print("\n{}\n{}FOUND   {} in {}; to replay the first, give --seed {} --schedules 1\n",
-             to_string(report), notes_on_defaults(plan, report),
+  fmt::print("\n{}\n{}{}FOUND   {} in {}; to replay the first, give --seed {} --schedules 1\n",
+             to_string(report), describe_untried(report), notes_on_defaults(plan, report),
              counted(std::ssize(report.findings), "mistake", "mistakes"), extent,
              report.findings.front().seed);
   return ExitStatus::wrong;

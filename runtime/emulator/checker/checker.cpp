@@ -29,6 +29,7 @@ void Checker::allocate(size_t bytes) {
 
 void Checker::enqueue(Grid& grid, uint32_t stream) {
   count_against(max_blocks, enqueued_blocks_, grid.blocks, "blocks");
+  findings_->coverage.add_launch(grid);
   StreamRecord& queue = streams_.try_emplace(stream, StreamRecord{grid.device}).first->second;
   grid.record =
       &launches_.emplace_back(LaunchRecord{.program = grid.program,
@@ -61,6 +62,7 @@ void Checker::start(const Grid& grid) {
 void Checker::start(Block& block) {
   LaunchRecord& launch = *block.grid().record;
   const auto group = static_cast<uint32_t>(blocks_.size() + 1);
+  if (block.machine().handicap.starves(block)) findings_->coverage.starve(block);
   blocks_.push_back({launch, block.index, group, group - block.rank_in_cluster});
   block.watch = std::make_shared<BlockWatch>(*this, blocks_.back(), block.warps.size());
   for (Warp& warp : block.warps) warp.watch = &block.watch->warps[warp.index()];

@@ -41,6 +41,7 @@ struct Event {
   /// When it is over. A wgmma is over once each of four warps, from this one on, has waited.
   Moment end{};
   uint32_t era = 0;
+  uint32_t discards = 0;  ///< Of its warp's Staleness.
   uint8_t warp = 0;
   Agent agent = Agent::thread;
   AccessKind kind = AccessKind::read;

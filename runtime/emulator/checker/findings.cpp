@@ -53,6 +53,7 @@ void Findings::begin_schedule(uint64_t seed) {
   seed_ = seed;
   has_failed_ = false;
   by_instructions_.clear();
+  coverage.begin_schedule();
 }
 
 void Findings::add(FindingKind kind, const Instruction* first, const Instruction* second,

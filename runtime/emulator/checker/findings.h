@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "inlay/runtime/check.h"
+#include "inlay/runtime/emulator/checker/coverage.h"
 #include "inlay/runtime/emulator/checker/event.h"
 
 namespace inlay::emulator {
@@ -43,6 +44,7 @@ class Findings {
 
   CheckReport report() const;
 
+  Coverage coverage;
   /// What all the schedules have cost: a byte that is accessed counts 1, and an instruction this
   /// much.
   int64_t work = 0;

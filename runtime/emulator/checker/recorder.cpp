@@ -133,18 +133,30 @@ void Recorder::check_bounds(uint64_t address, size_t bytes) {
       });
 }
 
+// Another warpgroup may have passed other notes, so its own count is the one to compare with.
+bool Recorder::is_stale(const Event& write, uint64_t address) const {
+  if (write.block != &owner_->record || event_.block != write.block) return false;
+  const bool is_own = write.warp / warpgroup_warps == event_.warp / warpgroup_warps;
+  return (is_own ? warp_ : owner_->warps[write.warp]).staleness.is_stale(address, write.discards);
+}
+
 void Recorder::check_is_initialized(const History& before, uint64_t address) const {
   const bool needs_value = event_.kind == AccessKind::read || event_.kind == AccessKind::update;
   if (!needs_value || event_.instruction->uses_mbarrier) return;
   if (buffer_ != nullptr && buffer_->has_padding) return;
   Checker& checker = warp_.block().checker;
   const History::Entry* write = before.last_write();
+  bool is_reused = false;
   if (write != nullptr && owner_ != nullptr) {
-    if (buffer_ == nullptr || was_meant_for(write->event, *buffer_)) return;
+    if (buffer_ == nullptr) return;
+    const bool is_same_buffer = was_meant_for(write->event, *buffer_);
+    is_reused = is_same_buffer && is_stale(write->event, address);
+    if (is_same_buffer && !is_reused) return;
   } else if (write != nullptr) {
     const uint32_t era = write->event.era;
     if (era == checker.era() || era >= checker.undefined_since(address)) return;
   }
+  if (warp_.staleness.excuse_read()) return;
   checker.findings().add(FindingKind::uninitialized, event_.instruction, nullptr, [&] {
     const Place place = place_at(address);
     Explanation explanation{text("{} is read before anything is written to it", place.element),
@@ -152,6 +164,13 @@ void Recorder::check_is_initialized(const History& before, uint64_t address) con
                             place,
                             "a store or a copy to it; outputs, scratch and shared memory start "
                             "out holding anything"};
+    if (is_reused) {
+      explanation.problem =
+          text("{} is stale: it holds an earlier step's data, and nothing has written it since",
+               place.element);
+      explanation.remedy =
+          "a store to all of it in each step, or in_outs if a step may leave its block as it is";
+    }
     if (write != nullptr && write->event.block != nullptr) {
       explanation.parties.push_back({"it holds what is left of a write", write->event});
     }

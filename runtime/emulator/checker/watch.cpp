@@ -29,6 +29,7 @@ Event WarpWatch::event(const Instruction& instruction, AccessKind kind) const {
           .instruction = &instruction,
           .end = now_,
           .era = block_.checker.era(),
+          .discards = staleness.discards(),
           .warp = static_cast<uint8_t>(now_.actor.slot),
           .kind = kind,
           .scope = instruction.scope};

@@ -13,6 +13,7 @@
 #include "inlay/runtime/emulator/checker/barrier_watch.h"
 #include "inlay/runtime/emulator/checker/checker.h"
 #include "inlay/runtime/emulator/checker/recorder.h"
+#include "inlay/runtime/emulator/checker/staleness.h"
 
 namespace inlay::emulator {
 
@@ -47,6 +48,7 @@ class WarpWatch {
   void wait_for_wgmmas(uint64_t count);
 
   AccumulatorWatch accumulators;
+  Staleness staleness;
 
  private:
   /// A thread's stores are two actors: their reads, and in the next slot their writes.

@@ -1,0 +1,55 @@
+// What all the schedules together have tried: which of the author's bodies ran, and which blocks
+// were starved.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "inlay/runtime/check.h"
+
+namespace inlay::emulator {
+
+struct Block;
+struct Grid;
+struct Instruction;
+struct Program;
+
+class Coverage {
+ public:
+  void begin_schedule() { known_.clear(); }
+  void add_launch(const Grid& grid);
+  /// `note` is the `inlay.body` that has just run.
+  void enter_body(const Program& program, const Instruction& note);
+  void starve(const Block& block);
+
+  void describe(CheckReport& report) const;
+
+ private:
+  using Line = std::pair<std::string, int>;
+
+  /// The copies that C++ loops and the passes make of a body are one.
+  struct Body {
+    uint64_t number = 0;      ///< Tells apart those that one line opens.
+    std::set<Line> opener{};  ///< Empty if the DSL wrote its loop or branch.
+    std::set<Line> lines{};
+
+    auto operator<=>(const Body&) const = default;
+  };
+
+  struct Blocks {
+    int64_t count = 0;
+    std::set<int64_t> starved{};
+  };
+
+  static Body body_of(const Program& program, const Instruction& note);
+  Blocks& blocks_of(const Grid& grid);
+
+  std::map<Body, bool> has_run_;
+  std::map<std::pair<std::string, int>, Blocks> blocks_;  ///< By kernel and device.
+  std::unordered_set<const void*> known_;  ///< This schedule's programs, and its notes that ran.
+};
+
+}  // namespace inlay::emulator
