@@ -19,6 +19,7 @@ set_target_properties(inlay_layout PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 # Everything that sees MLIR. Of its names only those of this folder's headers are exported.
 add_library(inlay_compiler OBJECT
+  analysis/aliasing.cpp
   analysis/divergence.cpp
   analysis/facts.cpp
   analysis/interference.cpp
@@ -92,6 +93,8 @@ add_library(inlay_compiler OBJECT
   passes/route_copies.cpp
   passes/settle_spans.cpp
   passes/specialize_warpgroups.cpp
+  recording/index_maps.cpp
+  recording/queries.cpp
   recording/recording.cpp
   recording/in_place.cpp
   recording/record_memory.cpp

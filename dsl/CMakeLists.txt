@@ -21,6 +21,7 @@ add_library(inlay SHARED
   scope.cpp
   sparse_metadata.cpp
   spelling.cpp
+  statement.cpp
   stream_k.cpp
   sync.cpp
   value.cpp

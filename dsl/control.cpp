@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "inlay/compiler/queries.h"
+#include "inlay/dsl/debug.h"
 #include "inlay/dsl/terms.h"
 
 namespace inlay {
@@ -14,6 +16,38 @@ Values typed_like(const Values& models, const detail::Handles& handles) {
   for (size_t at = 0; at < handles.size(); ++at)
     values.emplace_back(handles[at], models[at].dtype());
   return values;
+}
+
+Value as_index(const Term& term, const char* what) {
+  const Value index = term.integer(what);
+  if (term.is_value() && term.value().dtype() == u64) {
+    const detail::CalledFrom caller(term.here());
+    device_assert(index >= 0, "a loop's index is an i64, and this u64 is past its range");
+  }
+  return index;
+}
+
+bool may_be_too_far_apart(const Value& a, const Value& b, Here here) {
+  const detail::Interval one = detail::range_of(handle_of(a), here);
+  const detail::Interval other = detail::range_of(handle_of(b), here);
+  int64_t distance = 0;
+  return __builtin_sub_overflow(one.max, other.min, &distance) ||
+         __builtin_sub_overflow(other.max, one.min, &distance);
+}
+
+// A step of 0 makes none, as x / 0 is 0.
+Value count_trips(const Value& begin, const Value& end, const Value& step, Here here) {
+  const detail::CalledFrom caller(here);
+  const Value low = select(step < 0, end, begin);
+  const Value high = select(step < 0, begin, end);
+  const Value distance = high - low;
+  const Value stride = max(step, -step);
+  // The compiler follows the ranges of signed numbers only.
+  if (!may_be_too_far_apart(begin, end, here) &&
+      detail::range_of(handle_of(step), here).min > INT64_MIN)
+    return ceil_div(max(distance, 0), max(stride, 0));
+  const Value trips = min(ceil_div(distance.as(u64), stride.as(u64)), INT64_MAX);
+  return select(low < high, trips.as(i64), 0);
 }
 
 }  // namespace
@@ -61,9 +95,26 @@ Value loop(const Range& range, const Term& initial,
 Values loop(const Range& range, const Values& initial,
             const std::function<Values(Value, Values)>& body) {
   const Here here = range.end.here();
-  const Value begin = range.begin.integer("a loop's bound");
-  const Value end = range.end.integer("a loop's bound");
-  const Value step = range.step.integer("a loop's step");
+  const Value begin = as_index(range.begin, "a loop's bound");
+  Value end = as_index(range.end, "a loop's bound");
+  const Value step = as_index(range.step, "a loop's step");
+  const auto [least, most] = detail::range_of(handle_of(step), here);
+  if (least <= 0 && most >= 0 && !step.as_constant(here)) {
+    const detail::CalledFrom caller(here);
+    device_assert(step != 0, "a loop's step is 0");
+    if (least == 0) end = select(step == 0, begin, end);
+  }
+  // The IR's loops count up, and MLIR drops one whose constant bounds are 2^63 apart.
+  const bool has_constant_bounds = begin.as_constant(here) && end.as_constant(here);
+  if (least < 0 || (most > 0 && has_constant_bounds && may_be_too_far_apart(begin, end, here))) {
+    const auto index_at = [&](const Value& trip) {
+      const detail::CalledFrom caller(here);
+      return begin + trip * step;
+    };
+    return loop(
+        Range(count_trips(begin, end, step, here), here), initial,
+        [&](const Value& trip, const Values& carries) { return body(index_at(trip), carries); });
+  }
   const auto record_body = [&](detail::Handle index, const detail::Handles& carries) {
     const Values next = body({index, i64}, typed_like(initial, carries));
     detail::check_carries(initial, next, here);

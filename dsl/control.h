@@ -16,7 +16,7 @@ using Body = std::function<void()>;
 void when(const Term& condition, const Body& then, const Body& otherwise = {});
 
 /// The indices of a loop: `n` for 0 to n - 1, or `{begin, end}`, or `{begin, end, step}`.
-/// A step that turns out to be below 1 at run time counts as 1.
+/// A negative step counts down, to just above `end`. A step of 0 is an error, or a DeviceFault.
 struct Range {
   Range(const Value& end, Here here = Here::current()) : Range({0, here}, {end, here}) {}
   Range(std::integral auto end, Here here = Here::current()) : Range({0, here}, {end, here}) {}

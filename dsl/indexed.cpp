@@ -45,12 +45,14 @@ Elements Elements::where(const Term& mask) const {
 }
 
 // Loads are clipped to their views and so are always safe; the mask only hides what they found.
-Value Elements::load(Here here) const {
+Value Elements::load(const detail::Statement& statement) const {
+  const Here here = statement.here();
   const detail::CalledFrom caller(here);
   const Shape tile_shape = shape_.empty() ? Shape{1} : shape_;
   const Value all(Builder(here).gather(handle_of(ref_), detail::handles_of(indices_), tile_shape),
                   ref_.dtype());
   const Value picked = mask_ ? select(*mask_, all, 0) : all;
+  statement.add_load(handle_of(ref_), handle_of(picked));
   return shape_.empty() ? reshape(picked, {}) : picked;
 }
 
@@ -63,7 +65,7 @@ void Elements::store(const Term& value) const {
 }
 
 // An atomic has a layout of its own, in which no two threads hold the same element.
-Value Elements::update(detail::Update kind, const Term& value) const {
+Value Elements::update(detail::Update kind, const detail::NewValue& value) const {
   const detail::CalledFrom caller(value.here());
   const Value tile = convert_layout(as_tile(value.value(ref_.dtype())));
   const Value mask = convert_layout(mask_ ? *mask_ : as_tile(constant(boolean, true)));
@@ -72,6 +74,7 @@ Value Elements::update(detail::Update kind, const Term& value) const {
   const detail::Handle old = Builder(value.here())
                                  .atomic(kind, ref_.dtype(), handle_of(tile), handle_of(ref_),
                                          detail::handles_of(indices), handle_of(mask));
+  value.statement.add_update("atomic", handle_of(ref_), old, handle_of(tile));
   return reshape(Value(old, ref_.dtype()), shape_);
 }
 

@@ -22,20 +22,28 @@ class Elements {
   Elements where(const Term& mask) const;
 
   /// What is not picked loads as zero.
-  Value load(Here here = Here::current()) const;
+  Value load(const detail::Statement& statement = Here::current()) const;
   /// Of several values for one element, one is kept.
   void store(const Term& value) const;
 
   // Each is atomic for each element, among all blocks and ranks, and orders nothing else. It
   // returns the old values, and zero where nothing is picked. The type is a 32-bit or 64-bit
   // integer; f32 can be added and exchanged.
-  Value atomic_add(const Term& value) const { return update(detail::Update::add, value); }
-  Value atomic_min(const Term& value) const { return update(detail::Update::min, value); }
-  Value atomic_max(const Term& value) const { return update(detail::Update::max, value); }
-  Value atomic_exchange(const Term& value) const { return update(detail::Update::exchange, value); }
+  Value atomic_add(const detail::NewValue& value) const {
+    return update(detail::Update::add, value);
+  }
+  Value atomic_min(const detail::NewValue& value) const {
+    return update(detail::Update::min, value);
+  }
+  Value atomic_max(const detail::NewValue& value) const {
+    return update(detail::Update::max, value);
+  }
+  Value atomic_exchange(const detail::NewValue& value) const {
+    return update(detail::Update::exchange, value);
+  }
 
  private:
-  Value update(detail::Update kind, const Term& value) const;
+  Value update(detail::Update kind, const detail::NewValue& value) const;
   /// As a tile of the shape that the compiler works in, which is never a scalar's.
   Value as_tile(const Value& value) const;
 

@@ -3,8 +3,13 @@
 #include <algorithm>
 #include <fmt/format.h>
 
+#include "inlay/compiler/queries.h"
+#include "inlay/dsl/debug.h"
+
 namespace inlay::detail {
 namespace {
+
+constexpr const char* too_many_points = "the number of points in this grid overflows 64 bits";
 
 // The digits of a step's number: for a tiled grid, the tile's index and then the index within it.
 Values radices_of(const LoopGrid& grid, Here here) {
@@ -31,6 +36,22 @@ Values radices_of(const LoopGrid& grid, Here here) {
   return radices;
 }
 
+// A product that wraps round would leave points out. With one, the launch fails and visits none.
+Value checked_count(const Values& sizes, Here here) {
+  const CalledFrom caller(here);
+  const Value count = point_count(sizes, here);
+  if (range_of(handle_of(count), here).min >= 0) return count;
+  Value is_empty = constant(boolean, false);
+  Value room = constant(i64, INT64_MAX);
+  for (const Value& size : sizes) {
+    is_empty = is_empty | (size == 0);
+    room = room / size;
+  }
+  device_assert((room > 0) | is_empty, too_many_points);
+  // The host may have to compute this, and so it cannot be a select.
+  return count * min(room, 1);
+}
+
 }  // namespace
 
 Value grid_size(const Term& size) {
@@ -48,15 +69,24 @@ Value point_count(const Values& sizes, Here here) {
   int64_t known = 1;
   for (const Value& size : sizes) {
     if (__builtin_mul_overflow(known, size.as_constant().value_or(1), &known)) {
-      Builder(here).fail("the number of points in this grid overflows 64 bits");
+      Builder(here).fail(too_many_points);
     }
     total = total * size;
   }
   return total;
 }
 
+Value differs(const Values& a, const Values& b, Here here) {
+  const CalledFrom caller(here);
+  Value any = constant(boolean, false);
+  for (size_t dim = 0; dim < a.size(); ++dim) any = any | (a[dim] != b[dim]);
+  return any;
+}
+
 Points::Points(const LoopGrid& grid, Here here)
-    : radices_(radices_of(grid, here)), tiling_(grid.tiling), count_(point_count(radices_, here)) {}
+    : radices_(radices_of(grid, here)),
+      tiling_(grid.tiling),
+      count_(checked_count(radices_, here)) {}
 
 Values Points::at(const Value& number, Here here) const {
   const CalledFrom caller(here);

@@ -8,6 +8,8 @@ namespace inlay::detail {
 /// An i64 of 0 or more.
 Value grid_size(const Term& size);
 Value point_count(const Values& sizes, Here here);
+/// Whether two points differ in any coordinate.
+Value differs(const Values& a, const Values& b, Here here = Here::current());
 
 /// A grid's points, in the order of its walk.
 class Points {

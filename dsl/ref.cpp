@@ -49,14 +49,19 @@ Ref Ref::permuted(const std::vector<int64_t>& order, Here here) const {
   return {Builder(here).transpose(handle_, order), dtype_};
 }
 
-Value Ref::load(Here here) const { return {Builder(here).load(handle_), dtype_}; }
+Value Ref::load(const detail::Statement& statement) const {
+  const detail::Handle value = Builder(statement.here()).load(handle_);
+  statement.add_load(handle_, value);
+  return {value, dtype_};
+}
 
 void Ref::store(const Term& value) const { detail::store(handle_, dtype_, value); }
 
-Value Ref::swap(const Term& value) const {
-  const Value old = load(value.here());
+Value Ref::swap(const detail::NewValue& value) const {
+  const detail::Handle old = Builder(value.here()).load(handle_);
   store(value);
-  return old;
+  value.statement.add_update("swap", handle_, old, handle_of(value.value(dtype_)));
+  return {old, dtype_};
 }
 
 Ref remote_ref(const Ref& ref, const Term& rank) {

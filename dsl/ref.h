@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <vector>
 
+#include "inlay/dsl/statement.h"
 #include "inlay/dsl/value.h"
 
 namespace inlay {
@@ -63,11 +64,11 @@ class Ref {
   Ref permuted(const std::vector<int64_t>& order, Here here = Here::current()) const;
 
   /// The whole view as a tile, or as a scalar if it has no dimensions. Its sizes are constants.
-  Value load(Here here = Here::current()) const;
+  Value load(const detail::Statement& statement = Here::current()) const;
   /// Writes a value that broadcasts to the view's shape.
   void store(const Term& value) const;
   /// Stores, and returns what was there. It is not atomic.
-  Value swap(const Term& value) const;
+  Value swap(const detail::NewValue& value) const;
 
  private:
   friend detail::Handle handle_of(const Ref& ref) { return ref.handle_; }

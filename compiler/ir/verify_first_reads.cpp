@@ -1,19 +1,13 @@
 // Outputs and buffers start out holding anything, so `out += x` is a mistake that would only show
 // as wrong numbers. This finds the reads that are certain to come too early, and lets all others
 // by.
+#include "inlay/compiler/analysis/aliasing.h"
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
 namespace {
-
-Value written_ref(Operation* op) {
-  return TypeSwitch<Operation*, Value>(op)
-      .Case<StoreOp, ScatterOp, AtomicOp>([](auto store) { return store.getRef(); })
-      .Case<CopyInOp, CopyOutOp>([](auto copy) { return copy.getTarget(); })
-      .Case([](DrawOp draw) { return draw.getSlot(); })
-      .Default(Value());
-}
 
 // Whether what it writes depends on what was there.
 bool combines(Operation* op) {
@@ -86,6 +80,7 @@ LogicalResult verify_reads_follow_writes(KernelOp kernel) {
   DenseSet<Operation*> settled;
   LogicalResult result = success();
   kernel.walk([&](Operation* op) {
+    if (is_note(op)) return WalkResult::advance();
     // From here on somebody else may have written.
     if (isa<AwaitOp, ClaimOp, RunPtxOp>(op) || (has_partners && isa<WaitOp, SyncOp>(op)))
       return WalkResult::interrupt();

@@ -1,27 +1,11 @@
 // In `f(a.load(), Elements(a).atomic_add(1))` g++ records the atomic first and clang the load, so
 // one source would be two kernels. All that the IR knows of statements is their lines.
+#include "inlay/compiler/analysis/aliasing.h"
 #include "inlay/compiler/analysis/view.h"
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
 namespace {
-
-// Whether `later` needs what `earlier` gives, and so has to come after it.
-bool feeds(Operation* earlier, Operation* later) {
-  SetVector<Operation*> sources;
-  sources.insert(later);
-  for (size_t at = 0; at < sources.size(); ++at) {
-    for (const Value operand : sources[at]->getOperands()) {
-      Operation* source = operand.getDefiningOp();
-      if (source == earlier) return true;
-      if (source != nullptr && source->getBlock() == earlier->getBlock() &&
-          earlier->isBeforeInBlock(source)) {
-        sources.insert(source);
-      }
-    }
-  }
-  return false;
-}
 
 // `reads` are one block's loads and atomics of one array, in order.
 LogicalResult verify_order(ArrayRef<Operation*> reads, Operation* root) {

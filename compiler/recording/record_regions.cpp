@@ -17,24 +17,6 @@ mlir::IntegerAttr optional_attr(Recording& r, std::optional<int64_t> value) {
   return value ? r.builder().getI64IntegerAttr(*value) : mlir::IntegerAttr();
 }
 
-mlir::Operation* find_effect(mlir::Block& block) {
-  const auto is_own_variable = [&](mlir::Value ref) {
-    return ir::ref_type(ref).getSpace() == ir::Space::variable &&
-           block.findAncestorOpInBlock(*ref.getDefiningOp()) != nullptr;
-  };
-  mlir::Operation* found = nullptr;
-  block.walk([&](mlir::Operation* op) {
-    auto store = dyn_cast<ir::StoreOp>(op);
-    const bool is_harmless = store ? is_own_variable(store.getRef())
-                                   : op->getNumRegions() > 0 ||
-                                         isa<ir::LoadOp, ir::GatherOp, ir::AllocOp, ir::AssertOp,
-                                             ir::BeginSpanOp, ir::EndSpanOp>(op) ||
-                                         isMemoryEffectFree(op);
-    if (!is_harmless) found = op;
-  });
-  return found;
-}
-
 }  // namespace
 
 Handle Builder::extent(std::string_view name, int64_t multiple_of, int64_t max) const {
@@ -134,46 +116,13 @@ bool Builder::is_uniform(Handle value) const {
   return true;
 }
 
-std::vector<bool> Builder::dependence(
-    std::string_view what, size_t inputs,
-    const std::function<Handles(const Handles&)>& function) const {
-  Recording& r = at();
-  auto trial = ir::ScopeOp::create(r.builder());
-  mlir::Block& block = trial.getBodyRegion().emplaceBlock();
-  const std::vector<mlir::Location> places(inputs, trial.getLoc());
-  block.addArguments(std::vector<mlir::Type>(inputs, r.builder().getI64Type()), places);
-  llvm::SetVector<mlir::Value> sources;
-  r.fill(block, [&] {
-    sources.insert_range(r[function(r.wrap_all(block.getArguments()))]);
-    if (mlir::Operation* effect = find_effect(block)) {
-      throw KernelError(fmt::format("{} only computes and loads; it cannot have effects", what),
-                        ir::author_line(effect->getLoc()));
-    }
-  });
-
-  std::vector<bool> is_used(inputs);
-  for (size_t next = 0; next < sources.size(); ++next) {
-    mlir::Operation* op = sources[next].getDefiningOp();
-    if (mlir::Value(sources[next]).getParentBlock() != &block) continue;
-    if (op == nullptr) {
-      is_used[mlir::cast<mlir::BlockArgument>(sources[next]).getArgNumber()] = true;
-    } else if (op->getNumRegions() > 0 || isa<ir::AllocOp>(op)) {
-      // What passes through a loop or a Var is not followed.
-      is_used.assign(inputs, true);
-    } else {
-      sources.insert_range(op->getOperands());
-    }
-  }
-  trial.erase();
-  return is_used;
-}
-
 Handles Builder::loop(Handle begin, Handle end, Handle step, const Handles& carries,
                       const LoopBody& body) const {
   Recording& r = at();
   const auto bounds = r[Handles{begin, end, step}];
   if (const int64_t known = ir::constant_of(bounds[2]).value_or(1); known < 1) {
-    fail(fmt::format("a loop's step is 1 or more, not {}", known));
+    fail(fmt::format("to count up a loop's step is 1 or more, not {}; to count down, -1 or less",
+                     known));
   }
   const mlir::Value positive_step = r.builder().max(bounds[2], 1);
   const auto initial = r[carries];

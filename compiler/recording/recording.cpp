@@ -35,7 +35,6 @@ Recording::Recording(std::string_view name, std::source_location where)
     : context_(ir::create_context()),
       errors_(std::in_place, context_.get()),
       builder_(mlir::UnknownLoc::get(context_.get()), context_.get()),
-      outer_(current_recording),
       open_regions_{new_region()} {
   builder_.setListener(&operations_);
   locate(where);
@@ -47,9 +46,15 @@ Recording::Recording(std::string_view name, std::source_location where)
   current_recording = this;
 }
 
-Recording::~Recording() { current_recording = outer_; }
+Recording::~Recording() { current_recording = nullptr; }
 
 Recording* Recording::current() { return current_recording; }
+
+Recording& Recording::at(std::source_location where) {
+  Recording& recording = require_recording(where);
+  recording.locate(where);
+  return recording;
+}
 
 Kernel Recording::finish() {
   settle_in_place(kernel());
@@ -163,6 +168,14 @@ void Recording::verify(mlir::Operation* op) {
 
 Kernel record_kernel(std::string_view name, const std::function<void()>& body,
                      std::source_location where) {
+  if (current_recording != nullptr) {
+    ir::KernelOp outer = current_recording->kernel();
+    throw KernelError(fmt::format("\"{}\" is recorded inside \"{}\", from {}, and would not become "
+                                  "a part of it: a kernel cannot call another. Record and launch "
+                                  "each by itself, or share a C++ function that takes Refs",
+                                  name, outer.getLabel().str(), ir::line_of(outer.getLoc())),
+                      {where.file_name(), static_cast<int>(where.line())});
+  }
   Recording recording(name, where);
   if (body) body();
   return recording.finish();

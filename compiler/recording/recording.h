@@ -20,6 +20,8 @@ class Recording {
   ~Recording();
 
   static Recording* current();
+  /// This thread's, with its location set to a line. Throws KernelError if there is none.
+  static Recording& at(std::source_location where);
   Kernel finish();
 
   ir::IntegerBuilder& builder() { return builder_; }
@@ -89,7 +91,6 @@ class Recording {
   mlir::OwningOpRef<mlir::ModuleOp> module_;
   std::optional<ir::ErrorCollector> errors_;
   ir::IntegerBuilder builder_;
-  Recording* outer_;
   std::vector<RegionId> open_regions_;  // The first also names the recording.
   std::vector<Entry> entries_;
   std::vector<Helper> helpers_;

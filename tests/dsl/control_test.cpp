@@ -70,6 +70,85 @@ TEST_CASE("a loop counts past 32 bits", "[device]") {
   CHECK(run(kernel).at("out") == Numbers{10 * 0x1p30});
 }
 
+TEST_CASE("a loop counts up or down, to the very limits of its index", "[device]") {
+  using Bounds = std::array<int64_t, 3>;
+  constexpr int64_t far = int64_t{1} << 62;
+  std::vector<Bounds> ranges{{88, -1, -8},
+                             {5, 10, -3},
+                             {10, 5, 3},
+                             {4, 4, -1},
+                             {INT64_MAX - 10, INT64_MAX, 4},
+                             {INT64_MIN + 10, INT64_MIN, -4},
+                             {INT64_MIN, INT64_MIN + 1, 4},
+                             {INT64_MIN, INT64_MAX, far},
+                             {INT64_MAX, INT64_MIN, -far},
+                             {INT64_MAX, INT64_MIN, INT64_MIN},
+                             {1, 5, INT64_MAX}};
+  std::mt19937_64 random(6);
+  const auto near_zero = [&] { return static_cast<int64_t>(random() % 41) - 20; };
+  while (ranges.size() < 20) {
+    ranges.push_back({near_zero(), near_zero(), pick(random, {-7, -2, -1, 1, 3})});
+  }
+  // The bits of `constants` say which of the three the kernel knows.
+  const auto folding = [](const Bounds& bounds, int constants) {
+    return record("fold", [&] {
+      Values terms;
+      for (const char* name : {"begin", "end", "step"}) {
+        const Value given = scalar(name, i64);
+        terms.push_back((constants >> terms.size() & 1) != 0 ? constant(i64, bounds[terms.size()])
+                                                             : given);
+      }
+      const auto mix = [](const Value& i, const Value& hash) { return hash * 31 + i + 1; };
+      output("hash", i64, {}).store(loop({terms[0], terms[1], terms[2]}, 0, mix));
+    });
+  };
+  const Harness any_range(folding({}, 0));
+  for (const Bounds& bounds : ranges) {
+    const auto [begin, end, step] = bounds;
+    CAPTURE(bounds);
+    uint64_t hash = 0;
+    for (int64_t i = begin; step > 0 ? i < end : i > end;) {
+      hash = hash * 31 + i + 1;
+      if (__builtin_add_overflow(i, step, &i)) break;
+    }
+    const auto bits = [](int64_t number) { return Bits{static_cast<uint64_t>(number)}; };
+    const BitArrays inputs{{"begin", bits(begin)}, {"end", bits(end)}, {"step", bits(step)}};
+    CHECK(any_range.launch_bits({inputs})[0].at("hash") == Bits{hash});
+    for (const int constants : {4, 7}) {
+      CHECK(Harness(folding(bounds, constants)).launch_bits({inputs})[0].at("hash") == Bits{hash});
+    }
+  }
+}
+
+TEST_CASE("a loop over an extent counts down by a narrow run-time step", "[device]") {
+  const Kernel kernel = record("suffix_sums", [] {
+    const Value n = extent("n");
+    const Ref x = input("x", i32, {n});
+    const Ref sums = in_out("sums", i32, {n});
+    loop({n - 1, -1, scalar("step", i8)}, constant(i32, 0), [&](const Value& i, const Value& sum) {
+      sums[i].store(sum + x[i].load());
+      return sum + x[i].load();
+    });
+  });
+  const Arrays inputs{{"x", counting(5, 1)}, {"sums", Numbers(5)}, {"step", {-2}}};
+  CHECK(run(kernel, inputs, {.extents = {{"n", 5}}}).at("sums") == Numbers{9, 0, 8, 0, 5});
+}
+
+TEST_CASE("a loop that cannot be counted is a fault", "[device]") {
+  const auto fault_of = [](DType dtype, double number, const std::function<void(Value)>& use) {
+    const Kernel kernel = record("uncountable", [&] { use(scalar("n", dtype)); });
+    return message_of<DeviceFault>([&] { run(kernel, {{"n", {number}}}); });
+  };
+  const auto never = [](const auto&) { device_assert(false, "the body ran"); };
+  for (const DType dtype : {i64, u32}) {
+    CHECK_CONTAINS(fault_of(dtype, 0, [&](const Value& n) { loop({0, INT64_MAX, n}, never); }),
+                   "a loop's step is 0");
+  }
+  CHECK_CONTAINS(fault_of(u64, 0x1p63, [&](const Value& n) { loop(n, never); }), "past its range");
+  CHECK_CONTAINS(fault_of(i64, 0x1p32, [&](const Value& n) { nd_loop({n, n}, {}, never); }),
+                 "overflows 64 bits");
+}
+
 TEST_CASE("a Var changes in loops and branches", "[device]") {
   const Kernel kernel = record("vars", [] {
     const Var odd(0);

@@ -341,6 +341,48 @@ TEST_CASE("a load and an atomic whose order C++ leaves open are refused") {
   }));
 }
 
+TEST_CASE("so is any statement that updates an array and reads it, over any number of lines") {
+  const auto with_array = [](const std::function<void(Ref)>& use) {
+    return [=] { use(in_out("a", i32, {2})); };
+  };
+  refused("give the swap a line", with_array([](Ref a) { min(a.load(), a.swap(6)); }));
+  refused("give the swap a line", with_array([](Ref a) { a.swap(5) - a[1].swap(6); }));
+  refused("give the atomic a line",
+          with_array([](Ref a) { Elements(a).atomic_max(1) - Elements(a).atomic_add(2); }));
+  refused("give the atomic a statement", with_array([](Ref a) {
+            min(a.load(),  //
+                Elements(a).atomic_add(1));
+          }));
+  refused("give the swap a statement", with_array([](Ref a) {
+            min(a.swap(1),  //
+                Elements(a).load());
+          }));
+}
+
+TEST_CASE("accesses whose order is fixed, or does not matter, may share a statement") {
+  const Kernel kernel = record("ordered", [] {
+    const Ref a = in_out("a", i32, {2});
+    const auto replace = [&](const Value& old) { return old + a[0].swap(1); };
+    Value total = replace(a[0].load());
+    total = total + a[0].swap(a[0].load() + 1) + a[1].swap(7);
+    for (int trip = 1; trip >= 0; --trip) {
+      if (trip == 0) total = total + a[1].load();
+      if (trip == 1) total = total + Elements(a[1]).atomic_add(1);
+    }
+    when(a[0].load() > 0, [&] { a[0].swap(9); });
+    output("total", i32, {}).store(total);
+  });
+  CHECK(run(kernel, {{"a", {10, 100}}}) == Arrays{{"a", {9, 8}}, {"total", {136}}});
+}
+
+TEST_CASE("a kernel cannot be recorded inside another") {
+  refused("a kernel cannot call another", [] { record("inner", [] {}); });
+  const auto calls_matmul = [] { record("outer", [] { matmul({.m = 128, .n = 128, .k = 64}); }); };
+  CHECK_CONTAINS(message_of<KernelError>(calls_matmul),
+                 R"("matmul" is recorded inside "outer", from )" __FILE__);
+  CHECK_NOTHROW(record("afterwards", [] {}));
+}
+
 TEST_CASE("a kernel past a limit on its size is refused") {
   const auto squarings = [](const Shape& shape, int64_t count) {
     return [=] {

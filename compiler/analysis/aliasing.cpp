@@ -1,0 +1,73 @@
+#include "inlay/compiler/analysis/aliasing.h"
+
+#include "inlay/compiler/analysis/view.h"
+
+namespace inlay::ir {
+namespace {
+
+// The first and the last coordinate that a view can reach. Each cut clips the next.
+std::pair<int64_t, int64_t> reach(ArrayRef<View::Cut> cuts, Facts& facts) {
+  int64_t first = 0;
+  int64_t last = INT64_MAX;
+  Fact start = Fact::exactly(0);
+  for (const View::Cut& cut : cuts) {
+    start = start + facts.of(cut.start);
+    const Fact end = cut.size ? start + facts.of(cut.size) + Fact::exactly(-1) : start;
+    first = std::max(first, start.min);
+    last = std::min(last, end.max);
+  }
+  return {first, last};
+}
+
+bool has_access(Block& block, Value ref, bool only_writes) {
+  return llvm::any_of(accesses_of(View(ref).root->getResult(0)), [&](OpOperand* access) {
+    Operation* op = access->getOwner();
+    return (!only_writes || written_ref(op) == access->get()) &&
+           block.findAncestorOpInBlock(*op) != nullptr && may_overlap(access->get(), ref);
+  });
+}
+
+}  // namespace
+
+Value written_ref(Operation* op) {
+  return TypeSwitch<Operation*, Value>(op)
+      .Case<StoreOp, ScatterOp, AtomicOp>([](auto store) { return store.getRef(); })
+      .Case<CopyInOp, CopyOutOp>([](auto copy) { return copy.getTarget(); })
+      .Case([](DrawOp draw) { return draw.getSlot(); })
+      .Default(Value());
+}
+
+bool may_overlap(Value a, Value b) {
+  const View one(a);
+  const View other(b);
+  if (one.root != other.root) return false;
+  Facts facts;
+  for (size_t dim = 0; dim < one.cuts.size(); ++dim) {
+    const auto [first, last] = reach(one.cuts[dim], facts);
+    const auto [other_first, other_last] = reach(other.cuts[dim], facts);
+    if (std::max(first, other_first) > std::min(last, other_last)) return false;
+  }
+  return true;
+}
+
+bool may_access(Block& block, Value ref) { return has_access(block, ref, /*only_writes=*/false); }
+
+bool may_write(Block& block, Value ref) { return has_access(block, ref, /*only_writes=*/true); }
+
+bool feeds(Operation* earlier, Operation* later) {
+  SetVector<Operation*> sources;
+  sources.insert(later);
+  for (size_t at = 0; at < sources.size(); ++at) {
+    for (const Value operand : sources[at]->getOperands()) {
+      Operation* source = operand.getDefiningOp();
+      if (source == earlier) return true;
+      if (source != nullptr && source->getBlock() == earlier->getBlock() &&
+          earlier->isBeforeInBlock(source)) {
+        sources.insert(source);
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace inlay::ir

@@ -1,0 +1,20 @@
+// Which accesses can meet in memory, and which values need each other.
+#pragma once
+
+#include "inlay/compiler/ir/dialect.h"
+
+namespace inlay::ir {
+
+/// The ref that an op stores or copies to; null if there is none.
+Value written_ref(Operation* op);
+
+/// False if two refs are sure to have no element in common. Different operands count as apart.
+bool may_overlap(Value a, Value b);
+/// Whether an op of the block, at any depth, may read or write an element of `ref`; or write one.
+bool may_access(Block& block, Value ref);
+bool may_write(Block& block, Value ref);
+
+/// Whether `later` needs what `earlier`, an op of its block, gives.
+bool feeds(Operation* earlier, Operation* later);
+
+}  // namespace inlay::ir

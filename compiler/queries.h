@@ -1,0 +1,40 @@
+// What the DSL's own helpers ask about the kernel that is being recorded. It is not installed.
+#pragma once
+
+#include "inlay/compiler/builder.h"
+
+namespace inlay::detail {
+
+using Where = std::source_location;
+
+struct Interval {
+  int64_t min;
+  int64_t max;
+};
+
+/// Holds every value that an i64 scalar can have while the kernel runs.
+Interval range_of(Handle value, Where where);
+/// Whether `later` is computed from `earlier`, within one region.
+bool is_computed_from(Handle later, Handle earlier, Where where);
+/// False if two refs are sure to have no element in common.
+bool may_overlap(Handle a, Handle b, Where where);
+
+// These three are about what the innermost region has recorded so far.
+
+bool may_be_accessed(Handle ref, Where where);
+bool may_be_written(Handle ref, Where where);
+/// Whether the first access to the memory behind `ref` is a store to all of `ref`, and always runs.
+bool starts_by_overwriting(Handle ref, Where where);
+
+/// Records `body` before the latest statement, whose results it cannot use.
+void record_before_last(const std::function<void()>& body, Where where);
+
+// For the checker. `buffer` is shared memory, whole or at indices of its leading dimensions.
+
+/// From here on the buffer holds anything.
+void discard(Handle buffer, Where where);
+/// `copy` moves the buffer's contents in or out, which is no mistake if nothing wrote them. The
+/// buffer then holds anything.
+void carry_over(Handle buffer, const std::function<void()>& copy, Where where);
+
+}  // namespace inlay::detail

@@ -1,0 +1,75 @@
+#include "inlay/compiler/queries.h"
+
+#include "inlay/compiler/analysis/aliasing.h"
+#include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
+#include "inlay/compiler/recording/recording.h"
+
+namespace inlay::detail {
+namespace {
+
+void note(const char* name, Handle buffer, Where where) {
+  Recording& r = Recording::at(where);
+  ir::create_note(r.builder(), r.builder().getLoc(), name, r[buffer]);
+}
+
+}  // namespace
+
+Interval range_of(Handle value, Where where) {
+  Recording& r = Recording::at(where);
+  const ir::Fact fact = ir::Facts().of(r[value]);
+  // Along an empty axis nothing runs.
+  const bool sizes_an_axis = llvm::any_of(r[value].getUsers(), llvm::IsaPred<ir::AxisOp>);
+  return {sizes_an_axis && fact.max >= 1 ? std::max<int64_t>(fact.min, 1) : fact.min, fact.max};
+}
+
+bool is_computed_from(Handle later, Handle earlier, Where where) {
+  Recording& r = Recording::at(where);
+  mlir::Operation* source = r[earlier].getDefiningOp();
+  mlir::Operation* user = r[later].getDefiningOp();
+  return source != nullptr && user != nullptr && (source == user || ir::feeds(source, user));
+}
+
+bool may_overlap(Handle a, Handle b, Where where) {
+  Recording& r = Recording::at(where);
+  return ir::may_overlap(r[a], r[b]);
+}
+
+bool may_be_accessed(Handle ref, Where where) {
+  Recording& r = Recording::at(where);
+  return ir::may_access(*r.builder().getInsertionBlock(), r[ref]);
+}
+
+bool may_be_written(Handle ref, Where where) {
+  Recording& r = Recording::at(where);
+  return ir::may_write(*r.builder().getInsertionBlock(), r[ref]);
+}
+
+bool starts_by_overwriting(Handle ref, Where where) {
+  Recording& r = Recording::at(where);
+  mlir::Block& block = *r.builder().getInsertionBlock();
+  mlir::Operation* first = nullptr;
+  for (mlir::OpOperand* access : ir::accesses_of(ir::View(r[ref]).root->getResult(0))) {
+    mlir::Operation* op = block.findAncestorOpInBlock(*access->getOwner());
+    if (op != nullptr && (first == nullptr || op->isBeforeInBlock(first))) first = op;
+  }
+  auto store = mlir::dyn_cast_or_null<ir::StoreOp>(first);
+  return store && store.getRef() == r[ref];
+}
+
+void record_before_last(const std::function<void()>& body, Where where) {
+  mlir::OpBuilder& builder = Recording::at(where).builder();
+  const mlir::OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPoint(builder.getInsertionBlock(), std::prev(builder.getInsertionPoint()));
+  body();
+}
+
+void discard(Handle buffer, Where where) { note("discard", buffer, where); }
+
+void carry_over(Handle buffer, const std::function<void()>& copy, Where where) {
+  note("carry", buffer, where);
+  copy();
+  note("carried", buffer, where);
+}
+
+}  // namespace inlay::detail
