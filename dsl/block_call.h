@@ -64,8 +64,9 @@ struct GridSpec {
   std::vector<GridDimension> grid{};
   std::vector<BlockSpec> inputs{};
   /// A block starts out holding anything, and is written back whole when the steps move on from it.
+  /// If they come back, it is as they left it.
   std::vector<BlockSpec> outputs{};
-  /// Outputs whose blocks start out with what the array holds. Steps may come back to one.
+  /// Outputs whose blocks start out with what the array holds.
   std::vector<BlockSpec> in_outs{};
   std::vector<ScratchSpec> scratch{};
   /// The buffers of each input, up to 16. 0 picks 2 to 4, so that two blocks fit an SM if they can.

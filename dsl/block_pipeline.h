@@ -32,14 +32,17 @@ class BlockPipeline {
 
   struct Array : BlockedArray {
     Flow flow;
+    bool may_return = false;  ///< An output that the steps may come back to.
   };
 
   class Run;
 
+  void check_parallel_steps_are_apart() const;
   int64_t buffers_of(const Array& array) const;
   double shared_bytes() const;
 
   Here here_;
+  std::vector<bool> walked_;
   bool is_ordered_ = false;  // Whether any walked dimension is sequential.
   std::vector<Array> arrays_;
   std::vector<ScratchSpec> scratch_;

@@ -2,11 +2,30 @@
 
 #include <algorithm>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "inlay/dsl/debug.h"
+#include "inlay/dsl/points.h"
 #include "inlay/dsl/scope.h"
 #include "inlay/dsl/terms.h"
 
 namespace inlay::detail {
+namespace {
+
+constexpr int64_t most_compared_steps = 128;
+
+Values as_point(const Handles& handles) {
+  Values point;
+  for (const Handle handle : handles) point.emplace_back(handle, i64);
+  return point;
+}
+
+std::string describe_points(const CollisionSearch& found, const char* between) {
+  const auto& [one, other] = *found.points;
+  return fmt::format("({}){}({})", fmt::join(one, ", "), between, fmt::join(other, ", "));
+}
+
+}  // namespace
 
 BlockedArray::BlockedArray(const BlockSpec& spec, Use use, const std::vector<GridDimension>& grid)
     : spec_(spec),
@@ -22,18 +41,18 @@ BlockedArray::BlockedArray(const BlockSpec& spec, Use use, const std::vector<Gri
     builder.fail(fmt::format("the grid has {} dimensions, and the index map of \"{}\" takes {}",
                              grid.size(), name_, arity));
   }
-  dependence_ = builder.dependence("an index map", grid.size(), [this](const Handles& handles) {
-    Values point;
-    for (const Handle handle : handles) point.emplace_back(handle, i64);
-    return handles_of(index_at(point));
-  });
-  const Handle array = handle_of(spec.array);
-  if (use == Use::in_out && builder.is_operand(array, OperandKind::output) &&
-      !builder.find_store(array)) {
+  for (const GridDimension& dimension : grid) {
+    const Value size = dimension.size.integer("a grid's size");
+    grid_.push_back({handle_of(size), !dimension.is_sequential});
+    is_trivial_.push_back(range_of(handle_of(size), here()).max <= 1);
+  }
+  dependence_ = builder.dependence("an index map", grid.size(), index_map());
+  if (use == Use::in_out && builder.is_operand(array(), OperandKind::output) &&
+      !builder.find_store(array())) {
     builder.fail(fmt::format(
         "\"{}\" is read before anything is written to it; declare it with in_out", name_));
   }
-  if (use != Use::input) check_steps_are_independent(grid);
+  if (use != Use::input) check_steps_are_independent();
 }
 
 void BlockedArray::check_shape() const {
@@ -54,15 +73,125 @@ void BlockedArray::check_shape() const {
   }
 }
 
-void BlockedArray::check_steps_are_independent(const std::vector<GridDimension>& grid) const {
-  for (size_t dim = 0; dim < grid.size(); ++dim) {
-    if (grid[dim].is_sequential || dependence_[dim]) continue;
-    if (grid[dim].size.integer("a grid's size").as_constant(here()).value_or(2) <= 1) continue;
+void BlockedArray::check_steps_are_independent() {
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    if (!grid_[dim].is_parallel || dependence_[dim] || is_trivial_[dim]) continue;
     Builder(here()).fail(
         fmt::format("all the steps along the parallel dimension {} would write the same block of "
                     "\"{}\"; use it in the index map, or make it sequential",
                     dim, name_));
   }
+  if (tells_parallel_steps_apart()) return;
+  const CollisionSearch found = find_collision(blocks_with(*this), grid_, here());
+  if (found.points) {
+    Builder(here()).fail(fmt::format(
+        "the parallel steps {} would write the same block of \"{}\"; give each its own, make the "
+        "dimension sequential, or bound its size if it never gets that far",
+        describe_points(found, " and "), name_));
+  }
+  for (size_t dim = 0; dim < grid_.size() && !found.is_exhaustive; ++dim) {
+    if (grid_[dim].is_parallel && !is_trivial_[dim]) doubtful_.push_back(dim);
+  }
+}
+
+void BlockedArray::check_is_apart_from(const BlockedArray& writer) const {
+  if (!may_overlap(array(), writer.array(), here()) || mirrors(writer)) return;
+  const CollisionSearch found = find_collision(blocks_with(writer), grid_, here());
+  if (!found.points) return;
+  Builder(here()).fail(fmt::format(
+      "parallel steps run in any order, and step {} writes; write to another array, or make the "
+      "dimension sequential",
+      describe_points(found, fmt::format(" {} a part of \"{}\" that step ",
+                                         use_ == Use::output ? "writes" : "reads", name_)
+                                 .c_str())));
+}
+
+void BlockedArray::check_map_is_steady(const Handles& written) const {
+  const auto source = find_changing_source(index_map(), grid_.size(), written, here());
+  if (!source) return;
+  Builder(here()).fail(
+      fmt::format("the index map of \"{}\" loads from \"{}\", which the steps write, but it runs "
+                  "ahead of them; keep what it needs in an operand or a Var of its own",
+                  name_, *source));
+}
+
+// To compare each step with all the others takes quadratic time, so only a small grid does. In a
+// large one, a step's neighbour shows a quotient or a sorted table with repeats, and the first step
+// shows a remainder.
+void BlockedArray::assert_block_is_own(const Values& point) const {
+  if (doubtful_.empty()) return;
+  const CalledFrom caller(here());
+  const Values index = index_at(point);
+  Value is_outside = constant(boolean, false);
+  for (int64_t dim = 0; dim < std::ssize(sizes_); ++dim) {
+    const Value blocks = ceil_div(spec_.array.size(dim), std::max<int64_t>(sizes_[dim], 1));
+    is_outside = is_outside | (index[dim] < 0) | (index[dim] >= blocks);
+  }
+  std::vector<Term> sizes;
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    sizes.emplace_back(dependence_[dim] ? Value(grid_[dim].size, i64) : constant(i64, 1), here());
+  }
+  const Points all(sizes, here());
+  const Value compared = select(all.count() <= most_compared_steps, all.count(), 0);
+  Value is_own = loop(compared, true, [&](const Value& number, const Value& so_far) {
+    const Values other = all.at(number, here());
+    Value is_in_sequence = constant(boolean, true);
+    for (const size_t dim : doubtful_) is_in_sequence = is_in_sequence & (other[dim] == point[dim]);
+    return so_far & (is_in_sequence | differs(index, index_at(other)));
+  });
+  for (const size_t dim : doubtful_) {
+    for (const Value& earlier : {max(point[dim] - 1, 0), constant(i64, 0)}) {
+      Values other = point;
+      other[dim] = earlier;
+      is_own = is_own & ((point[dim] == 0) | differs(index, index_at(other)));
+    }
+  }
+  device_assert(is_own | is_outside,
+                fmt::format("two parallel steps write the same block of \"{}\"", name_));
+}
+
+PointFunction BlockedArray::index_map() const {
+  return [this](const Handles& point) { return handles_of(index_at(as_point(point))); };
+}
+
+PointFunction BlockedArray::blocks_with(const BlockedArray& other) const {
+  return [this, &other](const Handles& point) {
+    return Handles{handle_of(block(index_at(as_point(point)))),
+                   handle_of(other.block(other.index_at(as_point(point))))};
+  };
+}
+
+std::vector<bool> BlockedArray::deducible(const std::vector<bool>& walked) const {
+  std::vector<bool> known = is_trivial_;
+  for (size_t dim = 0; dim < known.size(); ++dim) known[dim] = known[dim] || !walked[dim];
+  return deducible_coordinates(index_map(), known, here());
+}
+
+bool BlockedArray::tells_parallel_steps_apart() const {
+  const std::vector<bool> is_told = deducible(std::vector<bool>(grid_.size(), true));
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    if (grid_[dim].is_parallel && !is_told[dim]) return false;
+  }
+  return true;
+}
+
+bool BlockedArray::has_block_for_each_step(const std::vector<bool>& walked) const {
+  return std::ranges::count(deducible(walked), false) == 0;
+}
+
+bool BlockedArray::may_come_back(const std::vector<bool>& walked) const {
+  const std::vector<bool> is_told = deducible(walked);
+  bool is_inside_ignored = false;
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    if (!walked[dim] || is_trivial_[dim]) continue;
+    if (dependence_[dim] && (is_inside_ignored || !is_told[dim])) return true;
+    is_inside_ignored |= !dependence_[dim];
+  }
+  return false;
+}
+
+bool BlockedArray::mirrors(const BlockedArray& other) const {
+  return gives_twins(blocks_with(other), grid_.size(), here());
 }
 
 // Narrow panels make for many small transfers, and a panel's rows come in eights.

@@ -1,6 +1,7 @@
 // A BlockSpec, checked against its grid. It is not installed.
 #pragma once
 
+#include "inlay/compiler/index_maps.h"
 #include "inlay/dsl/block_call.h"
 
 namespace inlay::detail {
@@ -15,6 +16,8 @@ class BlockedArray {
   Here here() const { return spec_.here; }
   DType dtype() const { return spec_.array.dtype(); }
   const std::string& name() const { return name_; }
+  Handle array() const { return handle_of(spec_.array); }
+  size_t rank() const { return sizes_.size(); }
   /// As the body sees a block.
   const Shape& shape() const { return shape_; }
   int64_t swizzle() const;
@@ -24,16 +27,38 @@ class BlockedArray {
   /// The view of the array.
   Ref block(const Values& index) const;
 
+  /// Whether no two steps share a block, if they differ only along the `walked` dimensions.
+  bool has_block_for_each_step(const std::vector<bool>& walked) const;
+  /// Whether such steps, in row-major order, might leave a block and come back to it.
+  bool may_come_back(const std::vector<bool>& walked) const;
+  /// Whether the two have the same elements at every point.
+  bool mirrors(const BlockedArray& other) const;
+
+  /// Throws if a step is found to use what a parallel one writes through `writer`.
+  void check_is_apart_from(const BlockedArray& writer) const;
+  /// Throws if the index map loads from `written`, or from what the innermost region writes.
+  void check_map_is_steady(const Handles& written) const;
+  /// Where recording could not tell that parallel steps write different blocks, the GPU looks.
+  void assert_block_is_own(const Values& point) const;
+
  private:
   void check_shape() const;
-  void check_steps_are_independent(const std::vector<GridDimension>& grid) const;
+  void check_steps_are_independent();
+  PointFunction index_map() const;
+  PointFunction blocks_with(const BlockedArray& other) const;
+  /// The dimensions that the block's index gives away, if only the `walked` ones change.
+  std::vector<bool> deducible(const std::vector<bool>& walked) const;
+  bool tells_parallel_steps_apart() const;
 
   BlockSpec spec_;
   Use use_;
   std::string name_;
   Shape sizes_;  // Along each of the array's dimensions.
   Shape shape_;
+  std::vector<GridSize> grid_;
+  std::vector<bool> is_trivial_;  // Whether a dimension of the grid has at most one step.
   std::vector<bool> dependence_;
+  std::vector<size_t> doubtful_;  // The parallel dimensions along which a block may repeat.
 };
 
 }  // namespace inlay::detail

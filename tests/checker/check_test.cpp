@@ -231,6 +231,136 @@ TEST_CASE("by default a small kernel gets enough schedules to starve each of its
   if (slow < 0) CHECK(report.schedules > 12);
 }
 
+TEST_CASE("a report says how many blocks were never starved, and what would starve each") {
+  const Kernel kernel = record("counted", [] {
+    const Semaphore ready = semaphores("ready");
+    grid_axis("block", 7);
+    semaphore_signal(ready);
+    semaphore_wait(ready, 7, {.decrement = false});
+  });
+  const CheckReport brief = check_once(kernel, {.schedules = 2});
+  CHECK(brief.blocks == 7);
+  CHECK(brief.starved_blocks == 2);
+  CHECK_CONTAINS(describe_untried(brief), "5 of 7 blocks were never starved");
+  CHECK_CONTAINS(describe_untried(brief), "28 schedules starve each");
+  const CheckReport thorough = check_once(kernel, {.schedules = 28});
+  CHECK(thorough.starved_blocks == 7);
+  CHECK(describe_untried(thorough).empty());
+}
+
+TEST_CASE("a report lists the lines that never ran") {
+  const int first = __LINE__;
+  const Kernel kernel = record("partly", [] {
+    const Value zero = input("zero", i32, {}).load();
+    const Ref out = in_out("out", i32, {4});
+    const Var count(zero);
+    const auto put = [&](const Value& value) { out[0].store(value); };
+    put(zero);
+    when(zero + 2 > 5, [&] {
+      put(zero + 2);  // CSE leaves nothing of this line.
+    });
+    when(zero == 0, [&] { out[1].store(1); }, [&] { out[1].store(2); });
+    when(zero == 0, [&] { count.store(count.load() + 1); });
+    when(zero != 0, [&] { count.store(count.load() + 2); });
+    loop(2, [&](const Value& i) { when(i == 1, [&] { out[2].store(3); }); });
+    loop(2, [&](const Value& i) { when(i == zero.as(i64) - 1, [&] { out[2].store(4); }); });
+    out[3].store(loop(zero, count.load(), [&](const Value&, const Value& sum) {
+      const Value square = sum * sum;
+      return square + 1;
+    }));
+  });
+  std::vector<SourceLine> expected;
+  for (const int line : {8, 10, 12, 14, 16, 17}) expected.push_back({__FILE__, first + line});
+  for (const Kernel& form : {kernel, Kernel::parse(dump(kernel, Emit::ir))}) {
+    const CheckReport report = check_once(form);
+    INFO(describe_untried(report));
+    CHECK(report.is_clean());
+    CHECK(report.unrun_lines == expected);
+    CHECK_CONTAINS(describe_untried(report), to_string(expected.front()) + " never ran\n");
+  }
+}
+
+TEST_CASE("a line has run if any role ran it, and the DSL's own branches are not listed") {
+  const Kernel kernel = record("roles", [] {
+    const Ref x = input("x", f32, {2, 8});
+    const Ref out = output("out", f32, {2, 2, 8});
+    const Ref last = output("last", f32, {});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 3);
+    run_scoped([&](Scope& scope) {
+      Pipeline(scope, warpgroup, {{"rows", f32, {8}}}, {.stages = 4, .delay_release = 3})
+          .run(
+              2, [&](const Value& row) { return std::vector{x[row]}; },
+              [&](const Step& step) { out[{warpgroup, step.index}].store(step.blocks[0].load()); });
+      when(warpgroup == 2, [&] { last.store(1); });
+    });
+  });
+  CHECK(describe_untried(check_once(kernel)).empty());
+}
+
+TEST_CASE("a block that a step leaves as an earlier one had it is stale") {
+  const int64_t width = GENERATE(128, 5);
+  const auto along = GENERATE(parallel, sequential);
+  const bool goes_through_scratch = GENERATE(false, true);
+  const int64_t skipped = GENERATE(-1, 7);
+  const Kernel kernel = record("skips", [&] {
+    const Ref x = input("x", f32, {8, width});
+    const Ref y = output("y", f32, {8, width});
+    emit_pipeline({.grid = {along(8)},
+                   .inputs = {{x, {1, width}}},
+                   .outputs = {{y, {1, width}}},
+                   .scratch = {{"kept", f32, {1, width}}}},
+                  [&](const Ref& in, const Ref& out, const Ref& kept) {
+                    const Ref target = goes_through_scratch ? kept : out;
+                    when(program_id(0) != skipped, [&] { target.store(in.load()); });
+                    if (goes_through_scratch) out.store(kept.load());
+                  });
+  });
+  CAPTURE(width, along == parallel, goes_through_scratch, skipped);
+  const CheckReport report = check_once(kernel, {.schedules = 4});
+  if (skipped < 0 || (goes_through_scratch && along == sequential)) {
+    CHECK(to_string(report).empty());
+  } else {
+    CHECK_CONTAINS(only_finding(report, FindingKind::uninitialized).text, "is stale");
+  }
+}
+
+TEST_CASE("an output's block holds nothing on its first visit, in whatever order that comes") {
+  const bool starts_each = GENERATE(false, true);
+  const int64_t width = GENERATE(128, 5);
+  const Kernel kernel = record("backwards", [&] {
+    const auto falling = [](const Value& i) { return BlockIndex{3 - i % 4, 0}; };
+    block_call(
+        {.grid = {sequential(8)}, .outputs = {{output("y", f32, {4, width}), {1, width}, falling}}},
+        [&](const Ref& y) {
+          when(program_id(0) < (starts_each ? 4 : 3), [&] { y.store(0); });
+          y.store(y.load() + 1);
+        });
+  });
+  const CheckReport report = check_once(kernel, {.schedules = 4});
+  INFO(to_string(report));
+  CHECK(report.is_clean() == starts_each);
+}
+
+TEST_CASE("what a scope left in its buffer is stale when it is entered again") {
+  const int64_t stores = GENERATE(1, 2);
+  const int64_t reader = GENERATE(0, 1);
+  const Kernel kernel = record("again", [&] {
+    const Ref out = output("out", f32, {2, 128});
+    warpgroup_axis("warpgroup", 2);
+    loop(2, [&](const Value& trip) {
+      run_scoped([&](Scope& scope) {
+        const Ref buffer = scope.shared("buffer", f32, {128});
+        on_warpgroups({}, [&] { when(trip < stores, [&] { buffer.store(1); }); });
+        sync_block();
+        on_warpgroups({.first = reader}, [&] { out[trip].store(buffer.load()); });
+      });
+    });
+  });
+  const CheckReport report = check_once(kernel, {.schedules = 8});
+  INFO(to_string(report));
+  CHECK(report.is_clean() == (stores == 2));
+}
+
 TEST_CASE("a grid of no blocks writes nothing") {
   const Kernel kernel = record("none", [] {
     const Ref out = output("out", f32, {100});

@@ -61,6 +61,20 @@ TEST_CASE("the command refuses a large problem, and suggests one that it takes")
   sandbox.check_refused({"run", "matmul", "--deadline", "nan"}, "--deadline is from");
 }
 
+TEST_CASE("the command says what it left untried, in text and in JSON") {
+  const Sandbox sandbox;
+  const Words words{"check", "attention", "q_len=130", "kv_len=64", "dim=64", "--schedules", "1"};
+  const std::string text = sandbox.output_of(words);
+  check_mentions(text, {"untried inlay/dsl/kernels/attention.cpp:", " never ran\n",
+                        "blocks were never starved", "no findings"});
+  Words for_json = words;
+  for_json.emplace_back("--json");
+  const std::string json = sandbox.output_of(for_json);
+  CHECK(json.starts_with(R"({"kernel":"attention","schedules":1,"launches":1,"findings":[],)"));
+  check_mentions(
+      json, {R"({"file":"inlay/dsl/kernels/attention.cpp","line":)", "\"starved_blocks\":1}\n"});
+}
+
 TEST_CASE("the command passes its choice of watchdog to the compiler") {
   const Sandbox sandbox;
   const auto reads_clock = [&](const char* kernel, const char* watchdog) {

@@ -28,6 +28,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
 inlay_add_test(blocks ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   block_call_misuse_test.cpp
   block_call_test.cpp
+  block_order_test.cpp
   debug_print_test.cpp
   dot_test.cpp
   dynamic_scheduling_test.cpp)
