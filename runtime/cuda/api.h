@@ -82,6 +82,7 @@ enum class ShareableKind : int { file_descriptor = 1 };
 enum class LocationKind : int { device = 1 };
 enum class Protection : int { read_write = 3 };
 enum class Granularity : int { minimum = 0 };
+enum class ResourceKind : int { sms = 1 };
 
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t per_thread_stream = 2;
@@ -108,6 +109,13 @@ struct LaunchConfig {
   Handle stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct SmResource {
+  ResourceKind kind;
+  std::array<std::byte, 92> padding;
+  unsigned count;
+  std::array<std::byte, 44> unused;
 };
 
 struct MemoryLocation {
@@ -223,6 +231,7 @@ struct MemoryAccess {
 
 // Null when the driver predates them.
 #define INLAY_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(get_context_resource, cuCtxGetDevResource, (Handle, SmResource*, ResourceKind)) \
   X(load_function, cuFuncLoad, (Handle))
 // clang-format on
 

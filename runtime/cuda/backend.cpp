@@ -28,6 +28,15 @@ int configured_hardware_queues() {
   return queues < 1 ? 8 : static_cast<int>(std::min(queues, 32L));
 }
 
+// A green context has only some of the GPU's. A driver that cannot tell has no green contexts.
+int count_sms(Gpu gpu, Handle context) {
+  SmResource sms{};
+  const auto get = driver().get_context_resource;
+  const bool tells = get != nullptr && get(context, &sms, ResourceKind::sms) == Result::success;
+  const int all = gpu.attribute(DeviceAttribute::sm_count);
+  return tells && sms.count > 0 ? std::min(all, static_cast<int>(sms.count)) : all;
+}
+
 MapType map_type(DType dtype) {
   switch (dtype) {
     case f16:
@@ -71,7 +80,7 @@ class CudaBackend final : public Backend {
         info_{.kind = DeviceKind::cuda,
               .name = gpu.name(),
               .ordinal = gpu.ordinal(),
-              .sm_count = gpu.attribute(DeviceAttribute::sm_count),
+              .sm_count = count_sms(gpu, context),
               .l2_bytes = gpu.attribute(DeviceAttribute::l2_bytes),
               .driver_version = driver_version()},
         context_(context) {}

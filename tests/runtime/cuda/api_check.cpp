@@ -120,6 +120,8 @@ static_assert(offsetof(MemoryProperties, shared_as) ==
               offsetof(CUmemAllocationProp, requestedHandleTypes));
 static_assert(offsetof(MemoryProperties, location) == offsetof(CUmemAllocationProp, location));
 static_assert(offsetof(MemoryAccess, protection) == offsetof(CUmemAccessDesc, flags));
+static_assert(same(ResourceKind::sms, CU_DEV_RESOURCE_TYPE_SM));
+static_assert(offsetof(SmResource, count) == offsetof(CUdevResource, sm.smCount));
 
 // The header renames a function when it gets a new version. The new timer takes the same
 // arguments, but drivers before CUDA 12.8 lack it.

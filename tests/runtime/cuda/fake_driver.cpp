@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <fcntl.h>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -54,6 +55,7 @@ struct Machine {
   std::array<int, 2> contexts{0, 1};
   std::array<Stream, 2> default_streams{{{0}, {1}}};
   std::map<uint64_t, FakeAllocation> allocations;
+  std::map<int, size_t> shareable;  ///< The bytes that were created here, by an open file.
   std::set<Stream*> streams;
   std::list<Graph> graphs;  ///< Kept to the end, as some outlive the shutdown.
 };
@@ -252,6 +254,13 @@ Result cuCtxGetId(Handle context, unsigned long long* id) {
   return act(__func__, no_context, [&] { *id = reinterpret_cast<uintptr_t>(context); });
 }
 
+Result cuCtxGetDevResource(Handle context, SmResource* sms, ResourceKind) {
+  const auto& green = fake_driver().green_contexts;
+  const int all = fake_driver().gpus.at(*static_cast<int*>(context)).sm_count;
+  return act(__func__, no_context,
+             [&] { sms->count = green.contains(context) ? green.at(context) : all; });
+}
+
 Result cuCtxPushCurrent_v2(Handle context) {
   return act(__func__, no_context,
              [&] { stack.contexts.at(stack.depth++) = static_cast<int*>(context); });
@@ -392,7 +401,15 @@ Result cuMemCreate(MemoryHandle* handle, size_t bytes, const MemoryProperties* p
                    unsigned long long) {
   return call(__func__, properties->location.device, [&] {
     if (bytes > free_bytes()) return Result::out_of_memory;
-    const int file = memfd_create("shareable", 0);
+    // The memory is taken while any process maps it, and until then the file cannot be sealed.
+    std::erase_if(machine().shareable, [](const auto& entry) {
+      return fcntl(entry.first, F_ADD_SEALS, F_SEAL_WRITE) == 0 && close(entry.first) == 0;
+    });
+    size_t taken = bytes;
+    for (const auto& [file, size] : machine().shareable) taken += size;
+    if (taken > fake_driver().gpus.at(some_gpu()).memory_bytes) return Result::out_of_memory;
+    const int file = memfd_create("shareable", MFD_ALLOW_SEALING);
+    machine().shareable[dup(file)] = bytes;
     *handle = file;
     return ftruncate(file, static_cast<off_t>(bytes)) == 0 ? Result::success
                                                            : Result::invalid_value;
@@ -544,6 +561,10 @@ Result cuModuleLoadDataEx(Handle* handle, const void* image, unsigned count, Jit
     auto* module = new Module{some_gpu()};
     std::istringstream text(std::strchr(static_cast<const char*>(image), '\n'));
     for (size_t bytes = 0; text >> bytes;) module->parameter_bytes.push_back(bytes);
+    // Of real PTX, it knows only parameters of 8 bytes.
+    for (std::string word; text.clear(), text >> word;) {
+      if (word.ends_with(".param")) module->parameter_bytes.push_back(8);
+    }
     *handle = module;
   });
 }

@@ -67,6 +67,7 @@ struct FakeDriver {
   int version = 13000;
   /// By the driver's symbol: what that function returns, instead of working.
   std::map<std::string, detail::cuda::Result> failures{};
+  std::map<detail::cuda::Handle, int> green_contexts{};  ///< The SMs of each.
   bool shut_down = false;
   bool checks_pointers = false;  ///< Otherwise it takes any address for device memory.
   bool takes_binaries = true;    ///< Those are `fake_ptx` after the word "binary".
