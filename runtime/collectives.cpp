@@ -15,6 +15,12 @@ using detail::Collective;
 using detail::Endpoint;
 using Kind = Collective::Kind;
 
+thread_local int bare_scopes = 0;
+
+bool intersect(DeviceAddress a, size_t a_bytes, DeviceAddress b, size_t b_bytes) {
+  return a < b + b_bytes && b < a + a_bytes;
+}
+
 bool has_gaps(const TensorView& tensor) {
   if (tensor.strides.empty() || detail::is_empty(tensor.shape)) return false;
   if (tensor.strides.size() != tensor.shape.size()) return true;
@@ -36,23 +42,29 @@ class Call {
         endpoints_(mesh_.devices.size()) {}
 
   void run(const LocalTensors& sources, const LocalTensors& targets) {
-    mesh_.check_call([&](size_t local) {
+    const std::string claim = mesh_.check_call([&](size_t local) {
       bind_stream(local);
       return bind_tensors(local, tensor(sources, local, "source"),
                           tensor(targets, local, "target"));
     });
-    if (collective_.part_bytes > 0) mesh_.transport().enqueue(collective_, endpoints_);
+    check_ranks_are_apart();
+    enqueue(bare_scopes > 0 ? std::string_view() : claim);
   }
 
   void run() {
-    mesh_.check_call([&](size_t local) {
+    enqueue(mesh_.check_call([&](size_t local) {
       bind_stream(local);
       return fmt::format("calls {}", name_);
-    });
-    mesh_.transport().enqueue(collective_, endpoints_);
+    }));
   }
 
  private:
+  void enqueue(std::string_view claim) const {
+    Collective claimed = collective_;
+    claimed.claim = claim;
+    mesh_.transport().enqueue(claimed, endpoints_);
+  }
+
   [[noreturn]] void refuse(std::string_view complaint) const {
     throw ArgumentError(fmt::format("{}: {}", name_, complaint));
   }
@@ -65,11 +77,12 @@ class Call {
     }
   }
 
+  /// Makes every check that concerns one tensor alone.
   const TensorView& tensor(const LocalTensors& all, size_t local, const char* role) const {
     mesh_.require_one_for_each_local_rank(all.each.size(), "tensors");
     const Argument& argument = all.each[local];
     const TensorView& view = *std::get<const TensorView*>(argument.value);
-    const auto broken = [&](const char* rule) {
+    const auto broken = [&](std::string_view rule) {
       refuse(fmt::format("the {}, {}{}, {}", role, to_string(view.dtype), view.shape, rule));
     };
     if (argument.buffer != nullptr &&
@@ -113,8 +126,7 @@ class Call {
     const bool is_in_place =
         collective_.kind != Kind::ring_shift && source.address + (source_parts > 1 ? own : 0) ==
                                                     target.address + (target_parts > 1 ? own : 0);
-    if (!is_in_place && source.address < target.address + target_bytes &&
-        target.address < source.address + source_bytes) {
+    if (!is_in_place && intersect(source.address, source_bytes, target.address, target_bytes)) {
       refuse("source and target overlap");
     }
     collective_.dtype = source.dtype;
@@ -123,6 +135,22 @@ class Call {
     endpoints_[local].target = target.address;
     return fmt::format("calls {}{} on {}{}", name_, variant(), to_string(source.dtype),
                        source.shape);
+  }
+
+  // Ranks that share a device can be given each other's memory.
+  void check_ranks_are_apart() const {
+    const size_t source_bytes = collective_.part_bytes * collective_.source_parts(mesh_.size);
+    const size_t target_bytes = collective_.part_bytes * collective_.target_parts(mesh_.size);
+    for (size_t writer = 0; writer < endpoints_.size(); ++writer) {
+      const DeviceAddress target = endpoints_[writer].target;
+      for (size_t other = 0; other < endpoints_.size(); ++other) {
+        if (other == writer || mesh_.devices[other] != mesh_.devices[writer]) continue;
+        if (intersect(target, target_bytes, endpoints_[other].source, source_bytes) ||
+            intersect(target, target_bytes, endpoints_[other].target, target_bytes)) {
+          refuse(fmt::format("the target of rank {} overlaps a tensor of rank {}", writer, other));
+        }
+      }
+    }
   }
 
   std::string variant() const {
@@ -139,6 +167,9 @@ class Call {
 };
 
 }  // namespace
+
+detail::BareCollectives::BareCollectives() { ++bare_scopes; }
+detail::BareCollectives::~BareCollectives() { --bare_scopes; }
 
 void all_gather(const Mesh& mesh, const LocalTensors& source, const LocalTensors& target,
                 LocalStreams streams) {

@@ -28,9 +28,9 @@ using MeshId = std::array<std::byte, 128>;
 struct JoinOptions {
   /// How long to wait for the other processes: to join, to make the same call, and in a collective.
   std::chrono::nanoseconds deadline = std::chrono::seconds(60);
-  /// Before each launch and collective the hosts compare it, and so wait for each other. Without
-  /// this, only preparing and allocating are compared. By default it is on within a node; between
-  /// nodes a comparison is a kernel of NCCL's, and waits for the GPUs.
+  /// On unless it is false. Before each launch and collective the hosts compare it, and so wait for
+  /// each other; ranks that differ get an ArgumentError, and can carry on. Without this the GPUs
+  /// find the difference, as they do in the replay of a graph, and it is a fault.
   std::optional<bool> compare_calls{};
   /// False treats the ranks as if each were on a node of its own.
   bool map_peers = true;

@@ -2,6 +2,7 @@
 #include "inlay/runtime/mesh_state.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <numeric>
@@ -17,6 +18,13 @@ void check_queues(const Device& device, int ranks) {
       fmt::format("each rank needs a hardware queue, but {} ranks share the {} queues of {}; "
                   "start the process with CUDA_DEVICE_MAX_CONNECTIONS=32",
                   ranks, queues, device.info().name));
+}
+
+// The driver has no call that tells.
+bool launches_block(const Device& device) {
+  const char* setting = std::getenv("CUDA_LAUNCH_BLOCKING");
+  return device.info().kind == DeviceKind::cuda && setting != nullptr &&
+         std::strtol(setting, nullptr, 10) != 0;
 }
 
 }  // namespace
@@ -52,6 +60,11 @@ MeshState::MeshState(std::vector<Device> local_devices)
       if (why_unmapped.empty()) why_unmapped = std::move(obstacle);
     }
   }
+  if (size > 1 && launches_block(devices.front())) {
+    why_unmapped =
+        "CUDA_LAUNCH_BLOCKING makes each launch wait for its kernel, so the ranks of one process "
+        "cannot run together; unset it, or give each rank a process";
+  }
   for (const Device& device : devices) streams.push_back(device.create_stream());
 }
 
@@ -66,12 +79,17 @@ void MeshState::agree(const std::function<std::string()>& step) const {
   step();
 }
 
-void MeshState::check_call(const std::function<std::string(size_t)>& check) const {
-  if (group && compares_calls) return group->agree([&] { return check(0); });
+std::string MeshState::check_call(const std::function<std::string(size_t)>& check) const {
+  if (group && compares_calls) {
+    std::string claim;
+    group->agree([&] { return claim = check(0); });
+    return claim;
+  }
   std::vector<std::string> claims;
   claims.reserve(devices.size());
   for (size_t local = 0; local < devices.size(); ++local) claims.push_back(check(local));
   require_same(claims);
+  return std::move(claims.front());
 }
 
 void MeshState::require_one_for_each_local_rank(size_t given, const char* what) const {

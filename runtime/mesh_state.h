@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -9,13 +10,11 @@
 #include <vector>
 
 #include "inlay/runtime/mesh.h"
+#include "inlay/runtime/nccl/environment.h"
 #include "inlay/runtime/processes/symmetric_heap.h"
 #include "inlay/runtime/transport.h"
 
 namespace inlay::detail {
-namespace nccl {
-class Communicator;
-}  // namespace nccl
 
 class MeshState {
  public:
@@ -23,10 +22,9 @@ class MeshState {
   struct Links {
     Membership self;
     std::unique_ptr<Channel> channel;
-    /// The channel's, if it is NCCL's; otherwise the ranks are on one node.
-    std::shared_ptr<nccl::Communicator> between_nodes{};
+    SocketAddress host{};  ///< Where the other nodes reach this one. Empty if there are none.
     std::shared_ptr<Transport> transport{};  ///< If there is one already.
-    bool job_shares_a_gpu = false;
+    nccl::Job job{};
   };
 
   explicit MeshState(std::vector<Device> local_devices);
@@ -40,7 +38,8 @@ class MeshState {
   /// `ProcessGroup::agree`, which in one process just runs the step.
   void agree(const std::function<std::string()>& step) const;
   /// Checks a call before anything is enqueued: `check` throws, or returns a local rank's claim.
-  void check_call(const std::function<std::string(size_t local)>& check) const;
+  /// Returns the claim.
+  std::string check_call(const std::function<std::string(size_t local)>& check) const;
   void require_one_for_each_local_rank(size_t given, const char* what) const;
   /// The same, ahead of a call's `check_call`, whose place it takes if it throws.
   void require_one_for_each_before_call(size_t given, const char* what) const;
@@ -52,6 +51,8 @@ class MeshState {
   std::vector<Stream> streams;
   int sm_count = INT32_MAX;
   std::string why_unmapped;
+  /// How long a rank may come after its peers.
+  std::chrono::nanoseconds lateness = JoinOptions().deadline;
 
   // Between processes.
   JoinOptions options;
@@ -65,8 +66,8 @@ class MeshState {
   void map_peers(const std::vector<std::string>& gpus);
   std::shared_ptr<Transport> connect();
 
-  std::shared_ptr<nccl::Communicator> between_nodes_;
-  bool job_shares_a_gpu_ = false;
+  SocketAddress host_;
+  nccl::Job job_;
   std::mutex mutex_;
   std::shared_ptr<Transport> transport_;
 };

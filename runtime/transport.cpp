@@ -67,6 +67,9 @@ class HostTransport final : public Transport {
   explicit HostTransport(ProcessGroup* group) : group_(group) {}
 
   void enqueue(const Collective& collective, std::span<const Endpoint> local_ranks) override {
+    if (group_ != nullptr && !collective.claim.empty()) {
+      group_->agree([&] { return std::string(collective.claim); });
+    }
     const int size = group_ != nullptr ? group_->self().size : static_cast<int>(local_ranks.size());
     const auto read = [&](const Endpoint& local) {
       std::string source(collective.part_bytes * collective.source_parts(size), 0);
@@ -82,7 +85,7 @@ class HostTransport final : public Transport {
         sources.push_back(std::move(message.bytes));
       }
     }
-    // Ranks that skip the check of each call still must not read past each other's data.
+    // A rank that is in another call must not make this one read past its data.
     if (std::ranges::adjacent_find(sources, std::not_equal_to{}, &std::string::size) !=
         sources.end()) {
       throw ArgumentError("the ranks disagree on the size of a collective");
@@ -101,6 +104,7 @@ class HostTransport final : public Transport {
 class CopyTransport final : public Transport {
  public:
   void enqueue(const Collective& collective, std::span<const Endpoint> ranks) override {
+    if (collective.part_bytes == 0 && collective.kind != Kind::barrier) return;
     if (collective.reduces()) return HostTransport(nullptr).enqueue(collective, ranks);
     meet(ranks);
     if (collective.kind == Kind::barrier) return;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "inlay/runtime/collectives.h"
 
@@ -19,6 +20,9 @@ struct Collective {
   size_t part_bytes = 0;  ///< Of the smaller of source and target.
   Reduction reduction = Reduction::sum;
   int distance = 0;  ///< From 0 to the mesh's size, less one.
+  /// The call, in words that continue "rank 3 ". Between processes, nothing moves unless all ranks
+  /// have the same. Empty only for a step of a call that has been compared already.
+  std::string_view claim{};
 
   bool reduces() const { return kind == Kind::reduce_scatter || kind == Kind::all_reduce; }
   size_t source_parts(int ranks) const { return kind == Kind::reduce_scatter ? ranks : 1; }
@@ -37,6 +41,16 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual void enqueue(const Collective& collective, std::span<const Endpoint> local_ranks) = 0;
+};
+
+/// While it lives, this thread's collectives that move data make no claim, so that a benchmark's
+/// baseline times NCCL alone.
+class BareCollectives {
+ public:
+  BareCollectives();
+  BareCollectives(const BareCollectives&) = delete;
+  BareCollectives& operator=(const BareCollectives&) = delete;
+  ~BareCollectives();
 };
 
 /// For ranks that are all in this process.

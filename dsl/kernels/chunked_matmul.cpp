@@ -112,10 +112,10 @@ void ChunkedMatmul::connect() const {
 
 void ChunkedMatmul::launch(std::span<const std::vector<Argument>> arguments_by_rank) {
   const std::scoped_lock lock(mutex_);
-  state_of(mesh_).check_call([&](size_t local) {
+  const std::string claim = state_of(mesh_).check_call([&](size_t local) {
     state_of(mesh_).require_one_for_each_local_rank(arguments_by_rank.size(), "arguments");
     Rank& rank = ranks_[local];
-    rank.binding.bind(arguments_by_rank[local]);
+    rank.binding.bind(arguments_by_rank[local], &state_of(mesh_.streams()[local]).queue());
     rank.binding.bind_scratch(slots_operand, *rank.slots);
     return fmt::format("launches {} (instance {}){}", interface_.name, number_,
                        rank.binding.spell_extents());
@@ -129,6 +129,11 @@ void ChunkedMatmul::launch(std::span<const std::vector<Argument>> arguments_by_r
   const auto& [a, b, out] = operands;
   // A stream that is being captured can wait only for streams that have waited for it.
   await_multiplies();
+  if (state_of(mesh_).group) {
+    // The transfers that follow are not compared one by one.
+    const Endpoint endpoint{&state_of(transfer_streams_.front())};
+    state_of(mesh_).transport().enqueue({.claim = claim}, {&endpoint, 1});
+  }
   sharing_ == Sharing::gathered ? gather(a, b, out) : scatter(a, b, out);
 }
 

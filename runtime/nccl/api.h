@@ -15,9 +15,7 @@ enum class Result : int { success = 0, system_error = 2, remote_error = 6, in_pr
 enum class Operator : int { sum = 0, max = 2, min = 3 };
 enum class Type : int { i8 = 0, u8, i32, u32, i64, u64, f16, f32, bf16 = 9 };
 
-/// 2.18: the first that splits a communicator.
 inline constexpr int oldest_version = 21800;
-inline constexpr int no_color = -1;
 
 struct UniqueId {
   std::array<std::byte, 128> bytes;
@@ -41,11 +39,11 @@ struct Config {
 // X(our name, the library's symbol, result, parameters).
 // clang-format off
 #define INLAY_NCCL_FUNCTIONS(X) \
+  X(get_version, ncclGetVersion, Result, (int*)) \
   X(get_error_text, ncclGetErrorString, const char*, (Result)) \
   X(get_last_error, ncclGetLastError, const char*, (Handle)) \
   X(get_unique_id, ncclGetUniqueId, Result, (UniqueId*)) \
   X(init, ncclCommInitRankConfig, Result, (Handle*, int, UniqueId, int, Config*)) \
-  X(split, ncclCommSplit, Result, (Handle, int, int, Handle*, Config*)) \
   X(get_rank, ncclCommUserRank, Result, (Handle, int*)) \
   X(get_size, ncclCommCount, Result, (Handle, int*)) \
   X(get_device, ncclCommCuDevice, Result, (Handle, int*)) \

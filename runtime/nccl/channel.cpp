@@ -1,4 +1,6 @@
-// Between nodes the hosts talk through NCCL too, so Inlay opens no port of its own.
+// Processes that have only an id of NCCL's in common talk through it until they have sockets.
+#include <algorithm>
+
 #include "inlay/runtime/cuda/driver.h"
 #include "inlay/runtime/cuda/shareable_memory.h"
 #include "inlay/runtime/nccl/communicator.h"
@@ -33,7 +35,9 @@ class NcclChannel final : public Channel {
     communicator_->enqueue({Collective::Kind::all_gather, u8, sizeof frame}, {&endpoint, 1});
     stream_.synchronize();
     std::vector<Message> messages;
-    for (const Frame& each : frames) messages.push_back({{each.bytes.data(), each.length}});
+    for (const Frame& each : frames) {
+      messages.push_back({{each.bytes.data(), std::min<size_t>(each.length, portable_bytes)}});
+    }
     return messages;
   }
 

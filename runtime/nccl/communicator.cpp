@@ -3,12 +3,16 @@
 #include <atomic>
 #include <condition_variable>
 #include <fmt/format.h>
+#include <functional>
+#include <map>
 #include <thread>
 
 #include "inlay/runtime/cuda/backend.h"
 #include "inlay/runtime/cuda/context.h"
+#include "inlay/runtime/nccl/gates.h"
 #include "inlay/runtime/nccl/library.h"
 #include "inlay/runtime/nccl/stopwatches.h"
+#include "inlay/runtime/processes/lifelines.h"
 
 namespace inlay::detail::nccl {
 namespace {
@@ -18,7 +22,8 @@ using Kind = Collective::Kind;
 
 constexpr std::chrono::milliseconds watch_interval{10};
 constexpr std::chrono::milliseconds patience_with_a_call{200};
-// Closing waits for the other ranks, and for graphs that still hold a collective.
+// Only a peer that is stopped or cut off takes so long to hear of a failure.
+constexpr std::chrono::seconds longest_answer{5};
 constexpr std::chrono::seconds longest_close{5};
 
 Type type_of(DType dtype) {
@@ -34,24 +39,46 @@ Operator operator_of(Reduction reduction) {
   return reduction == Reduction::min ? Operator::min : Operator::max;
 }
 
+/// Runs `launch` with a handle of the stream that means the same in NCCL's threads, which make the
+/// launch. Those of the default streams do not: they depend on the thread or on its context.
+void with_portable_handle(const StreamState& stream, const std::function<void(Handle)>& launch) {
+  BackendStream& queue = stream.queue();
+  if (reinterpret_cast<uintptr_t>(queue.native_handle()) > cuda::per_thread_stream) {
+    return launch(queue.native_handle());
+  }
+  // Each thread has its own, since it joins that thread's captures.
+  thread_local std::map<const Backend*, std::unique_ptr<BackendStream>> proxies;
+  std::unique_ptr<BackendStream>& proxy = proxies[stream.backend().get()];
+  if (!proxy) proxy = stream.backend()->create_stream();
+  proxy->wait_for(queue);
+  launch(proxy->native_handle());
+  queue.wait_for(*proxy);
+}
+
 }  // namespace
 
 /// Shared with the thread, which outlives the communicator if NCCL does not return.
 class Communicator::Keeper {
  public:
   Keeper(const Membership& self, const Device& device)
-      : self(self), device(device), stopwatches_(*backend_of(device)) {}
+      : self(self),
+        device(device),
+        stopwatches_(*backend_of(device)),
+        gates_(*backend_of(device)) {}
 
-  void keep(const std::function<void(Keeper&)>& open) {
+  void keep(const UniqueId& id) {
     std::optional<cuda::ContextScope> scope;
     guarded([&] {
       scope.emplace(context());
-      open(*this);
-      settle(Result::success, handle, "join", self.deadline);
+      Config config;
+      settle(library().init(&handle_, self.size, id, self.rank, &config), "join");
     });
     enter(Stage::open);
-    guarded([&] { watch(); });
-    close();
+    guarded([&] {
+      watch();
+      close();
+    });
+    if (handle_ != nullptr) abort();
     enter(Stage::closed);
   }
 
@@ -61,60 +88,24 @@ class Communicator::Keeper {
     alarm_->check();
   }
 
-  /// Collectives that take longer than this waits go on without it.
+  /// Collectives that take longer than this waits go on without it, and so do graphs.
   void await_close() {
     const bool has_opened = reaches(Stage::open, {});
     enter(Stage::closing);
     reaches(Stage::closed, has_opened ? 2 * longest_close : patience_with_a_call);
   }
 
-  /// Waits for a call on `subject`, which may have returned before it was done, even with success.
-  void settle(Result result, Handle subject, const char* verb, Clock::duration patience,
-              const std::function<bool()>& has_result = {}) const {
-    if (result != Result::in_progress) check(result, verb);
-    for (const auto end = Clock::now() + patience;; std::this_thread::yield()) {
-      // Once it is raised, the communicator may be gone.
-      alarm_->check();
-      check(library().get_state(subject, &result), verb);
-      if (result != Result::in_progress) check(result, verb);
-      if (result == Result::success && (!has_result || has_result())) return;
-      if (Clock::now() >= end) throw overdue(verb);
-    }
-  }
-
-  Handle split(Handle parent, int color, int key) const {
-    Config config;
-    // A thread of NCCL's writes it, however late, so after a failure it is never freed.
-    auto* const child = new Handle();
-    const auto has_child = [&] {
-      return color == no_color || std::atomic_ref(*child).load() != nullptr;
-    };
-    settle(library().split(parent, color, key, child, &config), parent, "join", self.deadline,
-           has_child);
-    // Without a child there is no sign that NCCL is done with it.
-    return color == no_color ? nullptr : *std::unique_ptr<Handle>(child);
-  }
-
-  /// Runs `call` while the communicator is sound. A failure leaves it to be aborted.
-  void use(const std::function<void()>& call) {
-    const cuda::ContextScope scope(context());
-    const std::scoped_lock lock(calls_);
-    if (!alarm_->is_raised()) guarded(call);
-    alarm_->check();
-  }
-
   void enqueue(const Collective& collective, const Endpoint& local) {
     local.stream->watch(alarm_);
-    use([&] {
-      stopwatches_.enqueue_start(*local.stream);
-      settle(call(collective, local), handle, "take part in a collective", self.deadline);
-      stopwatches_.enqueue_stop(*local.stream);
-    });
+    const cuda::ContextScope scope(context());
+    const std::scoped_lock lock(calls_);
+    if (!alarm_->is_raised()) guarded([&] { enqueue_steps(collective, local); });
+    alarm_->check();
   }
 
   const Membership self;
   const Device device;
-  Handle handle = nullptr;
+  Lifelines lifelines;
 
  private:
   enum class Stage : uint8_t { opening, open, closing, closed };
@@ -145,62 +136,123 @@ class Communicator::Keeper {
                                  std::chrono::duration<double>(self.deadline).count()));
   }
 
+  /// Waits for a call, which may have returned before it was done, even with success.
+  void settle(Result result, const char* verb) const {
+    if (result != Result::in_progress) check(result, verb);
+    for (const auto end = Clock::now() + self.deadline;; std::this_thread::yield()) {
+      // Once it is raised, the communicator may be gone.
+      alarm_->check();
+      check(library().get_state(handle_, &result), verb);
+      if (result != Result::in_progress) return check(result, verb);
+      if (Clock::now() >= end) throw overdue(verb);
+    }
+  }
+
+  void enqueue_steps(const Collective& collective, const Endpoint& local) {
+    const auto launch = [&](const std::function<Result(Handle)>& call) {
+      with_portable_handle(*local.stream, [&](Handle stream) {
+        // This thread may have been stuck in the driver while the communicator was aborted.
+        alarm_->check();
+        settle(call(stream), "take part in a collective");
+      });
+    };
+    const auto move_data = [&] {
+      if (collective.part_bytes == 0) return;
+      launch([&](Handle stream) { return call(collective, local, stream); });
+    };
+    if (self.size == 1) return move_data();
+
+    lifelines.check();
+    if (local.stream->queue().is_capturing()) is_in_graphs_ = true;
+    stopwatches_.enqueue_start(*local.stream);
+    // The vote is all that a barrier needs.
+    if (!collective.claim.empty()) {
+      Gates::Ballot* const ballot = gates_.ballot_for(collective.claim);
+      launch([&](Handle stream) {
+        return library().all_reduce(ballot, ballot, 2, Type::u64, Operator::max, handle_, stream);
+      });
+      gates_.enqueue(ballot, local.stream->queue());
+    }
+    move_data();
+    stopwatches_.enqueue_stop(*local.stream);
+  }
+
+  Result call(const Collective& collective, const Endpoint& local, Handle stream) const {
+    const Library& api = library();
+    const auto* source = reinterpret_cast<const void*>(local.source);
+    auto* target = reinterpret_cast<void*>(local.target);
+    const size_t bytes = collective.part_bytes;
+    if (collective.reduces()) {
+      const auto reduce = collective.kind == Kind::all_reduce ? api.all_reduce : api.reduce_scatter;
+      return reduce(source, target, bytes * 8 / bit_width(collective.dtype),
+                    type_of(collective.dtype), operator_of(collective.reduction), handle_, stream);
+    }
+    if (collective.kind == Kind::all_gather) {
+      return api.all_gather(source, target, bytes, Type::u8, handle_, stream);
+    }
+    // A call that fails within a group fails its end too.
+    api.start_group();
+    api.send(source, bytes, Type::u8, (self.rank + collective.distance) % self.size, handle_,
+             stream);
+    api.receive(target, bytes, Type::u8, (self.rank + self.size - collective.distance) % self.size,
+                handle_, stream);
+    return api.end_group();
+  }
+
+  /// Throws if the collectives cannot go on. It calls neither NCCL nor the driver.
+  void inspect() {
+    alarm_->check();
+    // What a peer tells comes first, since a vote that it has cut short looks like a split one.
+    lifelines.check();
+    gates_.check(self.rank);
+    if (stopwatches_.longest_running() > self.deadline) throw overdue("take part in a collective");
+  }
+
   // A caller can be stuck in the driver, behind the very collective that has to be aborted. So
   // neither this nor the abort waits for it.
   void watch() {
-    while (!alarm_->is_raised() && (!reaches(Stage::closing, {}) || stopwatches_.has_pending())) {
-      if (stopwatches_.longest_running() > self.deadline)
-        throw overdue("take part in a collective");
+    for (inspect(); !reaches(Stage::closing, {}) || stopwatches_.has_pending(); inspect()) {
       if (const std::unique_lock lock(calls_, std::try_to_lock); lock) {
         Result state = Result::success;
-        check(library().get_state(handle, &state), "report its state");
+        check(library().get_state(handle_, &state), "report its state");
         if (state != Result::in_progress) check(state, "finish a collective");
       }
       std::this_thread::sleep_for(watch_interval);
     }
   }
 
+  // Finalizing sends what has not left yet, and waits until no graph holds a collective. Their
+  // replays go on meanwhile, so they are still watched.
   void close() {
-    if (handle == nullptr) return;
-    const std::unique_lock lock(calls_, patience_with_a_call);
+    const auto end = is_in_graphs_ ? Clock::time_point::max() : Clock::now() + longest_close;
+    Result state = library().finalize(handle_);
+    if (state == Result::success) state = Result::in_progress;
+    while (state == Result::in_progress && Clock::now() < end) {
+      std::this_thread::sleep_for(watch_interval);
+      inspect();
+      if (library().get_state(handle_, &state) != Result::success) break;
+    }
+    // No collective is left for an abort to cut short.
+    (state == Result::success ? library().destroy : library().abort)(std::exchange(handle_, {}));
+  }
+
+  /// The alarm is raised. Each peer raises its own before any rank aborts.
+  void abort() {
     try {
       alarm_->check();
-      // What this rank has sent may not have left yet.
-      settle(library().finalize(handle), handle, "leave", longest_close);
-      library().destroy(handle);
-    } catch (const std::exception&) {
-      library().abort(handle);
+    } catch (const std::exception& error) {
+      lifelines.tell(fmt::format("rank {} failed: {}", self.rank, error.what()),
+                     std::min<Clock::duration>(self.deadline, longest_answer));
     }
+    gates_.open();
+    const std::unique_lock lock(calls_, patience_with_a_call);
+    library().abort(handle_);
   }
 
-  Result call(const Collective& collective, const Endpoint& local) const {
-    const Library& api = library();
-    const auto* source = reinterpret_cast<const void*>(local.source);
-    auto* target = reinterpret_cast<void*>(local.target);
-    Handle stream = local.stream->queue().native_handle();
-    const size_t bytes = collective.part_bytes;
-    if (collective.reduces()) {
-      const auto reduce = collective.kind == Kind::all_reduce ? api.all_reduce : api.reduce_scatter;
-      return reduce(source, target, bytes * 8 / bit_width(collective.dtype),
-                    type_of(collective.dtype), operator_of(collective.reduction), handle, stream);
-    }
-    if (collective.kind == Kind::all_gather) {
-      return api.all_gather(source, target, bytes, Type::u8, handle, stream);
-    }
-    if (collective.kind == Kind::barrier) {
-      void* word = stopwatches_.spare_word();
-      return api.all_reduce(word, word, 1, Type::u32, Operator::max, handle, stream);
-    }
-    // A call that fails within a group fails its end too.
-    api.start_group();
-    api.send(source, bytes, Type::u8, (self.rank + collective.distance) % self.size, handle,
-             stream);
-    api.receive(target, bytes, Type::u8, (self.rank + self.size - collective.distance) % self.size,
-                handle, stream);
-    return api.end_group();
-  }
-
+  Handle handle_ = nullptr;
   Stopwatches stopwatches_;
+  Gates gates_;
+  std::atomic<bool> is_in_graphs_ = false;
   std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>();
   std::timed_mutex calls_;  // Held while NCCL is called.
   std::mutex mutex_;
@@ -210,32 +262,8 @@ class Communicator::Keeper {
 
 Communicator::Communicator(const UniqueId& id, const Membership& self, const Device& device)
     : keeper_(std::make_shared<Keeper>(self, device)) {
-  start([id](Keeper& keeper) {
-    Config config;
-    const Membership& self = keeper.self;
-    const Result result = library().init(&keeper.handle, self.size, id, self.rank, &config);
-    if (result != Result::in_progress) check(result, "join");
-  });
-}
-
-Communicator::Communicator(Handle original, const Membership& self, const Device& device)
-    : keeper_(std::make_shared<Keeper>(self, device)) {
-  start(
-      [original](Keeper& keeper) { keeper.handle = keeper.split(original, 0, keeper.self.rank); });
-}
-
-Communicator::Communicator(Communicator& parent, int color, const Membership& self)
-    : keeper_(std::make_shared<Keeper>(self, parent.device())) {
-  start([parent = parent.keeper_, color](Keeper& keeper) {
-    parent->use([&] { keeper.handle = keeper.split(parent->handle, color, keeper.self.rank); });
-  });
-}
-
-Communicator::~Communicator() { keeper_->await_close(); }
-
-void Communicator::start(std::function<void(Keeper&)> open) {
   library();
-  std::thread([keeper = keeper_, open = std::move(open)] { keeper->keep(open); }).detach();
+  std::thread([keeper = keeper_, id] { keeper->keep(id); }).detach();
   try {
     keeper_->await_open();
   } catch (const Error&) {
@@ -244,8 +272,10 @@ void Communicator::start(std::function<void(Keeper&)> open) {
   }
 }
 
-void Communicator::stay_out_of_split() {
-  keeper_->use([&] { keeper_->split(keeper_->handle, no_color, 0); });
+Communicator::~Communicator() { keeper_->await_close(); }
+
+void Communicator::connect_lifelines(Sockets peers) {
+  keeper_->lifelines.connect(std::move(peers));
 }
 
 void Communicator::enqueue(const Collective& collective, std::span<const Endpoint> local_ranks) {

@@ -5,7 +5,6 @@
 // that thread until the deadline.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "inlay/runtime/nccl/api.h"
@@ -17,15 +16,12 @@ namespace inlay::detail::nccl {
 class Communicator final : public Transport {
  public:
   Communicator(const UniqueId& id, const Membership& self, const Device& device);
-  /// A twin of the user's, which stays theirs.
-  Communicator(Handle original, const Membership& self, const Device& device);
-  /// One part of `parent`. Each of its ranks calls this or `stay_out_of_split`.
-  Communicator(Communicator& parent, int color, const Membership& self);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator() override;
 
-  void stay_out_of_split();
+  /// Before the first collective whose result matters.
+  void connect_lifelines(Sockets peers);
   void enqueue(const Collective& collective, std::span<const Endpoint> local_ranks) override;
 
   const Membership& self() const;
@@ -34,10 +30,11 @@ class Communicator final : public Transport {
  private:
   class Keeper;
 
-  void start(std::function<void(Keeper&)> open);
-
   std::shared_ptr<Keeper> keeper_;
 };
+
+/// A new id, the same on every rank of `parent`, which is the host program's.
+UniqueId share_fresh_id(Handle parent, const Membership& self, const Device& device);
 
 /// It needs the communicator for itself, since NCCL runs the calls on one in turn.
 std::unique_ptr<Channel> open_channel(std::shared_ptr<Communicator> communicator);

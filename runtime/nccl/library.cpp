@@ -1,10 +1,9 @@
 #include "inlay/runtime/nccl/library.h"
 
-#include <atomic>
-#include <cstdlib>
+#include <cstring>
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <unistd.h>
+#include <netinet/in.h>
 
 #include "inlay/runtime/error.h"
 
@@ -12,8 +11,6 @@ namespace inlay::detail::nccl {
 namespace {
 
 constexpr const char* library_name = "libnccl.so.2";
-
-std::atomic<bool> is_open = false;
 
 Library open_library() {
   void* opened = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
@@ -34,7 +31,10 @@ Library open_library() {
     throw DeviceError(
         fmt::format("Inlay needs NCCL 2.18 or later, and {} lacks {}", library_name, missing));
   }
-  is_open = true;
+  if (int version = 0; api.get_version(&version) == Result::success && version < oldest_version) {
+    throw DeviceError(fmt::format("Inlay needs NCCL 2.18 or later, and {} is {}.{}", library_name,
+                                  version / 10000, version / 100 % 100));
+  }
   return api;
 }
 
@@ -43,24 +43,6 @@ Library open_library() {
 const Library& library() {
   static const Library api = open_library();
   return api;
-}
-
-void keep_to_this_node(bool ranks_share_a_gpu) {
-  if (is_open) return;
-  setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-  // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
-  if (ranks_share_a_gpu) setenv("NCCL_HOSTID", fmt::format("inlay-{}", getpid()).c_str(), 0);
-}
-
-WithoutFixedAddress::WithoutFixedAddress() {
-  const char* address = std::getenv("NCCL_COMM_ID");
-  if (address == nullptr) return;
-  address_ = address;
-  unsetenv("NCCL_COMM_ID");
-}
-
-WithoutFixedAddress::~WithoutFixedAddress() {
-  if (address_) setenv("NCCL_COMM_ID", address_->c_str(), /*replace=*/0);
 }
 
 void check(Result result, std::string_view action) {
@@ -77,6 +59,18 @@ UniqueId create_unique_id() {
   UniqueId id{};
   check(library().get_unique_id(&id), "create a unique id");
   return id;
+}
+
+// NCCL has no call for this. Its ids start with 8 random bytes and a `sockaddr`.
+SocketAddress address_in(const UniqueId& id) {
+  const char* const start = reinterpret_cast<const char*>(&id) + sizeof(uint64_t);
+  sa_family_t family = 0;
+  std::memcpy(&family, start, sizeof family);
+  if (family == AF_INET) return {start, sizeof(sockaddr_in)};
+  if (family == AF_INET6) return {start, sizeof(sockaddr_in6)};
+  throw DeviceError(
+      "cannot tell from the id which network NCCL uses; use Mesh::from_environment and "
+      "INLAY_ADDRESS");
 }
 
 }  // namespace inlay::detail::nccl

@@ -8,7 +8,7 @@
 namespace inlay::detail::nccl {
 
 Stopwatches::Stopwatches(Backend& device)
-    : memory_(cuda::allocate_pinned(device, (count + 1) * sizeof(uint32_t))) {}
+    : memory_(cuda::allocate_pinned(device, count * sizeof(uint32_t))) {}
 
 void Stopwatches::enqueue_start(const StreamState& stream) const { enqueue(stream, started); }
 

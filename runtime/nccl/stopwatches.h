@@ -23,8 +23,6 @@ class Stopwatches {
 
   void enqueue_start(const StreamState& stream) const;
   void enqueue_stop(const StreamState& stream);
-  /// For a barrier to reduce.
-  void* spare_word() const { return word(count); }
 
   /// Call it often, from one thread: a collective's time starts when this first sees it.
   Clock::duration longest_running();

@@ -1,6 +1,8 @@
 target_sources(inlay_runtime PRIVATE
   join.cpp
   launcher.cpp
-  local_channel.cpp
+  lifelines.cpp
   process_group.cpp
+  socket_channel.cpp
+  sockets.cpp
   symmetric_heap.cpp)

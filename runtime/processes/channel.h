@@ -1,21 +1,13 @@
 // How the hosts of a mesh's processes talk to each other.
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "inlay/runtime/file_descriptor.h"
+#include "inlay/runtime/processes/sockets.h"
 
 namespace inlay::detail {
-
-/// A process's place among the others.
-struct Membership {
-  int rank = 0;
-  int size = 1;
-  std::chrono::nanoseconds deadline{};  ///< Of each wait for the others.
-};
 
 struct Message {
   std::string bytes{};
@@ -33,12 +25,15 @@ class Channel {
   virtual std::vector<Message> exchange(Message own) = 0;
 };
 
-/// Unix sockets between the processes of one user on one node that give the same `name`. It also
-/// carries files, and messages of any length. The sockets have no path, so they leave nothing
-/// behind. Throws PeerError, which names the ranks that did not come.
-std::unique_ptr<Channel> open_local_channel(const std::string& name, const Membership& self);
+/// It carries messages of any length, and on one node files too.
+std::unique_ptr<Channel> open_socket_channel(Sockets peers, const Membership& self);
 
-/// The same for two processes exactly if a local channel can join them.
-std::string local_channel_domain();
+// These two join the processes that give the same `name`, and throw as `meet` does.
+
+/// For the processes of one user on one node.
+std::unique_ptr<Channel> open_local_channel(const std::string& name, const Membership& self);
+/// Rank 0 listens at `address` until all have come, and passes their messages on.
+std::unique_ptr<Channel> open_relayed_channel(const SocketAddress& address, const std::string& name,
+                                              const Membership& self);
 
 }  // namespace inlay::detail

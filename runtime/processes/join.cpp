@@ -1,13 +1,13 @@
 // How processes become a mesh.
 //
-// Those of one node talk through a local channel, and open NCCL only when a collective needs it.
-// Those of several talk through NCCL, and so do any that start from its id or communicator, until
-// they have found out where they are.
+// Their hosts talk through sockets, and open NCCL only when a collective needs it. Those that may
+// be on several nodes first find out where they are, by way of rank 0's address or through NCCL.
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <numeric>
 #include <random>
 #include <sstream>
 
@@ -15,7 +15,7 @@
 #include "inlay/runtime/mesh_state.h"
 #include "inlay/runtime/nccl/communicator.h"
 #include "inlay/runtime/nccl/library.h"
-#include "inlay/runtime/processes/launcher.h"
+#include "inlay/runtime/processes/job.h"
 
 namespace inlay {
 namespace detail {
@@ -53,20 +53,91 @@ std::vector<std::string> gather_texts(ProcessGroup& group,
   return texts;
 }
 
+std::vector<int> all_ranks(const Membership& self) {
+  std::vector<int> ranks(self.size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+/// This process's place among `ranks` of the group, if it has one.
+std::optional<Membership> place_among(const std::vector<int>& ranks, const ProcessGroup& group) {
+  const auto position = std::ranges::find(ranks, group.self().rank);
+  if (position == ranks.end()) return std::nullopt;
+  return Membership{static_cast<int>(position - ranks.begin()), static_cast<int>(ranks.size()),
+                    group.self().deadline};
+}
+
+/// New sockets between `ranks`, at `host` or for an empty one on this node. The whole group calls
+/// it, and a rank that is not in its list gets none.
+Sockets connect_ranks(ProcessGroup& group, const std::vector<int>& ranks,
+                      const SocketAddress& host) {
+  const std::optional<Membership> self = place_among(ranks, group);
+  const std::string secret = random_name();
+  FileDescriptor listener;
+  const std::vector<std::string> offers = gather_texts(group, [&] {
+    if (!self) return std::string();
+    listener = listen_at(host.empty() ? local_address(random_name()) : host, self->rank);
+    return secret + address_of(listener);
+  });
+  if (!self) return {};
+  std::vector<SocketAddress> addresses;
+  addresses.reserve(ranks.size());
+  for (const int rank : ranks) addresses.push_back(offers[rank].substr(secret.size()));
+  return meet(listener, addresses, offers[ranks.front()].substr(0, secret.size()), *self);
+}
+
+/// Likewise for a channel. `find_host` is called only if the ranks are on several nodes.
+MeshState::Links link_ranks(ProcessGroup& group, const std::vector<int>& ranks,
+                            const std::function<SocketAddress()>& find_host,
+                            const JoinOptions& options) {
+  const std::vector<std::string> nodes = gather_texts(
+      group, [&] { return options.map_peers ? local_address_domain() : random_name(); });
+  MeshState::Links links;
+  group.gather([&] {
+    const auto is_elsewhere = [&](int rank) { return nodes[rank] != nodes[group.self().rank]; };
+    if (std::ranges::any_of(ranks, is_elsewhere)) links.host = find_host();
+    return Message{};
+  });
+  Sockets peers = connect_ranks(group, ranks, links.host);
+  if (const std::optional<Membership> self = place_among(ranks, group)) {
+    links.self = *self;
+    links.channel = open_socket_channel(std::move(peers), *self);
+  }
+  return links;
+}
+
 MeshState::Links link_locally(const std::string& name, const Membership& self) {
   return {self, open_local_channel(name, self)};
 }
 
-MeshState::Links link_through(const std::shared_ptr<nccl::Communicator>& communicator,
-                              const JoinOptions& options) {
-  const Membership& self = communicator->self();
-  ProcessGroup group(self, nccl::open_channel(communicator));
-  const std::vector<std::string> nodes = gather_texts(
-      group, [&] { return options.map_peers ? local_channel_domain() : random_name(); });
-  if (std::ranges::count(nodes, nodes.front()) < self.size) {
-    return {self, nccl::open_channel(communicator), communicator};
+MeshState::Links link_on_one_node(const LaunchedProcess& process, const std::string& name,
+                                  const Membership& self) {
+  try {
+    MeshState::Links links = link_locally(fmt::format("{} of {}", name, process.job), self);
+    links.job.is_on_one_node = !is_in_a_larger_job(process);
+    return links;
+  } catch (const PeerError& error) {
+    throw PeerError(
+        fmt::format("{}; the ranks were looked for on this node, by \"{}\". Those that a script "
+                    "starts need the same MASTER_PORT or INLAY_JOB, and on several nodes "
+                    "INLAY_ADDRESS",
+                    error.what(), process.job));
   }
-  MeshState::Links links = link_locally(gather_texts(group, random_name).front(), self);
+}
+
+MeshState::Links link_at(const SocketAddress& address, const std::string& name,
+                         const Membership& self, const JoinOptions& options) {
+  ProcessGroup group(self, open_relayed_channel(address, name, self));
+  return link_ranks(group, all_ranks(self), [&] { return own_address_towards(address); }, options);
+}
+
+MeshState::Links link_through(const nccl::UniqueId& id, const Membership& self,
+                              const Device& device, const JoinOptions& options) {
+  const auto communicator = std::make_shared<nccl::Communicator>(id, self, device);
+  ProcessGroup first(self, nccl::open_channel(communicator));
+  MeshState::Links links = link_ranks(
+      first, all_ranks(self), [&] { return own_address_towards(nccl::address_in(id)); }, options);
+  communicator->connect_lifelines(connect_ranks(first, all_ranks(self), links.host));
   links.transport = communicator;
   return links;
 }
@@ -86,11 +157,12 @@ MeshState::MeshState(Links links, const Device& device, const JoinOptions& join_
       streams{device.create_stream()},
       options(join_options),
       group(std::make_unique<ProcessGroup>(links.self, std::move(links.channel))),
-      between_nodes_(std::move(links.between_nodes)),
-      job_shares_a_gpu_(links.job_shares_a_gpu),
+      host_(std::move(links.host)),
+      job_(links.job),
       transport_(std::move(links.transport)) {
   const bool is_gpu = device.info().kind == DeviceKind::cuda;
-  compares_calls = options.compare_calls.value_or(between_nodes_ == nullptr);
+  lateness = links.self.deadline;
+  compares_calls = options.compare_calls.value_or(true);
   group->agree([&] {
     return fmt::format("joins a mesh of {} on {} with compare_calls={} and map_peers={}", size,
                        is_gpu ? "a GPU" : "the emulator", compares_calls, options.map_peers);
@@ -104,7 +176,7 @@ void MeshState::survey_devices() {
   const std::vector<std::string> identities = gather_texts(
       *group, [&] { return is_gpu ? cuda::identity_of(*backend_of(device)) : random_name(); });
   const auto sharers = static_cast<int>(std::ranges::count(identities, identities[first_rank]));
-  job_shares_a_gpu_ |= sharers > 1;
+  job_.shares_a_gpu |= sharers > 1;
   const auto share = [&] {
     return std::to_string(share_of_sms(device.info().sm_count, sharers, device.info().name));
   };
@@ -114,7 +186,7 @@ void MeshState::survey_devices() {
 
   if (!options.map_peers) {
     why_unmapped = "JoinOptions::map_peers is false";
-  } else if (between_nodes_) {
+  } else if (!host_.empty()) {
     why_unmapped = "the ranks are on several nodes";
   } else if (!is_gpu) {
     why_unmapped = "emulated devices of different processes share no memory";
@@ -151,21 +223,21 @@ void MeshState::map_peers(const std::vector<std::string>& gpus) {
 std::shared_ptr<Transport> MeshState::connect() {
   const Device& device = devices.front();
   if (device.info().kind != DeviceKind::cuda) return create_host_transport(group.get());
+  std::optional<nccl::Environment> environment;
   group->agree([&] {
-    if (!between_nodes_) nccl::keep_to_this_node(job_shares_a_gpu_);
-    nccl::library();
+    environment.emplace(job_);
     return "starts its first collective";
   });
-  if (between_nodes_)
-    return std::make_shared<nccl::Communicator>(*between_nodes_, 0, group->self());
-  const nccl::WithoutFixedAddress on_this_node;
   nccl::UniqueId id{};
   const std::vector<std::string> ids = gather_texts(*group, [&] {
     if (first_rank == 0) id = nccl::create_unique_id();
     return std::string(reinterpret_cast<const char*>(&id), sizeof id);
   });
   std::memcpy(&id, ids.front().data(), sizeof id);
-  return std::make_shared<nccl::Communicator>(id, group->self(), device);
+  const auto communicator = std::make_shared<nccl::Communicator>(id, group->self(), device);
+  environment.reset();
+  communicator->connect_lifelines(connect_ranks(*group, all_ranks(group->self()), host_));
+  return communicator;
 }
 
 std::shared_ptr<MeshState> MeshState::split(const std::vector<int>& ranks) {
@@ -174,8 +246,7 @@ std::shared_ptr<MeshState> MeshState::split(const std::vector<int>& ranks) {
     return "takes a subset";
   });
   // Every rank checks every list, so that all fail together.
-  const auto position = std::ranges::find(ranks, first_rank);
-  const bool is_member = position != ranks.end();
+  const bool is_member = place_among(ranks, *group).has_value();
   const std::vector<std::string> lists = gather_texts(
       *group, [&] { return is_member ? fmt::to_string(fmt::join(ranks, " ")) : std::string(); });
   for (int rank = 0; rank < size; ++rank) {
@@ -188,26 +259,15 @@ std::shared_ptr<MeshState> MeshState::split(const std::vector<int>& ranks) {
     }
   }
 
-  const std::vector<std::string> names = gather_texts(*group, random_name);
-  if (!is_member) {
-    if (between_nodes_) between_nodes_->stay_out_of_split();
-    return nullptr;
-  }
-  const Membership self{static_cast<int>(position - ranks.begin()), static_cast<int>(ranks.size()),
-                        group->self().deadline};
-  Links links =
-      between_nodes_
-          ? link_through(std::make_shared<nccl::Communicator>(*between_nodes_, ranks.front(), self),
-                         options)
-          : link_locally(names[ranks.front()], self);
-  links.job_shares_a_gpu = job_shares_a_gpu_;
+  Links links = link_ranks(*group, ranks, [&] { return host_; }, options);
+  if (!is_member) return nullptr;
+  links.job = job_;
   return std::make_shared<MeshState>(std::move(links), devices.front(), options);
 }
 
 }  // namespace detail
 
 using detail::MeshState;
-using detail::nccl::Communicator;
 
 Mesh Mesh::from_environment(const std::optional<Device>& device, const JoinOptions& options) {
   const std::optional<LaunchedProcess> process = launched_process();
@@ -217,23 +277,21 @@ Mesh Mesh::from_environment(const std::optional<Device>& device, const JoinOptio
         "INLAY_SIZE and INLAY_JOB");
   }
   const detail::Membership self = detail::checked_membership(process->rank, process->size, options);
+  std::optional<detail::SocketAddress> address;
   if (!process->is_on_one_node) {
-    if (device && device->info().kind != DeviceKind::cuda) {
-      throw ArgumentError("emulated ranks have to be on one node");
-    }
-    if (std::getenv("NCCL_COMM_ID") == nullptr) {
+    address = detail::meeting_address();
+    if (!address) {
       throw ArgumentError(
-          "the launch spans several nodes, and Inlay listens on no outside interface unasked: set "
-          "NCCL_COMM_ID=HOST:PORT to an address of rank 0, or use Mesh::join");
+          "the ranks are not all on one node, and Inlay listens on no outside interface unasked: "
+          "set INLAY_ADDRESS=HOST:PORT to an address of rank 0, or use Mesh::join");
     }
-    // With that variable, every rank makes the same id.
-    return join(create_id(), self.rank, self.size,
-                device ? *device : detail::gpu_for(process->local_rank), options);
   }
   const Device own = device ? *device : detail::gpu_for(process->local_rank);
   static std::atomic<int> meshes = 0;
-  const std::string name = fmt::format("mesh {} of {}", meshes++, process->job);
-  return Mesh(std::make_shared<MeshState>(detail::link_locally(name, self), own, options));
+  const std::string name = fmt::format("mesh {}", meshes++);
+  return Mesh(std::make_shared<MeshState>(address ? detail::link_at(*address, name, self, options)
+                                                  : detail::link_on_one_node(*process, name, self),
+                                          own, options));
 }
 
 Mesh Mesh::from_nccl(void* communicator, const JoinOptions& options) {
@@ -247,9 +305,12 @@ Mesh Mesh::from_nccl(void* communicator, const JoinOptions& options) {
   const detail::Membership self =
       detail::checked_membership(query(api.get_rank), query(api.get_size), options);
   const Device device = Device::cuda(query(api.get_device));
-  return Mesh(std::make_shared<MeshState>(
-      detail::link_through(std::make_shared<Communicator>(communicator, self, device), options),
-      device, options));
+  const auto link = [&] {
+    const detail::nccl::Environment environment({});
+    return detail::link_through(detail::nccl::share_fresh_id(communicator, self, device), self,
+                                device, options);
+  };
+  return Mesh(std::make_shared<MeshState>(link(), device, options));
 }
 
 Mesh Mesh::join(const MeshId& id, int rank, int size, const Device& device,
@@ -257,8 +318,7 @@ Mesh Mesh::join(const MeshId& id, int rank, int size, const Device& device,
   const detail::Membership self = detail::checked_membership(rank, size, options);
   MeshState::Links links =
       device.info().kind == DeviceKind::cuda
-          ? detail::link_through(
-                std::make_shared<Communicator>(detail::nccl::UniqueId{id}, self, device), options)
+          ? detail::link_through({id}, self, device, options)
           : detail::link_locally({reinterpret_cast<const char*>(id.data()), id.size()}, self);
   return Mesh(std::make_shared<MeshState>(std::move(links), device, options));
 }

@@ -1,129 +1,20 @@
-// Each rank listens, connects to the ranks below it, and says who it is. No rank relays, so each
-// sees for itself who is missing.
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <fstream>
 #include <poll.h>
 #include <span>
 #include <sys/socket.h>
-#include <sys/un.h>
-#include <thread>
 
-#include "inlay/runtime/fingerprint.h"
+#include "inlay/runtime/error.h"
 #include "inlay/runtime/processes/channel.h"
 
 namespace inlay::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::milliseconds retry_interval{2};
-constexpr int socket_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
-
-[[noreturn]] void fail(std::string_view action) {
-  throw PeerError(fmt::format("cannot {}: {}", action, std::strerror(errno)));
-}
-
-[[noreturn]] void give_up(const Membership& self, const std::vector<int>& late, const char* verb) {
-  throw PeerError(fmt::format("rank{} {} of {} did not {} within {:g} s",
-                              late.size() > 1 ? "s" : "", fmt::join(late, ", "), self.size, verb,
-                              std::chrono::duration<double>(self.deadline).count()));
-}
-
-FileDescriptor create_socket() {
-  FileDescriptor created(socket(AF_UNIX, SOCK_STREAM | socket_flags, 0));
-  if (!created) fail("create a socket");
-  return created;
-}
-
-// A socket without a path has no permissions, so each end checks the other's user.
-bool is_own_user(const FileDescriptor& connection) {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == geteuid();
-}
-
-class Rendezvous {
- public:
-  Rendezvous(const std::string& name, const Membership& self)
-      : name_(digest(name)), self_(self), listener_(create_socket()), peers_(self.size) {
-    if (at_address(bind, listener_, self.rank) != 0) {
-      if (errno != EADDRINUSE) fail("bind a socket");
-      throw PeerError(fmt::format("another process is joining the mesh as rank {}", self.rank));
-    }
-    if (listen(listener_.get(), SOMAXCONN) != 0) fail("listen on a socket");
-  }
-
-  std::vector<FileDescriptor> meet() && {
-    for (const auto end = Clock::now() + self_.deadline;;) {
-      accept_callers();
-      std::vector<int> missing;
-      for (int rank = 0; rank < self_.size; ++rank) {
-        if (rank < self_.rank && !peers_[rank]) call(rank);
-        if (rank != self_.rank && !peers_[rank]) missing.push_back(rank);
-      }
-      if (missing.empty()) return std::move(peers_);
-      if (Clock::now() >= end) give_up(self_, missing, "join");
-      std::this_thread::sleep_for(retry_interval);
-    }
-  }
-
- private:
-  struct Greeting {
-    int rank;
-    int size;
-  };
-
-  int at_address(int (*use)(int, const sockaddr*, socklen_t), const FileDescriptor& socket,
-                 int rank) const {
-    sockaddr_un address{.sun_family = AF_UNIX};
-    const char* end =
-        fmt::format_to(&address.sun_path[1], "inlay-{}-{}-{}", geteuid(), name_, rank);
-    return use(socket.get(), reinterpret_cast<const sockaddr*>(&address),
-               static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address)));
-  }
-
-  void call(int rank) {
-    FileDescriptor connection = create_socket();
-    if (at_address(connect, connection, rank) != 0) return;
-    if (!is_own_user(connection)) {
-      throw PeerError(fmt::format("a process of another user has taken rank {}'s place", rank));
-    }
-    const Greeting greeting{self_.rank, self_.size};
-    if (send(connection.get(), &greeting, sizeof greeting, MSG_NOSIGNAL) > 0) {
-      peers_[rank] = std::move(connection);
-    }
-  }
-
-  void accept_callers() {
-    while (FileDescriptor caller{accept4(listener_.get(), nullptr, nullptr, socket_flags)}) {
-      if (is_own_user(caller)) callers_.push_back(std::move(caller));
-    }
-    for (FileDescriptor& caller : callers_) {
-      Greeting greeting{};
-      if (!caller || recv(caller.get(), &greeting, sizeof greeting, 0) != sizeof greeting) continue;
-      if (greeting.size != self_.size || greeting.rank <= self_.rank ||
-          greeting.rank >= self_.size) {
-        throw ArgumentError(
-            fmt::format("the ranks disagree: rank {} joins a mesh of {}, but rank {} one of {}",
-                        self_.rank, self_.size, greeting.rank, greeting.size));
-      }
-      peers_[greeting.rank] = std::move(caller);
-    }
-  }
-
-  std::string name_;
-  Membership self_;
-  FileDescriptor listener_;
-  std::vector<FileDescriptor> callers_;  // Until they have said who they are.
-  std::vector<FileDescriptor> peers_;
-};
 
 /// A stretch of bytes, with room for a file, as `sendmsg` and `recvmsg` take it.
 struct Packet {
@@ -187,7 +78,7 @@ class Conversation {
     if (count >= 0) sent_ += count;
     // A peer that has spoken and left is not to blame for this exchange.
     if (count < 0 && (errno == EPIPE || errno == ECONNRESET)) sent_ = SIZE_MAX;
-    if (count < 0 && is_speaking() && !is_transient()) fail("send to another rank");
+    if (count < 0 && is_speaking() && !is_transient()) fail_socket("send to another rank");
     return count > 0;
   }
 
@@ -213,10 +104,10 @@ class Conversation {
   Message heard_;
 };
 
-class LocalChannel final : public Channel {
+/// No rank relays, so each sees for itself who is missing. A rank without a socket is left out.
+class SocketChannel final : public Channel {
  public:
-  LocalChannel(const std::string& name, const Membership& self)
-      : self_(self), peers_(Rendezvous(name, self).meet()) {}
+  SocketChannel(Sockets peers, const Membership& self) : self_(self), peers_(std::move(peers)) {}
 
   std::vector<Message> exchange(Message own) override {
     std::vector<Conversation> conversations;
@@ -238,7 +129,7 @@ class LocalChannel final : public Channel {
     std::vector<int> late;
     std::vector<pollfd> wishes;
     for (int rank = 0; rank < self_.size; ++rank) {
-      if (rank == self_.rank) continue;
+      if (!peers_[rank]) continue;
       if (!conversations[rank].proceed()) ended.push_back(rank);
       if (!conversations[rank].is_over()) late.push_back(rank);
       wishes.push_back(conversations[rank].wish());
@@ -255,23 +146,61 @@ class LocalChannel final : public Channel {
   }
 
   Membership self_;
-  std::vector<FileDescriptor> peers_;
+  Sockets peers_;
+};
+
+class RelayedChannel final : public Channel {
+ public:
+  RelayedChannel(Sockets star, const Membership& self)
+      : star_(std::move(star), self), relays_(self.rank == 0) {}
+
+  std::vector<Message> exchange(Message own) override {
+    std::vector<Message> messages = star_.exchange(std::move(own));
+    constexpr size_t frame = sizeof(uint16_t) + portable_bytes;
+    std::string frames(relays_ ? messages.size() * frame : 0, 0);
+    for (size_t rank = 0; relays_ && rank < messages.size(); ++rank) {
+      char* const start = &frames[rank * frame];
+      const auto length = static_cast<uint16_t>(
+          messages[rank].bytes.copy(start + sizeof(uint16_t), portable_bytes));
+      std::memcpy(start, &length, sizeof length);
+    }
+    frames = star_.exchange({std::move(frames)}).front().bytes;
+    frames.resize(messages.size() * frame);
+    for (size_t rank = 0; rank < messages.size(); ++rank) {
+      uint16_t length = 0;
+      std::memcpy(&length, &frames[rank * frame], sizeof length);
+      messages[rank].bytes = frames.substr(rank * frame + sizeof length, length);
+    }
+    return messages;
+  }
+
+ private:
+  SocketChannel star_;
+  bool relays_;
 };
 
 }  // namespace
 
-std::unique_ptr<Channel> open_local_channel(const std::string& name, const Membership& self) {
-  return std::make_unique<LocalChannel>(name, self);
+std::unique_ptr<Channel> open_socket_channel(Sockets peers, const Membership& self) {
+  return std::make_unique<SocketChannel>(std::move(peers), self);
 }
 
-std::string local_channel_domain() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  std::error_code unknown;
-  return digest(fmt::format("{} {} {} {}", boot, host.data(), geteuid(),
-                            std::filesystem::read_symlink("/proc/self/ns/net", unknown).string()));
+std::unique_ptr<Channel> open_local_channel(const std::string& name, const Membership& self) {
+  std::vector<SocketAddress> addresses;
+  addresses.reserve(self.size);
+  for (int rank = 0; rank < self.size; ++rank) {
+    addresses.push_back(local_address(fmt::format("rank {} of {}", rank, name)));
+  }
+  return open_socket_channel(
+      meet(listen_at(addresses[self.rank], self.rank), addresses, name, self), self);
+}
+
+std::unique_ptr<Channel> open_relayed_channel(const SocketAddress& address, const std::string& name,
+                                              const Membership& self) {
+  std::vector<SocketAddress> addresses(self.size);
+  addresses.front() = address;
+  const FileDescriptor listener = self.rank == 0 ? listen_at(address, 0) : FileDescriptor();
+  return std::make_unique<RelayedChannel>(meet(listener, addresses, name, self), self);
 }
 
 }  // namespace inlay::detail

@@ -1,5 +1,9 @@
 #include "inlay/runtime/processes/symmetric_heap.h"
 
+#include <algorithm>
+
+#include "inlay/runtime/cuda/backend.h"
+#include "inlay/runtime/cuda/context.h"
 #include "inlay/runtime/cuda/shareable_memory.h"
 
 namespace inlay::detail {
@@ -13,11 +17,29 @@ std::shared_ptr<Allocation> SymmetricHeap::allocate(size_t bytes) {
   std::vector<std::unique_ptr<Allocation>>& mappings = block->mappings;
   mappings.resize(group_.self().size);
   std::unique_ptr<Allocation>& own = mappings[group_.self().rank];
-  const std::vector<Message> offers = group_.gather([&] {
-    Message offer;
-    own = cuda::allocate_shareable(device_, bytes, offer.file);
-    return offer;
+  const auto offer = [&] {
+    Message message;
+    own = cuda::allocate_shareable(device_, bytes, message.file);
+    return message;
+  };
+  std::vector<Message> offers = group_.gather([&] {
+    try {
+      return offer();
+    } catch (const OutOfMemoryError&) {
+      return Message{"is out of memory"};
+    }
   });
+  // What a rank has dropped stays on its GPU until every peer has unmapped it too.
+  if (!std::ranges::all_of(offers, &std::string::empty, &Message::bytes)) {
+    offers.clear();
+    own.reset();
+    group_.gather([&] {
+      const cuda::BesideCaptures beside_captures;
+      cuda::context_of(*device_).wait_and_release();
+      return Message{};
+    });
+    offers = group_.gather(offer);
+  }
   group_.gather([&] {
     for (size_t rank = 0; rank < mappings.size(); ++rank) {
       if (!mappings[rank]) mappings[rank] = cuda::map_shareable(device_, bytes, offers[rank].file);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <thread>
 
+#include "inlay/runtime/cuda/graph.h"
 #include "inlay/tests/processes/joined.h"
 
 namespace inlay::test {
@@ -107,6 +108,38 @@ TEST_CASE("processes that disagree all get an error, and can carry on", "[device
   CHECK(out.read().front() == 0);
   first(out);
   CHECK(out.read().front() == 10 + own_rank());
+}
+
+TEST_CASE("transfers find ranks that differ though their hosts do not compare", "[device]") {
+  if (!is_a_rank_of({2})) return;
+  const Mesh mesh = join_test_processes({short_deadline, /*compare_calls=*/false});
+  const CollectiveMatmul open =
+      prepare(Collective::all_gather, {.n = 8, .k = 8}, mesh,
+              {.path = CollectivePath::transfers, .prepare = {.largest_extents = {{"m", 16}}}});
+  const Sharded data(Collective::all_gather, {8 + own_rank(), 8, 8}, 2, 1);
+  const std::string message = message_of<Error>([&] { data.check(mesh, open); });
+  CHECK_CONTAINS(message, "the ranks disagree");
+  CHECK_CONTAINS(message, "launches all_gather_matmul");
+}
+
+TEST_CASE("ranks that replay different graphs get an error", "[.gpu]") {
+  if (!is_a_rank_of({2})) return;
+  const Mesh mesh = join_test_processes();
+  const Stream& stream = mesh.stream(own_rank());
+  const Buffer x = mesh.device(own_rank()).allocate(f32, {2});
+  x.write(Numbers{1, 1});
+  all_reduce(mesh, x, x);
+  const auto capture = [&](int64_t count) {
+    const TensorView part{x.view().address, f32, {count}};
+    return detail::cuda::Graph::capture(stream, [&] { all_reduce(mesh, part, part); });
+  };
+  const std::array graphs{capture(1), capture(2)};
+  for (const detail::cuda::Graph& graph : graphs) graph.launch(stream);
+  mesh.synchronize();
+  CHECK(x.read() == Numbers{8, 4});
+  mesh.reset();
+  graphs.at(own_rank()).launch(stream);
+  CHECK_CONTAINS(message_of<PeerError>([&] { mesh.synchronize(); }), "the ranks disagree");
 }
 
 TEST_CASE("a rank that never joins is named", "[device]") {

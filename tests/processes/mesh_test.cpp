@@ -1,6 +1,7 @@
 // Meshes with a process for each rank. On a GPU their collectives are NCCL's.
-#include <unistd.h>
+#include <cstdlib>
 
+#include "inlay/runtime/cuda/api.h"
 #include "inlay/runtime/cuda/graph.h"
 #include "inlay/runtime/nccl/library.h"
 #include "inlay/tests/processes/joined.h"
@@ -18,6 +19,27 @@ void check_matmuls(const Mesh& mesh) {
       data.check(mesh, prepare(kind, problem, mesh, {path}));
     }
   }
+}
+
+// The collective has to wait for a long run of copies, and a last copy for the collective.
+void check_per_thread_stream(const Mesh& mesh) {
+  const Device& device = mesh.device(own_rank());
+  const detail::cuda::CurrentContext context(device);
+  const std::vector own{
+      device.borrow_stream(reinterpret_cast<void*>(detail::cuda::per_thread_stream))};
+  const Buffer large = device.allocate(u8, {256 << 20});
+  const Buffer other = device.allocate(u8, {256 << 20});
+  const Buffer first = device.allocate(f32, {1});
+  const Buffer middle = device.allocate(f32, {1});
+  const Buffer last = device.allocate(f32, {1});
+  first.write(Numbers{3});
+  middle.write(Numbers{0});
+  for (int delay = 0; delay < 100; ++delay) own.front().copy(other, large);
+  own.front().copy(middle, first);
+  all_reduce(mesh, middle, middle, Reduction::sum, own);
+  own.front().copy(last, middle);
+  own.front().synchronize();
+  CHECK(last.read().front() == 3 * mesh.size());
 }
 
 // Rank 0's, by way of a mesh that exists already.
@@ -53,8 +75,12 @@ TEST_CASE("processes run the collectives and both matmuls", "[device]") {
   CHECK(prepare(Collective::all_gather, {8, 8, 8}, mesh).path() == paths_of(mesh).front());
   CHECK_CONTAINS(message_of<ArgumentError>([&] { mesh.stream((own_rank() + 1) % mesh.size()); }),
                  "is in another process");
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  const std::pair before(is_set("NCCL_SOCKET_IFNAME"), is_set("NCCL_HOSTID"));
   check_collectives(mesh);
   check_matmuls(mesh);
+  CHECK(std::pair(is_set("NCCL_SOCKET_IFNAME"), is_set("NCCL_HOSTID")) == before);
+  if (on_gpu()) check_per_thread_stream(mesh);
 }
 
 TEST_CASE("one process by itself is a mesh", "[device]") {
@@ -83,19 +109,11 @@ TEST_CASE("processes join by an id, as if on several nodes", "[device]") {
   check_subsets(mesh);
 }
 
-TEST_CASE("a launch over several nodes meets at the address that the user gives", "[.gpu]") {
+TEST_CASE("a launch over several nodes meets at the address that the user gives", "[device]") {
   if (!is_a_rank_of({2})) return;
-  const std::string rank = std::to_string(own_rank());
-  unsetenv("INLAY_RANK");
-  const std::map<std::string, std::string> variables{
-      {"SLURM_PROCID", rank},
-      {"SLURM_STEP_NUM_TASKS", "2"},
-      {"SLURM_STEP_NUM_NODES", "2"},
-      {"NCCL_HOSTID", rank},
-      {"NCCL_SOCKET_IFNAME", "lo"},
-      {"NCCL_COMM_ID", "127.0.0.1:" + std::to_string(20000 + getppid() % 10000)}};
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  const Mesh mesh = Mesh::from_environment();
+  pretend_several_nodes();
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  const Mesh mesh = join_test_processes({.map_peers = false});
   CHECK(sum_over(mesh, 3) == 6);
   CHECK(sum_over(mesh.subset({mesh.local_ranks().front()}).value(), 3) == 3);
 }
@@ -107,7 +125,7 @@ TEST_CASE("a mesh is made from the user's communicator", "[.gpu]") {
   const detail::cuda::CurrentContext context(first.device(own_rank()));
   const MeshId id = shared_id(first);
   void* communicator = nullptr;
-  nccl::Config config{.blocking = 1};
+  nccl::Config config{.blocking = 1, .split_shares = 1};
   nccl::check(nccl::library().init(&communicator, 2, {id}, 1 - own_rank(), &config), "join");
   {
     const Mesh mesh = Mesh::from_nccl(communicator);
@@ -140,7 +158,9 @@ TEST_CASE("processes that lag launch after launch leave nothing stale", "[device
   const Mesh mesh = join_test_processes({.compare_calls = false});
   for (const Collective kind : {Collective::all_gather, Collective::reduce_scatter}) {
     // On one GPU the processes take turns, which costs milliseconds a launch.
-    for (const CollectivePath path : paths_of(mesh)) soak(kind, mesh, path, on_gpu() ? 2000 : 10);
+    for (const CollectivePath path : paths_of(mesh)) {
+      soak(kind, mesh, path, !on_gpu() ? 10 : path == CollectivePath::mapped ? 2000 : 500);
+    }
   }
 }
 

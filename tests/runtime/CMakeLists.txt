@@ -6,6 +6,7 @@ inlay_add_test(runtime ON_DEVICES SOURCES
   expr_test.cpp
   launcher_test.cpp
   overlap_test.cpp
+  nccl/gates_test.cpp
   print_test.cpp
   rendezvous_test.cpp)
 

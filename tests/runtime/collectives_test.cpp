@@ -76,6 +76,17 @@ TEST_CASE("a collective says what is wrong with its arguments") {
   CHECK_NOTHROW(all_gather(mesh, views(f32, {0}), views(f32, {2, 0})));
 }
 
+TEST_CASE("ranks that share a device cannot write each other's tensors") {
+  const Mesh mesh = Mesh::split(Device::emulator(), 2);
+  const std::vector<Buffer> x = mesh.allocate_symmetric(f32, {4});
+  const std::vector<Buffer> y = mesh.allocate_symmetric(f32, {4});
+  for (const std::vector<Buffer>& targets : {std::vector{x[1], y[1]}, std::vector{y[0], y[0]}}) {
+    CHECK(message_of<ArgumentError>([&] { ring_shift(mesh, x, targets, 0); }) ==
+          "ring_shift: the target of rank 0 overlaps a tensor of rank 1");
+  }
+  CHECK_NOTHROW(all_reduce(mesh, std::vector{x[0], x[0]}, y));
+}
+
 TEST_CASE("a missing NCCL is named", "[.no_driver]") {
   CHECK_CONTAINS(
       message_of<DeviceError>([] { Mesh::create_id(); }),

@@ -1,5 +1,6 @@
-// Who can reach the sockets through which the processes of a node meet.
+// Who can reach the sockets through which processes meet.
 #include <future>
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -7,6 +8,7 @@
 
 #include "inlay/runtime/error.h"
 #include "inlay/runtime/processes/channel.h"
+#include "inlay/runtime/storage/digest.h"
 #include "inlay/tests/support/catch.h"
 
 namespace inlay::test {
@@ -60,13 +62,16 @@ TEST_CASE("another user cannot join") {
   }
   auto first = start_joining(0, 2, 1s);
   const std::string address = own_listeners().at(0);
+  const std::array numbers{1, 2};
+  const std::string greeting =
+      std::string(reinterpret_cast<const char*>(&numbers), sizeof numbers) +
+      detail::digest("test " + std::to_string(getpid()));
   const pid_t child = fork();
   if (child == 0) {
-    const std::array greeting{1, 2};
     const int own = setuid(65534) == 0 ? socket(AF_UNIX, SOCK_STREAM, 0) : -1;
     if (connect(own, reinterpret_cast<const sockaddr*>(address.data()), address.size()) != 0)
       _exit(1);
-    send(own, greeting.data(), sizeof greeting, MSG_NOSIGNAL);
+    send(own, greeting.data(), greeting.size(), MSG_NOSIGNAL);
     _exit(0);
   }
   int status = -1;
@@ -81,6 +86,26 @@ TEST_CASE("ranks that disagree on their number do not meet") {
   CHECK_CONTAINS(message_of<ArgumentError>([&] { first.get(); }),
                  "rank 0 joins a mesh of 2, but rank 1 one of 3");
   CHECK_THROWS_AS(second.get(), PeerError);
+}
+
+TEST_CASE("between nodes, a caller of another mesh is turned away") {
+  const sockaddr_in loopback{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const FileDescriptor listener =
+      detail::listen_at({reinterpret_cast<const char*>(&loopback), sizeof loopback}, 0);
+  const std::vector<detail::SocketAddress> addresses{detail::address_of(listener), {}};
+  const auto join = [&](const FileDescriptor& own, int rank, const char* name) {
+    const detail::Membership self{rank, 2, 20s};
+    return detail::open_socket_channel(detail::meet(own, addresses, name, self), self);
+  };
+  const auto stranger = join({}, 1, "theirs");
+  const auto second = join({}, 1, "ours");
+  const auto first = join(listener, 0, "ours");
+  CHECK_THROWS_AS(stranger->exchange({"stranger"}), PeerError);
+  auto reply = std::async(std::launch::async, [&] { return second->exchange({"second"}); });
+  CHECK(first->exchange({"first"}).at(1).bytes == "second");
+  CHECK(reply.get().at(0).bytes == "first");
+  CHECK_CONTAINS(message_of<PeerError>([&] { detail::listen_at(addresses[0], 0); }),
+                 "cannot listen at 127.0.0.1:");
 }
 
 TEST_CASE("long messages cross each other, with their files") {

@@ -14,4 +14,7 @@ bool is_a_rank_of(std::initializer_list<int> counts, std::optional<int> killed =
 /// Of such a process.
 int own_rank();
 
+/// Makes its environment that of srun on several nodes, which meet at a loopback address.
+void pretend_several_nodes();
+
 }  // namespace inlay::test

@@ -8,7 +8,7 @@ set_target_properties(inlay_fake_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fake")
 
 inlay_add_test(fake_gpus LIBRARIES inlay_fake_driver
-  SOURCES arguments_test.cpp backend_test.cpp instance_test.cpp mapping_test.cpp)
+  SOURCES arguments_test.cpp backend_test.cpp instance_test.cpp mapping_test.cpp sharing_test.cpp)
 # Borrowing a stream changes a context for good, so these have a process of their own.
 inlay_add_test(fake_host LIBRARIES inlay_fake_driver
   SOURCES c_test.cpp host_faults_test.cpp host_streams_test.cpp host_test.cpp)

@@ -27,7 +27,6 @@ static_assert(same(Type::u8, ncclUint8) && same(Type::u32, ncclUint32) &&
               same(Type::u64, ncclUint64));
 static_assert(same(Type::f16, ncclFloat16) && same(Type::f32, ncclFloat32) &&
               same(Type::bf16, ncclBfloat16));
-static_assert(same(no_color, NCCL_SPLIT_NOCOLOR));
 static_assert(oldest_version == NCCL_VERSION(2, 18, 0));
 
 constexpr ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;

@@ -1,0 +1,102 @@
+#include "inlay/runtime/nccl/gates.h"
+
+#include <array>
+#include <atomic>
+#include <fmt/format.h>
+
+#include "inlay/runtime/cuda/driver.h"
+#include "inlay/runtime/cuda/shareable_memory.h"
+#include "inlay/runtime/error.h"
+#include "inlay/runtime/storage/digest.h"
+
+namespace inlay::detail::nccl {
+namespace {
+
+constexpr size_t ballots_in_a_page = 4096;
+
+constexpr const char* gate_ptx = R"(.version 8.0
+.target sm_90a
+.address_size 64
+
+.visible .entry inlay_gate(.param .u64 ballot_address, .param .u64 signals_address,
+                           .param .u64 fatal_order)
+{
+  .reg .pred %p<1>;
+  .reg .b64 %rd<6>;
+  ld.param.u64 %rd0, [ballot_address];
+  ld.volatile.global.u64 %rd1, [%rd0];
+  ld.volatile.global.u64 %rd2, [%rd0+8];
+  not.b64 %rd2, %rd2;
+  setp.eq.u64 %p0, %rd1, %rd2;
+  @%p0 bra passed;
+  ld.param.u64 %rd3, [signals_address];
+  st.volatile.global.u64 [%rd3], %rd0;
+  membar.sys;
+held:
+  nanosleep.u32 10000;
+  ld.volatile.global.u64 %rd4, [%rd3+8];
+  setp.eq.u64 %p0, %rd4, 0;
+  @%p0 bra held;
+  ld.param.u64 %rd5, [fatal_order];
+  setp.ne.u64 %p0, %rd4, %rd5;
+  @%p0 bra passed;
+  trap;
+passed:
+  ret;
+}
+)";
+
+}  // namespace
+
+CompiledKernel Gates::kernel() {
+  return {.name = "the gate of a collective",
+          .ptx = gate_ptx,
+          .launch = {.entry = "inlay_gate", .threads = 1, .parameters = std::vector<Parameter>(3)}};
+}
+
+Gates::Gates(Backend& device)
+    : device_(device),
+      module_(device.load(std::make_shared<CompiledKernel>(kernel()))),
+      signals_(cuda::allocate_pinned(device, sizeof(Signals))) {}
+
+Gates::Ballot* Gates::ballot_for(std::string_view claim) {
+  if (const auto known = ballots_.find(claim); known != ballots_.end()) return known->second;
+  const size_t place = ballots_.size() % ballots_in_a_page;
+  if (place == 0) {
+    const cuda::BesideCaptures beside_captures;
+    pages_.push_back(cuda::allocate_pinned(device_, ballots_in_a_page * sizeof(Ballot)));
+  }
+  Ballot* const ballot = reinterpret_cast<Ballot*>(pages_.back().get()) + place;
+  const uint64_t hash = std::stoull(digest(claim), nullptr, 16);
+  *ballot = {hash, ~hash};
+  const std::scoped_lock lock(mutex_);
+  ballots_.emplace(claim, ballot);
+  return ballot;
+}
+
+// Outside a graph, NCCL moves data through buffers of its own, so a collective on which the ranks
+// differ spoils only its target. In one it may write straight to a peer's, and must not run.
+void Gates::enqueue(const Ballot* ballot, BackendStream& stream) const {
+  const std::array<uint64_t, 3> parameters{
+      reinterpret_cast<uint64_t>(ballot), reinterpret_cast<uint64_t>(&signals()),
+      stream.is_capturing() ? Signals::stop_graphs : Signals::hold};
+  stream.launch(*module_, {.blocks = 1, .parameters = std::as_bytes(std::span(parameters))});
+}
+
+void Gates::check(int rank) const {
+  const uint64_t split = std::atomic_ref(signals().split_ballot).load();
+  if (split == 0) return;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [claim, ballot] : ballots_) {
+    if (reinterpret_cast<uint64_t>(ballot) != split) continue;
+    throw PeerError(
+        fmt::format("the ranks disagree: rank {} {}, but another does not", rank, claim));
+  }
+}
+
+void Gates::open() const {
+  const bool is_split = std::atomic_ref(signals().split_ballot).load() != 0;
+  std::atomic_ref(signals().order).store(is_split ? Signals::stop_graphs : Signals::go_on);
+}
+
+}  // namespace inlay::detail::nccl
