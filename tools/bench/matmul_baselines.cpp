@@ -7,6 +7,7 @@
 #include "inlay/dsl/kernels/sum_slots.h"
 #include "inlay/runtime/collectives.h"
 #include "inlay/runtime/status.h"
+#include "inlay/runtime/transport.h"
 #include "inlay/tools/bench/cublaslt.h"
 #include "inlay/tools/command/library_kernels.h"
 
@@ -246,6 +247,7 @@ Contender nccl_and_cublaslt(const Workload& workload, const Timer& timer) {
     // Otherwise the result would be right even if a later collective moved nothing.
     products.poison_memory();
     return {mesh.streams(), [=](size_t set) {
+              const detail::BareCollectives bare;
               products.gather(set);
               multiply(set);
             }};
@@ -255,6 +257,7 @@ Contender nccl_and_cublaslt(const Workload& workload, const Timer& timer) {
   const bool converts = out.dtype != partial_dtype || out.strides != row_major_strides(out.shape);
   return {mesh.streams(), [=, &workload, multiply = products.by_cublaslt(timer),
                            convert = prepare_sum(workload, 1, 0)](size_t set) {
+            const detail::BareCollectives bare;
             multiply(set);
             reduce_scatter(workload.mesh, products[set].out,
                            converts ? reduced : views_of(workload, set, "out"));
