@@ -10,6 +10,7 @@
 #include "inlay/runtime/fingerprint.h"
 #include "inlay/runtime/loaded_kernel.h"
 #include "inlay/runtime/mesh_state.h"
+#include "inlay/runtime/status.h"
 
 namespace inlay::detail {
 namespace {

@@ -2,7 +2,8 @@
 //
 // NCCL's kernels wait for their peers without end, and so do some of its calls. So a thread of its
 // own opens the communicator, watches it, and closes or aborts it, and the caller only waits for
-// that thread until the deadline.
+// that thread until the deadline. Before it aborts, it raises the alarm that the streams watch, and
+// has every peer raise its own.
 #pragma once
 
 #include <memory>

@@ -57,15 +57,19 @@ CompiledKernel Gates::kernel() {
 Gates::Gates(Backend& device)
     : device_(device),
       module_(device.load(std::make_shared<CompiledKernel>(kernel()))),
-      signals_(cuda::allocate_pinned(device, sizeof(Signals))) {}
+      signals_(cuda::allocate_pinned(device, sizeof(Signals))) {
+  add_page();
+}
+
+void Gates::add_page() {
+  const cuda::BesideCaptures beside_captures;
+  pages_.push_back(cuda::allocate_pinned(device_, ballots_in_a_page * sizeof(Ballot)));
+}
 
 Gates::Ballot* Gates::ballot_for(std::string_view claim) {
   if (const auto known = ballots_.find(claim); known != ballots_.end()) return known->second;
+  if (ballots_.size() == pages_.size() * ballots_in_a_page) add_page();
   const size_t place = ballots_.size() % ballots_in_a_page;
-  if (place == 0) {
-    const cuda::BesideCaptures beside_captures;
-    pages_.push_back(cuda::allocate_pinned(device_, ballots_in_a_page * sizeof(Ballot)));
-  }
   Ballot* const ballot = reinterpret_cast<Ballot*>(pages_.back().get()) + place;
   const uint64_t hash = std::stoull(digest(claim), nullptr, 16);
   *ballot = {hash, ~hash};

@@ -55,6 +55,7 @@ class Gates {
 
  private:
   Signals& signals() const { return *reinterpret_cast<Signals*>(signals_.get()); }
+  void add_page();
 
   Backend& device_;
   std::unique_ptr<BackendModule> module_;

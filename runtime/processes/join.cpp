@@ -76,8 +76,10 @@ Sockets connect_ranks(ProcessGroup& group, const std::vector<int>& ranks,
   FileDescriptor listener;
   const std::vector<std::string> offers = gather_texts(group, [&] {
     if (!self) return std::string();
-    listener = listen_at(host.empty() ? local_address(random_name()) : host, self->rank);
-    return secret + address_of(listener);
+    const SocketAddress address = host.empty() ? local_address(random_name()) : host;
+    listener = listen_at(address, self->rank);
+    // Listening chooses the port.
+    return secret + (host.empty() ? address : address_of(listener));
   });
   if (!self) return {};
   std::vector<SocketAddress> addresses;

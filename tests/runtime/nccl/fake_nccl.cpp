@@ -14,10 +14,6 @@ using namespace inlay::detail::nccl;
 using namespace inlay::test;
 namespace cuda = inlay::detail::cuda;
 
-// The runtime's own declarations, so that a definition which differs does not compile.
-#define INLAY_DECLARE(name, symbol, result, parameters) extern "C" result symbol parameters;
-INLAY_NCCL_FUNCTIONS(INLAY_DECLARE)
-
 namespace inlay::detail::cuda {
 #define INLAY_DECLARE_DRIVER(name, symbol, parameters) extern "C" Result symbol parameters;
 INLAY_CUDA_FUNCTIONS(INLAY_DECLARE_DRIVER)
@@ -200,7 +196,7 @@ Result join(Communicator& own) {
   return std::ranges::count(all, all[own.rank]) > 1 ? invalid_usage : Result::success;
 }
 
-Result open(Communicator& own, bool blocks) {
+Result start(Communicator& own, bool blocks) {
   if (!blocks) {
     on_a_thread(own, [&own] { return join(own); });
     return Result::in_progress;
@@ -227,6 +223,8 @@ void run_fake_nccl_kernel(const FakeLaunch& launch) {
 }
 
 }  // namespace inlay::test
+
+namespace inlay::detail::nccl {
 
 Result ncclGetVersion(int* version) {
   *version = 22809;
@@ -255,7 +253,7 @@ Result ncclCommInitRankConfig(Handle* handle, int size, UniqueId bytes, int rank
                      open(path.c_str(), O_RDWR), 0);
   if (wires == MAP_FAILED) return Result::system_error;
   *handle = &process().communicators.emplace_back(static_cast<Wire*>(wires), rank, size, *config);
-  return open(communicator_of(*handle), config->blocking == 1);
+  return start(communicator_of(*handle), config->blocking == 1);
 }
 
 // Into one part, in the same order.
@@ -264,7 +262,7 @@ extern "C" Result ncclCommSplit(Handle handle, int, int, Handle* out, Config* co
   Communicator& child = process().communicators.emplace_back(parent.wire + ++parent.splits,
                                                              parent.rank, parent.size, *config);
   if (parent.config.split_shares == 1) child.is_aborted = parent.is_aborted;
-  const Result result = open(child, parent.config.blocking == 1);
+  const Result result = start(child, parent.config.blocking == 1);
   *out = &child;
   return result;
 }
@@ -338,3 +336,5 @@ Result ncclReduceScatter(const void* source, void* target, size_t count, Type ty
   return enqueue({Work::scatter, &own, source, target, own.size * count * width_of(type), type, op},
                  stream);
 }
+
+}  // namespace inlay::detail::nccl

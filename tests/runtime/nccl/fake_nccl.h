@@ -15,6 +15,13 @@
 #include "inlay/runtime/nccl/api.h"
 #include "inlay/tests/runtime/cuda/fake_driver.h"
 
+namespace inlay::detail::nccl {
+// The runtime's own declarations, so that a definition which differs does not compile.
+#define INLAY_DECLARE(name, symbol, result, parameters) extern "C" result symbol parameters;
+INLAY_NCCL_FUNCTIONS(INLAY_DECLARE)
+#undef INLAY_DECLARE
+}  // namespace inlay::detail::nccl
+
 namespace inlay::test {
 
 /// What each of its kernels has, by which it takes that many microseconds of its stream's time.

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "inlay/runtime/cuda/graph.h"
-#include "inlay/runtime/nccl/library.h"
 #include "inlay/tests/runtime/nccl/fake_job.h"
 
 namespace inlay::test {
@@ -27,8 +26,9 @@ struct HostCommunicator {
     all_gather(mesh, own, all);
     std::vector<nccl::UniqueId> ids(mesh.size());
     all.read_bytes(std::as_writable_bytes(std::span(ids)));
-    nccl::Result state = nccl::library().init(&handle, mesh.size(), ids[0], own_rank(), &config);
-    while (state == nccl::Result::in_progress) nccl::library().get_state(handle, &state);
+    nccl::Result state =
+        nccl::ncclCommInitRankConfig(&handle, mesh.size(), ids[0], own_rank(), &config);
+    while (state == nccl::Result::in_progress) nccl::ncclCommGetAsyncError(handle, &state);
     REQUIRE(state == nccl::Result::success);
   }
 
