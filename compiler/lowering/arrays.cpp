@@ -117,6 +117,14 @@ class Reduction {
   Value identity_;
 };
 
+// The bools of a reduction that asks whether any of a whole tile is true.
+Value bools_of_any(ReduceOp op) {
+  auto widening = op.getSource().getDefiningOp<arith::ExtUIOp>();
+  const bool is_any = op.getKind() == Combiner::max && !isa<RankedTensorType>(op.getType()) &&
+                      widening && getElementTypeOrSelf(widening.getIn()).isInteger(1);
+  return is_any ? widening.getIn() : Value();
+}
+
 // An iota's elements, as the thread's part and each register's.
 std::pair<Value, SmallVector<int64_t>> parts_of(Emitter& b, IotaOp op) {
   const Tile tile = tile_of(op.getType());
@@ -158,6 +166,19 @@ void lower(Emitter& b, RearrangeOp op) {
                     tile_of(op.getType()), op.element_map(), op.getExchange()));
 }
 
-void lower(Emitter& b, ReduceOp op) { b.define(op, Reduction(b, op).run()); }
+// One barrier answers "any", in place of five shuffles and an exchange.
+void lower(Emitter& b, ReduceOp op) {
+  const Value bools = bools_of_any(op);
+  if (!bools) return b.define(op, Reduction(b, op).run());
+  const Holder holder(b, tile_of(bools.getType()));
+  Value own = b.truth(false);
+  for (auto [number, element] : llvm::enumerate(b.elements(bools)))
+    own = b.bit_or(b.bit_and(element, holder.holds(static_cast<int64_t>(number))), own);
+  // The vote shows ptxas that a warp agrees. A branch on the barrier's own result can cost the
+  // whole kernel its uniform registers.
+  const Value any =
+      b.ptx_value("vote.sync.any.pred $0, $1, -1;", any_in_warpgroup(b, own), b.getI1Type());
+  b.define(op, b.resize(any, op.getType().getIntOrFloatBitWidth()));
+}
 
 }  // namespace inlay::ir
