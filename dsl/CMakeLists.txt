@@ -29,11 +29,14 @@ add_library(inlay SHARED
   kernels/attention.cpp
   kernels/attention_batch.cpp
   kernels/attention_config.cpp
+  kernels/attention_fallback.cpp
+  kernels/attention_visibility.cpp
   kernels/block_matmul.cpp
   kernels/chunked_matmul.cpp
   kernels/collective_matmul.cpp
   kernels/config_checks.cpp
   kernels/epilogue.cpp
+  kernels/fitting.cpp
   kernels/matmul.cpp
   kernels/matmul_candidates.cpp
   kernels/matmul_config.cpp

@@ -53,6 +53,7 @@ inlay_add_test(matmul ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   stream_k_test.cpp)
 
 inlay_add_test(attention ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  kernels/attention_extremes_test.cpp
   kernels/attention_test.cpp
   queue_test.cpp)
 
