@@ -5,6 +5,10 @@
 // The exponentials take half as long as the products, so both must run at once. A warpgroup starts
 // a block's scores together with the block before's output, and takes the softmax of the first
 // while the second runs. And the warpgroups start their products in turn.
+//
+// That goes wrong on rare data: a hidden value's NaN survives its weight of zero, and huge scores
+// or values overflow. The main loop does not look for these. A warpgroup checks its finished rows,
+// and if any is in doubt it computes them again, key by key.
 #include "inlay/dsl/kernels/attention.h"
 
 #include <cmath>
@@ -15,8 +19,9 @@
 #include "inlay/dsl/async.h"
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/grid.h"
-#include "inlay/dsl/kernels/attention_batch.h"
 #include "inlay/dsl/kernels/attention_config.h"
+#include "inlay/dsl/kernels/attention_fallback.h"
+#include "inlay/dsl/kernels/fitting.h"
 #include "inlay/dsl/math.h"
 #include "inlay/dsl/queue.h"
 
@@ -24,6 +29,7 @@ namespace inlay {
 namespace {
 
 using detail::QueryTile;
+using detail::Visibility;
 
 constexpr int64_t rows = detail::queries_per_warpgroup;
 constexpr int64_t swizzle = 128;
@@ -43,7 +49,8 @@ class OnlineSoftmax {
 
   // A weight is 2^(x * rate - peak * rate): one fused multiply-add and one exponential. The second
   // product is rounded, which multiplies a whole row by 2^slip. A peak so large that this could
-  // overflow has lost the differences between scores anyway, and gets a rate that is exact.
+  // overflow gets a lower rate, which is exact. That is right for ties, and for blocks that a later
+  // peak dwarfs.
   Block add(const Value& x) const {
     const Value peak = max(peak_.load(), reduce_max(x, each_row));
     const double exact_rate = std::exp2(std::floor(std::log2(rate_)));
@@ -58,15 +65,20 @@ class OnlineSoftmax {
     return {weights, decay};
   }
 
+  Value peak() const { return peak_.load(); }
+  /// Whether the lower rate may have weighed a score near the peak. It is true of an empty row.
+  Value has_huge_peak() const { return abs(peak_.load() * rate_) >= 0x1p21; }
+  Value is_empty() const { return total_.load() == 0; }
+
   /// 0 for a row without a key.
   Value normaliser() const {
-    return select(total_.load() == 0, 0, reciprocal(total_.load(), Precision::fast));
+    return select(is_empty(), 0, reciprocal(total_.load(), Precision::fast));
   }
   Value log_sum_exp() const {
     const Value value =
         fma(peak_.load(), scale_,
             fma(slip_.load(), -std::numbers::ln2, log(total_.load(), Precision::fast)));
-    return select(total_.load() == 0, -infinity, value);
+    return select(is_empty(), -infinity, value);
   }
 
  private:
@@ -76,47 +88,6 @@ class OnlineSoftmax {
   Var peak_{full(f32, {rows, 1}, std::numeric_limits<float>::lowest())};
   Var slip_{full(f32, {rows, 1}, 0)};
   Var total_{full(f32, {rows, 1}, 0)};
-};
-
-// Which keys a tile's queries see. Positions are i32.
-class Visibility {
- public:
-  Visibility(const QueryTile& tile, bool causal, const AttentionVariant& variant)
-      : causal_(causal),
-        variant_(variant),
-        last_key_(tile.keys.size.integer("a length", i32) - 1),
-        first_query_((tile.first_row + tile.keys.size - tile.queries.size).as(i32)) {}
-
-  /// Of a row of the tile.
-  Value position(const Value& row) const { return first_query_ + row.as(i32); }
-
-  /// It always has a last.
-  KeyRange keys_of(const Value& query) const {
-    KeyRange range = variant_.window ? variant_.window(query) : KeyRange();
-    const Value last = causal_ ? min(query, last_key_) : last_key_;
-    return {range.first, range.last ? min(*range.last, last) : last};
-  }
-
-  /// Whether each of a warpgroup's queries sees each of `count` keys.
-  Value sees_all(const Value& first_query, const Value& first_key, int64_t count) const {
-    const Value reaches_end = first_key + (count - 1) <= *keys_of(first_query).last;
-    const std::optional<Value> first = keys_of(first_query + (rows - 1)).first;
-    return first ? reaches_end & (first_key >= *first) : reaches_end;
-  }
-
-  Value mask(const Value& queries, const Value& first_key, int64_t count) const {
-    const KeyRange range = keys_of(queries);
-    const Value column = iota({rows, count}, 1);
-    const Value is_early_enough = column <= max(*range.last, -1) - first_key;
-    return range.first ? is_early_enough & (column >= max(*range.first, 0) - first_key)
-                       : is_early_enough;
-  }
-
- private:
-  bool causal_;
-  const AttentionVariant& variant_;
-  Value last_key_;
-  Value first_query_;
 };
 
 void copy_out(const Value& tile, const Ref& buffer, const Ref& target) {
@@ -146,11 +117,10 @@ class Attention {
   void run(const QueryTile& tile) const {
     const Visibility sight(tile, p_.causal, variant_);
     // The blocks of keys that any of the tile's queries sees.
-    const KeyRange top = sight.keys_of(sight.position(constant(i32, 0)));
-    const KeyRange bottom = sight.keys_of(sight.position(tile.rows - 1));
-    const Value first_key = top.first ? max(*top.first, 0) : constant(i32, 0);
+    const KeyRange keys = seen_by_tile(tile, sight);
+    const Value first_key = detail::first_of(keys);
     const Value begin = first_key / c_.tile_keys;
-    const Value end = select(*bottom.last < first_key, 0, max(*bottom.last, 0) / c_.tile_keys + 1);
+    const Value end = select(*keys.last < first_key, 0, max(*keys.last, 0) / c_.tile_keys + 1);
 
     on_warpgroups({.first = c_.warpgroups, .registers = detail::loader_registers(p_, c_)},
                   [&] { when(begin < end, [&] { load(tile, begin, end); }); });
@@ -159,15 +129,32 @@ class Attention {
         const Ref sums = scope.accumulator(f32, {rows, p_.dim});
         const OnlineSoftmax softmax(folds_scale() ? *p_.scale : 1);
         when(begin < end, [&] { attend(tile, sight, begin, end, softmax, sums); });
-        named_scope("store", [&] { store(tile, softmax, sums); });
+        const auto redo = [&] {
+          detail::attend_key_by_key(p_, variant_, tile, sight, warpgroup_ * rows);
+        };
+        when(
+            ~is_in_doubt(tile, sight, softmax, sums),
+            [&] { named_scope("store", [&] { store(tile, softmax, sums); }); },
+            [&] { named_scope("key by key", redo); });
       });
     });
   }
 
  private:
   // The softmax can apply the scale for nothing, if that keeps the order of the scores.
-  bool folds_scale() const {
-    return *p_.scale > 0x1p-60 && *p_.scale <= 1 && !variant_.score && !variant_.mask;
+  bool folds_scale() const { return *p_.scale > 0x1p-60 && *p_.scale <= 1 && !variant_.score; }
+
+  static KeyRange seen_by_tile(const QueryTile& tile, const Visibility& sight) {
+    return sight.seen_by_any(sight.position(constant(i32, 0)), sight.position(tile.rows - 1));
+  }
+
+  KeyRange seen_by_whole_warpgroup(const Visibility& sight) const {
+    const Value first_query = sight.position(warpgroup_ * rows);
+    return sight.seen_by_all(first_query, first_query + (rows - 1));
+  }
+
+  Value own_queries(const Visibility& sight) const {
+    return sight.position(warpgroup_ * rows) + iota({rows, 1}, 0);
   }
 
   // In the order in which they are used.
@@ -176,7 +163,7 @@ class Attention {
       return slice(start + max(block, 0).as(i64) * c_.tile_keys, c_.tile_keys);
     };
     keys_.push(tile.k[block_at(tile.keys.start, begin)]);
-    queries_.push(tile.q[slice(tile.queries.start + tile.first_row, c_.warpgroups * rows)]);
+    queries_.push(tile.q[slice(tile.first_row, c_.warpgroups * rows)]);
     loop({begin, end}, [&](const Value& block) {
       when(block + 1 < end.as(i64),
            [&] { keys_.push(tile.k[block_at(tile.keys.start, block + 1)]); });
@@ -222,11 +209,13 @@ class Attention {
 
   OnlineSoftmax::Block weigh(const Value& products, const QueryTile& tile, const Visibility& sight,
                              const Value& first_key, const OnlineSoftmax& softmax) const {
-    const Value first_query = sight.position(warpgroup_ * rows);
-    Scores scores{folds_scale() ? products : products * *p_.scale, first_query + iota({rows, 1}, 0),
-                  first_key + iota({1, c_.tile_keys}, 1), tile.sequence.as(i32), tile.head.as(i32)};
+    Scores scores{products * *p_.scale, own_queries(sight), first_key + iota({1, c_.tile_keys}, 1),
+                  tile.sequence.as(i32), tile.head.as(i32)};
     if (variant_.score) scores.values = broadcast(variant_.score(scores), products.shape());
-    if (variant_.mask) scores.values = select(variant_.mask(scores), scores.values, -infinity);
+    Value x = folds_scale() ? products : scores.values;
+    // A score that has overflowed becomes NaN, or it would pass for one that is masked.
+    if (variant_.mask)
+      x = select(variant_.mask(scores), variant_.score ? x : fma(x, 0, x), -infinity);
 
     const Var weights(products);
     const Var decay(full(f32, {rows, 1}, 0));
@@ -239,12 +228,42 @@ class Attention {
     };
     // Most blocks lie wholly inside every row's range. With the softmax in each arm, the assembler
     // cannot move the wait that follows above it.
+    const KeyRange common = seen_by_whole_warpgroup(sight);
+    const Value ends_inside = first_key + (c_.tile_keys - 1) <= *common.last;
     when(
-        sight.sees_all(first_query, first_key, c_.tile_keys), [&] { add(scores.values); },
-        [&] {
-          add(select(sight.mask(scores.query, first_key, c_.tile_keys), scores.values, -infinity));
-        });
+        common.first ? ends_inside & (first_key >= *common.first) : ends_inside, [&] { add(x); },
+        [&] { add(select(sight.mask(scores.query, first_key, c_.tile_keys), x, -infinity)); });
     return {weights.load(), decay.load()};
+  }
+
+  // Whether any of this warpgroup's rows may be wrong.
+  Value is_in_doubt(const QueryTile& tile, const Visibility& sight, const OnlineSoftmax& softmax,
+                    const Ref& sums) const {
+    // One instruction an element finds NaN, infinity and what would round to infinity.
+    Value squares = full(f32, {rows, 8}, 0);
+    for (int64_t first = 0; first < p_.dim; first += 8) {
+      const Value strip = sums[{whole, slice(first, 8)}].load();
+      squares = fma(strip, strip, squares);
+    }
+    const Value normaliser = softmax.normaliser();
+    const double largest = p_.dtype == f16 ? 65'504 : 0x1p63;
+    const Value fits = squares * (normaliser * normaliser) < largest * largest;
+
+    Value is_misweighed = softmax.has_huge_peak() & has_close_scores(sight, softmax);
+    if (variant_.window) {
+      is_misweighed =
+          is_misweighed | sight.contradicts(own_queries(sight), seen_by_tile(tile, sight),
+                                            seen_by_whole_warpgroup(sight));
+    }
+    return reduce_max(~fits | is_misweighed);
+  }
+
+  // Of a row with a huge peak: whether the weights of its scores can depend on the rate.
+  Value has_close_scores(const Visibility& sight, const OnlineSoftmax& softmax) const {
+    // Past this, f32 scores tie or are 32 apart. Adding -1e9 to hide keys then costs no time.
+    if (variant_.score) return abs(softmax.peak()) < 0x1p29;
+    // Without a mask, a row that has keys is empty only if all its scores have overflowed.
+    return variant_.mask ? ~softmax.is_empty() : sight.sees_any(own_queries(sight));
   }
 
   void store(const QueryTile& tile, const OnlineSoftmax& softmax, const Ref& sums) const {
@@ -270,10 +289,8 @@ class Attention {
   std::optional<Ref> staging_;
 };
 
-}  // namespace
-
-Kernel attention(const AttentionProblem& given, const AttentionConfig& config,
-                 const DeclareVariant& declare) {
+Kernel record_attention(const AttentionProblem& given, const AttentionConfig& config,
+                        const DeclareVariant& declare) {
   const AttentionProblem problem = detail::checked(given, config);
   return record("attention", [&] {
     const detail::AttentionBatch batch(problem, config.warpgroups * rows);
@@ -289,6 +306,18 @@ Kernel attention(const AttentionProblem& given, const AttentionConfig& config,
       });
     });
   });
+}
+
+}  // namespace
+
+Kernel attention(const AttentionProblem& problem, const AttentionConfig& config,
+                 const DeclareVariant& variant) {
+  const auto build = [&](const AttentionConfig& c) {
+    return record_attention(problem, c, variant);
+  };
+  if (!variant) return build(config);
+  return detail::first_that_fits<AttentionConfig>(detail::with_leaner_defaults(problem, config),
+                                                  build);
 }
 
 Kernel attention(const AttentionProblem& problem, const DeclareVariant& variant) {

@@ -45,7 +45,7 @@ struct KeyRange {
   std::optional<Value> last{};
 };
 
-/// A tile of scores, by query and key, and where it lies. All the positions are i32.
+/// A tile of scores of any shape, by query and key, and where it lies. All the positions are i32.
 struct Scores {
   Value values;  ///< In f32, and scaled.
   Value query;   ///< [rows, 1], counted so that the last query is where the last key is.
@@ -56,17 +56,16 @@ struct Scores {
 
 /// Changes to what attention computes. Any may be empty.
 struct AttentionVariant {
-  /// The keys that a query can see, of a scalar or a tile of queries. Neither end may fall as the
-  /// query rises. Blocks outside it are skipped.
+  /// The keys that a query can see, of a scalar or a tile of queries. Blocks outside it are
+  /// skipped. A tile of queries within which an end both rises and falls may be much slower.
   std::function<KeyRange(const Value& query)> window{};
-  /// New values for the scores.
+  /// New values for the scores. Minus infinity hides a key.
   std::function<Value(const Scores&)> score{};
   /// Which of them count, as bools. It sees the new values, and is applied to every block.
   std::function<Value(const Scores&)> mask{};
 };
 
-/// Called once while the kernel is recorded, so it may declare operands, which come last in a
-/// launch.
+/// Called as the kernel is recorded, so it may declare operands, which come last in a launch.
 using DeclareVariant = std::function<AttentionVariant()>;
 
 /// Operands: q [batch, q_len, heads, dim], k and v [batch, kv_len, kv_heads, dim], and out, as q.
@@ -76,7 +75,8 @@ Kernel attention(const AttentionProblem& problem, const AttentionConfig& config,
                  const DeclareVariant& variant = {});
 Kernel attention(const AttentionProblem& problem, const DeclareVariant& variant = {});
 
-/// A good configuration on an H100. For a variant, it leaves registers to spare.
+/// A good configuration on an H100. For a variant, it leaves registers to spare. `attention` takes
+/// a smaller one in its place if the variant needs more shared memory than it leaves.
 AttentionConfig default_attention_config(const AttentionProblem& problem, bool has_variant = false);
 
 }  // namespace inlay

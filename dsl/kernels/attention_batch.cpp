@@ -111,10 +111,10 @@ QueryTile AttentionBatch::tile(const Value& number) const {
   const Value sequence = (stream / p_.heads).as(i64);
   const Value kv_head = head / (p_.heads / *p_.kv_heads);
   const Value first_row = min(tile.as(i64), longest) * tile_rows_;
-  return {.q = q_[{sequence, whole, head}],
-          .k = k_[{sequence, whole, kv_head}],
+  return {.k = k_[{sequence, whole, kv_head}],
           .queries = slice(0, q_.size(1)),
           .keys = slice(0, k_.size(1)),
+          .q = q_[{sequence, whole, head}],
           .v = v_[{sequence, whole, kv_head}],
           .out = out_[{sequence, whole, head}],
           .lse = lse_ ? std::optional((*lse_)[{sequence, head}]) : std::nullopt,
@@ -153,10 +153,10 @@ QueryTile AttentionBatch::packed_tile(const Value& head, const Value& slot) cons
   const Value kv_head = head / (p_.heads / *p_.kv_heads);
   const Value tile = slot - first_slot(sequence);
   const Value first_row = min(max(tile, 0), longest).as(i64) * tile_rows_;
-  return {.q = q_[{whole, head}],
-          .k = k_[{whole, kv_head}],
+  return {.k = k_[{whole, kv_head}],
           .queries = queries,
           .keys = keys,
+          .q = q_[{queries, head}],
           .v = v_[{keys, kv_head}],
           .out = out_[{queries, head}],
           .lse = lse_ ? std::optional((*lse_)[{head, queries}]) : std::nullopt,

@@ -10,13 +10,13 @@ namespace inlay::detail {
 
 /// Some queries of one head of one sequence.
 struct QueryTile {
-  // As [tokens, dim]. The sequence is only a part of these two, which are quicker to copy
-  // unclipped: what lies past its end is masked, or gives rows that are not stored.
-  Ref q;
+  // As [tokens, dim]. The sequence is only a part of k, which is quicker to copy unclipped: what
+  // lies past its end is masked.
   Ref k;
   Slice queries;
   Slice keys;
-  // These are the sequence's own. A value that is masked still has to be finite.
+  // These are the sequence's own. A neighbour's q may be its `out`, which another block writes.
+  Ref q;
   Ref v;
   Ref out;
   std::optional<Ref> lse;

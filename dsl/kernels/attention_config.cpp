@@ -71,6 +71,19 @@ AttentionVariant checked(AttentionVariant v) {
   return v;
 }
 
+std::vector<AttentionConfig> with_leaner_defaults(const AttentionProblem& problem,
+                                                  const AttentionConfig& config) {
+  if (config != default_attention_config(problem, /*has_variant=*/true) &&
+      config != default_attention_config(problem)) {
+    return {config};
+  }
+  return {config,
+          {.tile_keys = 64},
+          {.tile_keys = 32},
+          {.warpgroups = 1, .tile_keys = 32},
+          {.warpgroups = 1, .tile_keys = 16, .stages = 1}};
+}
+
 // A packed batch's loader also searches the offsets, and copies by itself where TMA cannot.
 int64_t loader_registers(const AttentionProblem& problem, const AttentionConfig& config) {
   if (config.warpgroups == 3) return 32;

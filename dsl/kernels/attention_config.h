@@ -1,6 +1,8 @@
 // Attention's checks, and what follows from its configuration. It is not installed.
 #pragma once
 
+#include <vector>
+
 #include "inlay/dsl/kernels/attention.h"
 
 namespace inlay::detail {
@@ -12,6 +14,10 @@ AttentionProblem checked(AttentionProblem problem, const AttentionConfig& config
 
 /// The same functions, which now throw KernelError for a result of the wrong type.
 AttentionVariant checked(AttentionVariant variant);
+
+/// `config`, and if it is a default, others that leave a variant more and more of the SM.
+std::vector<AttentionConfig> with_leaner_defaults(const AttentionProblem& problem,
+                                                  const AttentionConfig& config);
 
 int64_t loader_registers(const AttentionProblem& problem, const AttentionConfig& config);
 

@@ -1,0 +1,136 @@
+// Random operands for attention, and a check of its results against sums in doubles.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "inlay/tests/dsl/harness.h"
+
+namespace inlay::test {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+// Sequences end to end, with their exact attention.
+struct Batch {
+  Batch(const AttentionProblem& problem, const std::vector<std::array<int64_t, 2>>& lengths,
+        uint64_t seed = 0)
+      : p(problem), kv_heads(p.kv_heads.value_or(p.heads)) {
+    for (const auto& [queries, keys] : lengths) {
+      q_offsets.push_back(q_offsets.back() + queries);
+      kv_offsets.push_back(kv_offsets.back() + keys);
+    }
+    std::mt19937_64 random(seed);
+    std::normal_distribution normal;
+    const auto fill = [&](double tokens, int64_t heads) {
+      Numbers numbers(static_cast<int64_t>(tokens) * heads * p.dim);
+      for (double& number : numbers)
+        number = decode_element(p.dtype, encode_element(p.dtype, normal(random)));
+      return numbers;
+    };
+    q = fill(q_offsets.back(), p.heads);
+    k = fill(kv_offsets.back(), kv_heads);
+    v = fill(kv_offsets.back(), kv_heads);
+  }
+
+  int64_t sequences() const { return std::ssize(q_offsets) - 1; }
+
+  Arrays launch(const Kernel& kernel, Setup setup = {}) const {
+    Arrays inputs = extras;
+    inputs.insert({{"q", q}, {"k", k}, {"v", v}});
+    const int64_t each = p.packed ? 1 : sequences();
+    setup.extents = {{"q_len", std::ssize(q) / p.heads / p.dim / each},
+                     {"kv_len", std::ssize(k) / kv_heads / p.dim / each}};
+    setup.extents[p.packed ? "offsets" : "batch"] = sequences() + (p.packed ? 1 : 0);
+    if (p.packed) inputs.insert({{"q_offsets", q_offsets}, {"kv_offsets", kv_offsets}});
+    return run(kernel, inputs, setup);
+  }
+
+  // The weights of one query, and their log-sum-exp. Only a hidden key's is 0.
+  std::pair<Numbers, double> softmax(int64_t sequence, int64_t token, int64_t head) const {
+    const auto first_key = static_cast<int64_t>(kv_offsets[sequence]);
+    const auto keys = static_cast<int64_t>(kv_offsets[sequence + 1]) - first_key;
+    const int64_t position = token - static_cast<int64_t>(q_offsets[sequence + 1]) + keys;
+    Numbers weights;
+    double peak = -infinity;
+    for (int64_t key = 0; key < keys; ++key) {
+      double score = 0;
+      for (int64_t d = 0; d < p.dim; ++d)
+        score += q[(token * p.heads + head) * p.dim + d] * k[at_key(first_key + key, head) + d];
+      score = modify(score * p.scale.value_or(1 / std::sqrt(p.dim)), position, key, head);
+      peak = std::max(peak, weights.emplace_back(p.causal && key > position ? -infinity : score));
+    }
+    double total = 0;
+    for (double& weight : weights)
+      total += weight = weight == -infinity ? 0 : std::max(std::exp(weight - peak), 1e-200);
+    for (double& weight : weights) weight = weight == 0 ? 0 : weight / total;
+    return {weights, peak + std::log(total)};
+  }
+
+  // Of the rows of the given sequences, or of all. Long ones are sampled.
+  void check(const Arrays& results, std::vector<int64_t> checked = {}) const {
+    if (checked.empty())
+      for (int64_t sequence = 0; sequence < sequences(); ++sequence) checked.push_back(sequence);
+    const double unit = p.dtype == f16 ? 0x1p-10 : 0x1p-7;
+    int64_t wrong = 0;
+    for (const int64_t sequence : checked) {
+      const auto first = static_cast<int64_t>(q_offsets[sequence]);
+      const auto count = static_cast<int64_t>(q_offsets[sequence + 1]) - first;
+      for (int64_t row = count - 1; row >= 0; row -= count > 200 ? 37 : 1) {
+        for (int64_t head = 0; head < p.heads; ++head) {
+          const auto [weights, lse] = softmax(sequence, first + row, head);
+          for (int64_t d = row % 7; d < p.dim; d += 7) {
+            double sum = 0;
+            double magnitude = 0;
+            for (int64_t key = 0; key < std::ssize(weights); ++key) {
+              if (weights[key] == 0) continue;
+              const double term =
+                  weights[key] *
+                  v[at_key(static_cast<int64_t>(kv_offsets[sequence]) + key, head) + d];
+              sum += term;
+              magnitude += std::abs(term);
+            }
+            const double found = results.at("out")[((first + row) * p.heads + head) * p.dim + d];
+            if (is_near(found, sum, (unit + slack) * magnitude + (magnitude > 0 ? underflow : 0)))
+              continue;
+            if (wrong++ == 0)
+              UNSCOPED_INFO("out of sequence " << sequence << ", row " << row << ", head " << head
+                                               << " is " << found << ", not " << sum);
+          }
+          if (!p.log_sum_exp) continue;
+          const double found =
+              results.at("lse")[p.packed ? head * std::ssize(q) / p.heads / p.dim + first + row
+                                         : (sequence * p.heads + head) * count + row];
+          const double in_f32 = decode_element(f32, encode_element(f32, lse));
+          if (is_near(found, in_f32, 1e-4 + slack + 1e-6 * std::abs(lse))) continue;
+          if (wrong++ == 0)
+            UNSCOPED_INFO("lse of row " << row << " is " << found << ", not " << lse);
+        }
+      }
+    }
+    CHECK(wrong == 0);
+  }
+
+  static bool is_near(double found, double exact, double tolerance) {
+    if (std::isfinite(exact)) return std::abs(found - exact) <= tolerance;
+    return std::isnan(exact) ? std::isnan(found) : found == exact;
+  }
+
+  int64_t at_key(int64_t token, int64_t head) const {
+    return (token * kv_heads + head / (p.heads / kv_heads)) * p.dim;
+  }
+
+  AttentionProblem p;
+  int64_t kv_heads;
+  Numbers q_offsets{0};
+  Numbers kv_offsets{0};
+  Numbers q, k, v;
+  Arrays extras;
+  double slack = 0;
+  double underflow = 1e-7;
+  std::function<double(double, int64_t, int64_t, int64_t)> modify = [](double score, auto...) {
+    return score;
+  };
+};
+
+}  // namespace inlay::test
