@@ -243,6 +243,21 @@ TEST_CASE("every type reduces in its own arithmetic", "[device]") {
   }
 }
 
+TEST_CASE("one true element anywhere makes \"any\" true, and padding does not", "[device]") {
+  const Shape shape = GENERATE(Shape{3}, Shape{5, 67});
+  const int64_t size = size_of(shape);
+  // Each warpgroup asks of another element, and the last questions are of none.
+  const Kernel kernel = record("any", [&] {
+    const Ref x = input("x", i32, Sizes(shape.begin(), shape.end()));
+    const Ref found = output("found", boolean, {size + 2});
+    loop({warpgroup_axis("warpgroup", 2), size + 2, 2},
+         [&](const Value& at) { found[at].store(reduce_max(x.load() == (size - at).as(i32))); });
+  });
+  Numbers expected(size, 1);
+  expected.resize(size + 2);
+  CHECK_SAME(run(kernel, {{"x", counting(size, 1)}}).at("found"), expected);
+}
+
 TEST_CASE("a reduction's own shared memory disturbs neither a tile nor the next one", "[device]") {
   const uint64_t seed = GENERATE(range(0, 4));
   const Kernel kernel = record("then_tile", [] {
