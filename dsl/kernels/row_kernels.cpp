@@ -72,33 +72,56 @@ class Rows {
   Slice own_;
 };
 
+// The power of two that takes a magnitude to [1, 2), or as near as a normal f32 can.
+Value unit_of(const Value& magnitude) {
+  constexpr int32_t step = 1 << 23;
+  const Value exponent = min(max(bitcast(magnitude, i32) & (255 * step), step), 253 * step);
+  return bitcast(254 * step - exponent, f32);
+}
+
 }  // namespace
 
+// A row is scaled by a power of two, which rounds nothing, so that its largest element or the root
+// of eps is about 1. No square then overflows, and none that matters underflows.
 Kernel rms_norm(const RowProblem& problem, double eps) {
   check(problem);
-  if (!(eps >= 0) || std::isinf(eps))
-    throw ConfigError(fmt::format("eps must be finite and 0 or more, not {}", eps));
+  if (eps != 0 && !(eps >= 1e-75 && eps <= 1e75))
+    throw ConfigError(fmt::format("eps must be 0, or from 1e-75 to 1e75, not {}", eps));
+  const double eps_root = eps == 0 ? 0 : std::ldexp(1, std::ilogb(eps) / 2);
+  const double eps_rest = eps == 0 ? 0 : eps / (eps_root * eps_root);
   return record("rms_norm", [&] {
     const Rows rows(problem);
     const Ref x = input("x", problem.dtype, {rows.count, problem.width});
     const Ref weight = input("weight", problem.dtype, {problem.width});
     const Ref out = output("out", problem.dtype, {rows.count, problem.width});
-    const auto write = [&](const Slice& columns, const Value& v, const Value& squares) {
-      rows.store(out, columns,
-                 v * rsqrt(squares / problem.width + eps) * weight[columns].load().as(f32));
+    const auto unit_for = [&](const Value& v) {
+      return unit_of(max(reduce_max(abs(v), each_row), eps_root));
+    };
+    const auto write = [&](const Slice& columns, const Value& scaled, const Value& squares,
+                           const Value& unit) {
+      const Value mean = squares / problem.width + integer_pow(eps_root * unit, 2) * eps_rest;
+      rows.store(out, columns, scaled * rsqrt(mean) * weight[columns].load().as(f32));
     };
 
     if (rows.is_one_piece()) {
       const Value v = rows.load(x, rows.all());
-      return write(rows.all(), v, sum(v * v, each_row));
+      const Value unit = unit_for(v);
+      const Value scaled = v * unit;
+      return write(rows.all(), scaled, sum(scaled * scaled, each_row), unit);
     }
+    const Var unit(unit_of(rows.for_each_row(0)));
     const Var squares(rows.for_each_row(0));
     rows.for_each_piece([&](const Slice& columns) {
       const Value v = rows.load(x, columns);
-      squares.store(squares.load() + sum(v * v, each_row));
+      const Value lower = min(unit.load(), unit_for(v));
+      const Value scaled = v * lower;
+      squares.store(squares.load() * integer_pow(lower / unit.load(), 2) +
+                    sum(scaled * scaled, each_row));
+      unit.store(lower);
     });
-    rows.for_each_piece(
-        [&](const Slice& columns) { write(columns, rows.load(x, columns), squares.load()); });
+    rows.for_each_piece([&](const Slice& columns) {
+      write(columns, rows.load(x, columns) * unit.load(), squares.load(), unit.load());
+    });
   });
 }
 

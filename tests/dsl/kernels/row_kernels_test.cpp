@@ -78,6 +78,49 @@ TEST_CASE("softmax takes huge logits, and a masked start", "[device]") {
              expected);
 }
 
+TEST_CASE("rms_norm takes rows of any magnitude", "[device]") {
+  const auto [width, dtype] =
+      GENERATE(table<int64_t, DType>({{8, f32}, {1000, bf16}, {4099, f32}, {4099, bf16}}));
+  const double eps = GENERATE(0.0, 1e-60, 1e-6, 1e50);
+  // Each row's size at its start and at its end.
+  const std::vector<std::array<double, 2>> sizes{
+      {1e20, 1e20},         {1e-30, 1e-30}, {0x1.fep127, 0x1.fep127},
+      {0x1p-131, 0x1p-131}, {1, 1},         {1e-30, 1e30},
+      {1e30, 1e-30},        {0, 1e-25}};
+  std::mt19937_64 random(17);
+  Numbers x;
+  for (const std::array<double, 2>& size : sizes) {
+    for (int64_t column = 0; column < width; ++column) {
+      const double number = size[2 * column / width] * pick(random, {1.0, -1.0, 0.5, -0.25});
+      x.push_back(decode_element(dtype, encode_element(dtype, number)));
+    }
+  }
+  const Numbers weight = small_integers(width, random);
+  const Kernel kernel = rms_norm({.rows = std::ssize(sizes), .width = width, .dtype = dtype}, eps);
+  CAPTURE(width, eps);
+  CHECK(count_wrong(run(kernel, {{"x", x}, {"weight", weight}}).at("out"),
+                    exact_rms_norm(x, weight, eps), dtype) == 0);
+}
+
+TEST_CASE("a row that has no answer is NaN, and leaves its neighbours alone", "[device]") {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const int64_t width = GENERATE(8, 4099);
+  const RowProblem problem{.rows = 4, .width = width, .dtype = bf16};
+  Numbers x(4 * width, -infinity);
+  x[width] = infinity;
+  x[2 * width] = NAN;
+  x[3 * width] = -0x1.fep127;
+  x.back() = 0x1.fep127;
+  Numbers expected(4 * width, NAN);
+  std::fill_n(expected.rbegin(), width, 0);
+  expected.back() = 1;
+  CHECK_SAME(run(softmax(problem), {{"x", x}}).at("out"), expected);
+
+  std::fill_n(x.rbegin(), width, 1e30);
+  std::fill_n(expected.rbegin(), width, 1);
+  CHECK_SAME(run(rms_norm(problem), {{"x", x}, {"weight", Numbers(width, 1)}}).at("out"), expected);
+}
+
 TEST_CASE("a bad row problem names the rule and the value") {
   CHECK_CONTAINS(message_of<ConfigError>([] { softmax({.width = 262'145}); }),
                  "1 to 262144, not 262145");
