@@ -1,5 +1,7 @@
 #include "inlay/dsl/kernels/matmul.h"
 
+#include "inlay/dsl/kernels/fitting.h"
+#include "inlay/dsl/kernels/matmul_candidates.h"
 #include "inlay/dsl/kernels/tiled_matmul.h"
 
 namespace inlay {
@@ -37,10 +39,8 @@ Epilogue::Body declare_epilogue(const detail::MatmulTiling& t, const detail::Mat
   };
 }
 
-}  // namespace
-
-Kernel matmul(const MatmulProblem& problem, const TuningConfig& config,
-              const std::optional<Epilogue>& epilogue) {
+Kernel record_matmul(const MatmulProblem& problem, const TuningConfig& config,
+                     const std::optional<Epilogue>& epilogue) {
   const detail::MatmulTiling t(problem, config);
   if (t.gated && !epilogue)
     throw ConfigError("a gated matmul needs an epilogue to join its halves");
@@ -57,6 +57,16 @@ Kernel matmul(const MatmulProblem& problem, const TuningConfig& config,
       detail::TiledMatmul(scope, t, axes, body, partials).multiply(x.a, x.b, x.out);
     });
   });
+}
+
+}  // namespace
+
+Kernel matmul(const MatmulProblem& problem, const TuningConfig& config,
+              const std::optional<Epilogue>& epilogue) {
+  const auto build = [&](const TuningConfig& c) { return record_matmul(problem, c, epilogue); };
+  if (!epilogue) return build(config);
+  return detail::first_that_fits<TuningConfig>(detail::with_leaner_defaults(problem, config),
+                                               build);
 }
 
 Kernel matmul(const MatmulProblem& problem, const Epilogue& epilogue) {

@@ -78,4 +78,26 @@ TuningConfig with_usual_schedule(const MatmulProblem& problem, TuningConfig conf
   return config;
 }
 
+// First with fewer stages, and then the smallest tile, at last with the shallowest steps.
+std::vector<TuningConfig> with_leaner_defaults(const MatmulProblem& problem, TuningConfig config) {
+  if (config != default_matmul_config(problem, /*has_epilogue=*/true) &&
+      config != default_matmul_config(problem)) {
+    return {config};
+  }
+  const MatmulTiling t(problem, config);
+  std::vector<TuningConfig> configs;
+  const auto add_with_fewer_stages = [&](TuningConfig each) {
+    each.stagger = 0;  // It depends on the stages.
+    for (; each.max_concurrent_steps >= 2; --each.max_concurrent_steps)
+      configs.push_back(with_usual_schedule(problem, each));
+  };
+  add_with_fewer_stages(config);
+  config = {.tile_n = std::max<int64_t>(32, t.piece_columns * t.halves()),
+            .tile_k = 1024 / bit_width(t.dtype)};
+  add_with_fewer_stages(config);
+  if (!t.promotes()) config.tile_k /= 4;
+  add_with_fewer_stages(config);
+  return configs;
+}
+
 }  // namespace inlay::detail

@@ -24,4 +24,7 @@ std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t mos
 /// the hold on the next launch.
 TuningConfig with_usual_schedule(const MatmulProblem& problem, TuningConfig config);
 
+/// `config`, and if it is a default, others that leave an epilogue more and more of the SM.
+std::vector<TuningConfig> with_leaner_defaults(const MatmulProblem& problem, TuningConfig config);
+
 }  // namespace inlay::detail

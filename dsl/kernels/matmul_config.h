@@ -98,7 +98,8 @@ struct TuningConfig {
 };
 
 /// A good configuration on an H100. For an epilogue, which a gated problem implies, it leaves
-/// registers to spare.
+/// registers to spare. `matmul` takes a smaller one in its place if the epilogue needs more shared
+/// memory than it leaves.
 TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue = false);
 /// The same for a collective matmul on `ranks` ranks.
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks);

@@ -58,7 +58,7 @@ void TileWriter::write(const Ref& sums, const Ref& out, const TileStart& row,
   if (deferred_) {
     flush(out);
     for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
-      deferred_->pieces[piece].store(result(sums, piece, row, column));
+      deferred_->pieces[piece].store(result(sums, piece, out, row, column));
     }
     deferred_->row.store(row);
     deferred_->column.store(column);
@@ -67,11 +67,11 @@ void TileWriter::write(const Ref& sums, const Ref& out, const TileStart& row,
   // An epilogue's loads would otherwise each wait behind the barriers of the piece before.
   Values results;
   for (int64_t piece = 0; epilogue_ && piece < t_.epilogue_pieces(); ++piece) {
-    results.push_back(result(sums, piece, row, column));
+    results.push_back(result(sums, piece, out, row, column));
   }
   for (int64_t piece = 0; piece < t_.epilogue_pieces(); ++piece) {
     const Ref buffer = buffer_for(piece);
-    buffer.store(epilogue_ ? results[piece] : result(sums, piece, row, column));
+    buffer.store(epilogue_ ? results[piece] : result(sums, piece, out, row, column));
     send(buffer, piece, out, row, column);
   }
 }
@@ -102,7 +102,7 @@ std::array<Slice, 2> TileWriter::place_of(int64_t piece, const TileStart& row,
           slice(place(column, j, t_.block_n() / t_.halves()), t_.epi_tile_n)};
 }
 
-Value TileWriter::result(const Ref& sums, int64_t piece, const TileStart& row,
+Value TileWriter::result(const Ref& sums, int64_t piece, const Ref& out, const TileStart& row,
                          const TileStart& column) const {
   const auto [i, j] = corner_of(piece);
   const Slice rows = slice(i, t_.epi_tile_m);
@@ -112,17 +112,24 @@ Value TileWriter::result(const Ref& sums, int64_t piece, const TileStart& row,
                             : sums[{rows, columns}].load();
   };
   if (!epilogue_) return rounded(load(j), *t_.out_dtype);
-  // An epilogue that adds up all its pieces must not count one twice.
+  const auto [out_rows, out_columns] = place_of(piece, row, column);
+  const Value columns_left = out.size(1) - out_columns.start;
+  // An epilogue that adds up its pieces must count none twice, and none of a gated b's other half.
   const auto own = [&](int64_t first_column) {
     Value part = load(first_column);
     if (row.repeated) part = select(i < *row.repeated, 0, part);
+    if (t_.gated && (!t_.n || *t_.n % t_.block_n() != 0))
+      return select(iota(part.shape(), 1) < columns_left.as(i32), part, 0);
     return column.repeated ? select(j < *column.repeated, 0, part) : part;
   };
-  const auto [out_rows, out_columns] = place_of(piece, row, column);
-  const Value value =
-      epilogue_({own(j), t_.gated ? std::optional(own(t_.out_tile_n() + j)) : std::nullopt,
-                 out_rows, out_columns});
-  return rounded(value, *t_.out_dtype);
+  const OutputPiece given(own(j), t_.gated ? std::optional(own(t_.out_tile_n() + j)) : std::nullopt,
+                          out_rows, out_columns);
+  const auto apply = [&] { return rounded(epilogue_(given), *t_.out_dtype); };
+  if (t_.piece_columns == 0 || !t_.overhangs(MatmulDimension::n)) return apply();
+  // Such an epilogue may index an operand by its piece's number, which then has to exist.
+  const Var value(full(*t_.out_dtype, given.sums.shape(), 0));
+  when(columns_left > 0, [&] { value.store(apply()); });
+  return value.load();
 }
 
 Ref TileWriter::buffer_for(int64_t piece) const {

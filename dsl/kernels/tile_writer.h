@@ -46,7 +46,8 @@ class TileWriter {
   /// Where a piece starts in its tile.
   std::array<int64_t, 2> corner_of(int64_t piece) const;
   std::array<Slice, 2> place_of(int64_t piece, const TileStart& row, const TileStart& column) const;
-  Value result(const Ref& sums, int64_t piece, const TileStart& row, const TileStart& column) const;
+  Value result(const Ref& sums, int64_t piece, const Ref& out, const TileStart& row,
+               const TileStart& column) const;
   /// Waits until the piece's buffer is free.
   Ref buffer_for(int64_t piece) const;
   void send(const Ref& buffer, int64_t piece, const Ref& out, const TileStart& row,

@@ -222,6 +222,99 @@ TEST_CASE("an epilogue gets each sum once, although the last tiles overlap other
   }
 }
 
+TEST_CASE("a gated epilogue that reduces along its rows finds zeros past the edge", "[device]") {
+  constexpr int64_t block = 32;
+  const int64_t half = GENERATE(8, 72);
+  const MatmulProblem problem{
+      .m = 9, .n = 2 * half, .k = 16, .out_dtype = f32, .gated = true, .piece_columns = block};
+  const auto epilogue = [](const OutputShape& out) {
+    const Value pieces = ceil_div(out.columns, block);
+    const Ref totals = output("totals", f32, {out.rows, pieces}, {.alignment = 4});
+    return [=](const OutputPiece& x) {
+      const Value piece = x.columns.start.value() / block;
+      device_assert(piece < pieces, "a piece lies wholly past the edge");
+      totals[{x.rows, piece}].store(sum(x.sums + x.gated_sums(), {1}));
+      return x.sums;
+    };
+  };
+  std::mt19937_64 random(40);
+  const Factors f(problem, random);
+  const auto total_of = [&](int64_t i, int64_t piece) {
+    double total = 0;
+    for (int64_t j = piece * block; j < std::min((piece + 1) * block, half); ++j)
+      total += f.sum(i, j) + f.sum(i, half + j);
+    return total;
+  };
+  CHECK_SAME(run(matmul(problem, {.tile_n = 128}, epilogue), f.inputs).at("totals"),
+             f.expect(ceil_div(half, block), f32, total_of));
+}
+
+TEST_CASE("a residual may be the output itself, in every configuration", "[device]") {
+  const auto epilogue = [](const OutputShape& out) {
+    const Ref residual = input("residual", f32, {out.rows, out.columns});
+    return [=](const OutputPiece& x) { return x.sums + x.by_element(residual); };
+  };
+  std::mt19937_64 random(41);
+  for (uint64_t trial = 0; trial < 12; ++trial) {
+    MatmulProblem problem = random_problem(random);
+    problem.out_dtype = f32;
+    const TuningConfig config = random_plain_config(problem, random);
+    const Factors f(problem, random);
+    const Mesh mesh = test_mesh(1, {4, trial});
+    const auto upload = [&](DType dtype, const Shape& shape, const Numbers& numbers) {
+      Buffer buffer = mesh.device(0).allocate(dtype, shape);
+      buffer.write(numbers);
+      return buffer;
+    };
+    const int64_t k = *problem.k;
+    const Numbers before = small_integers(f.m * f.n, random, 50);
+    const Buffer a = upload(bf16, {f.m, k}, f.inputs.at("a"));
+    const Buffer b = upload(bf16, problem.b_layout == BLayout::kn ? Shape{k, f.n} : Shape{f.n, k},
+                            f.inputs.at("b"));
+    const Buffer out = upload(f32, {f.m, f.n}, before);
+    const Launcher add = jit(matmul(problem, config, epilogue), mesh.device(0), {.sm_count = 4});
+    add(mesh.stream(0), a, b, out, out);
+    mesh.synchronize();
+    INFO(to_string(problem, config));
+    CHECK_SAME(out.read(), f.expect(f.n, f32, [&](int64_t i, int64_t j) {
+      return before[i * f.n + j] + f.sum(i, j);
+    }));
+  }
+}
+
+TEST_CASE("the default makes room for an epilogue's shared memory") {
+  // It takes the whole piece through shared memory.
+  const Epilogue moving([](const OutputPiece& x) {
+    return convert_layout(x.sums).with_layout(TileLayout::coalesced);
+  });
+  const auto check_fits = [](const Kernel& kernel) {
+    CHECK_NOTHROW(dump_after(kernel, "budget-registers"));
+  };
+  MatmulProblem problem{.n = 6144, .k = 4096, .b_layout = BLayout::nk, .piece_columns = 128};
+  for (const int64_t m : {1, 16, 48, 128, 2048}) {
+    problem.m = m;
+    CAPTURE(m);
+    check_fits(matmul(problem, moving));
+  }
+  // This is what the command and `tuned_matmul_config` fall back on.
+  check_fits(matmul(problem, default_matmul_config(problem), moving));
+  // No number of the widest tile's stages fits beside these pieces.
+  problem.m = std::nullopt;
+  problem.out_dtype = f32;
+  check_fits(matmul(problem, moving));
+  CHECK_THROWS_AS(compile(matmul(problem, {.max_concurrent_steps = 2}, moving)), SharedMemoryError);
+}
+
+TEST_CASE("a default that has made room for its epilogue is right", "[device]") {
+  const MatmulProblem problem{.m = 70, .n = 256, .k = 400, .out_dtype = f32, .piece_columns = 128};
+  const Kernel kernel = matmul(problem, [](const OutputPiece& x) {
+    return convert_layout(x.sums).with_layout(TileLayout::coalesced);
+  });
+  std::mt19937_64 random(42);
+  const Factors f(problem, random);
+  CHECK_SAME(run(kernel, f.inputs).at("out"), f.sums);
+}
+
 TEST_CASE("an epilogue's integers of any type are stored exactly, or saturate", "[device]") {
   const MatmulProblem problem{
       .m = 8, .n = 16, .k = 32, .dtype = i8, .out_dtype = i32, .b_layout = BLayout::nk};
