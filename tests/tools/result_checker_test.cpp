@@ -65,6 +65,76 @@ struct HostMatmul {
   ResultChecker checker;
 };
 
+// A library kernel's reference for given inputs. Its one output is its last operand.
+struct Judge {
+  Judge(const char* kernel, const Settings& settings,
+        const std::map<std::string, std::vector<double>>& given)
+      : job(make_job(find_kernel(kernel), settings, {})), binding(bind_operands(job, 1)) {
+    for (const BoundOperand& operand : binding.operands) {
+      if (operand.is_written()) continue;
+      inputs.emplace(operand.spec.name,
+                     array_of(operand.spec.dtype, operand.shape, given.at(operand.spec.name)));
+    }
+  }
+
+  bool accepts(const std::vector<double>& values) const {
+    const BoundOperand& out = binding.operands.back();
+    return !ResultChecker(job.description, binding, inputs, 0)
+                .check_values({{out.spec, {}, array_of(out.spec.dtype, out.shape, values)}})
+                .is_wrong;
+  }
+
+  Job job;
+  Binding binding;
+  HostArrays inputs;
+};
+
+TEST_CASE("softmax's tolerance allows for the rounding of x - max, and for little more") {
+  constexpr int64_t width = 5000;
+  std::vector<double> x = values_of(HostArray::random(f32, {width}, 1));
+  for (double& logit : x) logit = static_cast<float>(30 * logit);
+  const Judge judge("softmax", {{"rows", "1"}, {"width", "5000"}, {"dtype", "f32"}}, {{"x", x}});
+  const auto peak = std::ranges::max_element(x);
+  std::vector<double> rounded;
+  double total = 0;
+  for (const double logit : x)
+    total += rounded.emplace_back(std::exp(double{static_cast<float>(logit - *peak)}));
+  for (double& weight : rounded) weight /= total;
+  CHECK(judge.accepts(rounded));
+
+  const auto accepts_scaled = [&](int64_t at, double factor) {
+    std::vector<double> changed = rounded;
+    changed[at] *= factor;
+    return judge.accepts(changed);
+  };
+  CHECK_FALSE(accepts_scaled(peak - x.begin(), 1 + 5e-6));
+  const auto far = std::ranges::find_if(x, [&](double v) { return std::abs(*peak - v - 70) < 5; });
+  CHECK_FALSE(accepts_scaled(far - x.begin(), 1 + 2e-5));
+}
+
+TEST_CASE("attention's tolerance follows each key's weight") {
+  // One query and two keys, the first of whose scores is 0.
+  const auto judge = [](const char* dtype, double score, double first, double second) {
+    std::vector<double> q(64);
+    std::vector<double> k(128);
+    std::vector<double> v(128, first);
+    q[0] = 1;
+    k[64] = score;
+    std::fill_n(v.rbegin(), 64, second);
+    const Settings settings{{"q_len", "1"}, {"kv_len", "2"}, {"heads", "1"},
+                            {"dim", "64"},  {"scale", "1"},  {"dtype", dtype}};
+    return Judge("attention", settings, {{"q", q}, {"k", k}, {"v", v}});
+  };
+  const auto all = [](double value) { return std::vector(64, value); };
+  // A score that is huge, and so inexact, excuses nothing if it has no weight.
+  CHECK(judge("bf16", -1e30, 1, 5).accepts(all(1)));
+  CHECK_FALSE(judge("bf16", -1e30, 1, 5).accepts(all(1.1)));
+  CHECK_FALSE(judge("bf16", 1e30, 1, 5).accepts(all(4.5)));
+  // A weight of 1.5e-8 is 0 in f16, and one of 8e-7 is not.
+  CHECK(judge("f16", -18, 0, 1000).accepts(all(0)));
+  CHECK_FALSE(judge("f16", -14, 0, 1000).accepts(all(0)));
+}
+
 TEST_CASE("a float may miss by its rounding, and an integer not at all") {
   const Listed floats(bf16, {1.001, 300});
   CHECK(floats.accepts({1.001, 300}));

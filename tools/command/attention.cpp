@@ -13,6 +13,8 @@
 namespace inlay::command {
 namespace {
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 template <typename T>
 std::optional<T> if_set(const Parameters& parameters, const char* name,
                         T (Parameters::*read)(std::string_view) const) {
@@ -30,10 +32,11 @@ AttentionProblem problem_of(const Parameters& p) {
           .packed = p.flag("packed")};
 }
 
+bool has_variant(const Parameters& p) { return p.has("window") || p.has("soft_cap"); }
+
 AttentionConfig config_of(const Parameters& p) {
   // Whoever sets a step's size may need the registers.
-  const bool needs_room =
-      p.has("window") || p.has("soft_cap") || p.has("warpgroups") || p.has("tile_keys");
+  const bool needs_room = has_variant(p) || p.has("warpgroups") || p.has("tile_keys");
   const AttentionConfig base = default_attention_config(problem_of(p), needs_room);
   return {if_set(p, "warpgroups", &Parameters::integer).value_or(base.warpgroups),
           if_set(p, "tile_keys", &Parameters::integer).value_or(base.tile_keys),
@@ -116,27 +119,26 @@ struct Row {
   int64_t keys = 0;
 };
 
-// The weights are rounded to the operands' type, and their exponents have the error of an f32 sum.
-Expected reference(const Inputs& inputs, const OutputElement& out) {
-  const Parameters& parameters = inputs.parameters();
-  const AttentionProblem p = problem_of(parameters);
-  const std::optional<double> cap = if_set(parameters, "soft_cap", &Parameters::real);
-  const Row row(inputs, out);
-  const int64_t kv_head = row.head / (p.heads / p.kv_heads.value_or(p.heads));
+// A key's exact score, and the range in which arithmetic in f32 leaves it.
+struct Score {
+  int64_t key;
+  double exact;
+  double low;
+  double high;
+};
+
+std::vector<Score> scores_of(const Inputs& inputs, const AttentionProblem& p, const Row& row,
+                             int64_t kv_head) {
+  const std::optional<double> cap = if_set(inputs.parameters(), "soft_cap", &Parameters::real);
+  const auto capped = [&](double score) { return cap ? *cap * std::tanh(score / *cap) : score; };
   const double scale = p.scale.value_or(1 / std::sqrt(p.dim));
   const InputArray& q = inputs["q"];
+  const InputArray& k = inputs["k"];
   std::vector<double> query(p.dim);
   for (int64_t d = 0; d < p.dim; ++d) query[d] = scale * row.at(q, row.token, row.head, d);
-  const InputArray& k = inputs["k"];
-  const InputArray& v = inputs["v"];
-  const bool is_lse = out.operand == "lse";
 
-  double peak = -std::numeric_limits<double>::infinity();
-  double total = 0;
-  double sum = 0;
-  double magnitude = 0;
-  double score_error = 0x1p-20;
-  const auto [begin, end] = visible_keys(parameters, row.position, row.keys);
+  std::vector<Score> scores;
+  const auto [begin, end] = visible_keys(inputs.parameters(), row.position, row.keys);
   for (int64_t key = row.first_key + begin; key < row.first_key + end; ++key) {
     double score = 0;
     double terms = 0;
@@ -145,20 +147,72 @@ Expected reference(const Inputs& inputs, const OutputElement& out) {
       score += term;
       terms += std::abs(term);
     }
-    score_error = std::max(score_error, terms * 0x1p-19);
-    if (cap) score = *cap * std::tanh(score / *cap);
-    if (cap) score_error = std::max(score_error, std::abs(score) * 0x1p-10);
-    const double decay = std::exp(std::min(peak - score, 0.0));
-    peak = std::max(peak, score);
-    const double weight = std::exp(score - peak);
-    const double value = is_lse ? 0 : row.at(v, key, kv_head, out.index.back());
-    total = total * decay + weight;
-    sum = sum * decay + weight * value;
-    magnitude = magnitude * decay + weight * std::abs(value);
+    const double exact = capped(score);
+    if (exact == -infinity) continue;
+    // Of the sum, and then of the exponential and the hardware's tanh.
+    const double error = std::isfinite(terms) ? terms * 0x1p-19 : 0;
+    const double later_error = 0x1p-20 + (cap ? std::abs(exact) * 0x1p-10 : 0);
+    scores.push_back(
+        {key, exact, capped(score - error) - later_error, capped(score + error) + later_error});
   }
-  if (is_lse) return {peak + std::log(total), score_error + 1e-5};
-  if (total == 0) return {0, 0};
-  return {sum / total, magnitude / total * ((p.dtype == f16 ? 0x1p-10 : 0x1p-8) + 2 * score_error)};
+  return scores;
+}
+
+// log(sum(exp(score))), in two parts, as a huge peak would absorb the rest.
+struct LogTotal {
+  LogTotal(const std::vector<Score>& scores, double Score::* field) {
+    for (const Score& score : scores) peak = std::max(peak, score.*field);
+    double total = 0;
+    for (const Score& score : scores) total += std::exp(score.*field - peak);
+    rest = std::log(total);
+  }
+
+  double value() const { return peak + rest; }
+  double weight_of(double score) const { return std::min(std::exp(score - peak - rest), 1.0); }
+
+  double peak = -infinity;
+  double rest = 0;
+};
+
+// Each weight lies between what its score's range and the total's allow, so a key that has next to
+// none adds nothing to the tolerance, however inexact its score. The weights are then rounded to
+// the operands' type, where the least of them underflow, and summed in f32 by sixteens.
+Expected reference(const Inputs& inputs, const OutputElement& out) {
+  const AttentionProblem p = problem_of(inputs.parameters());
+  const Row row(inputs, out);
+  const int64_t kv_head = row.head / (p.heads / p.kv_heads.value_or(p.heads));
+  const std::vector<Score> scores = scores_of(inputs, p, row, kv_head);
+  const bool is_lse = out.operand == "lse";
+  if (scores.empty()) return {is_lse ? -infinity : 0, 0};
+
+  const LogTotal exact(scores, &Score::exact);
+  const LogTotal low(scores, &Score::low);
+  const LogTotal high(scores, &Score::high);
+  const double summing = static_cast<double>(scores.size()) / 16 * 0x1p-23;
+  if (is_lse) {
+    return {exact.value(),
+            std::max(high.value() - exact.value(), exact.value() - low.value()) + summing + 1e-5};
+  }
+
+  const InputArray& v = inputs["v"];
+  std::vector<double> values;
+  double mean = 0;
+  for (const Score& score : scores) {
+    const double value = values.emplace_back(row.at(v, score.key, kv_head, out.index.back()));
+    const double weight = exact.weight_of(score.exact);
+    mean += std::isinf(value) && weight == 0 ? value : weight * value;
+  }
+  const double rounding = (p.dtype == f16 ? 0x1p-10 : 0x1p-8) + 2 * summing;
+  const double underflow = (p.dtype == f16 ? 0x1p-24 : 0x1p-125) * std::exp(-exact.rest);
+  double tolerance = 0;
+  for (size_t at = 0; at < scores.size(); ++at) {
+    const double weight = exact.weight_of(scores[at].exact);
+    const double most = low.weight_of(scores[at].high);
+    const double least = high.weight_of(scores[at].low);
+    tolerance += std::max(most - weight, weight - least) * std::abs(values[at] - mean) +
+                 (most * rounding + std::min(most, underflow)) * std::abs(values[at]);
+  }
+  return {mean, tolerance};
 }
 
 // Whether a warpgroup's output, scores, weights and queries leave registers for everything else.
@@ -205,7 +259,8 @@ KernelDescription describe_attention() {
       .summary = "out = softmax(scale * q @ k') @ v, for each head of each sequence",
       .build =
           [](const Parameters& p) {
-            return attention(problem_of(p), config_of(p), [&] { return variant_of(p); });
+            const DeclareVariant variant = [&] { return variant_of(p); };
+            return attention(problem_of(p), config_of(p), has_variant(p) ? variant : nullptr);
           },
       .parameters = {{"batch", "1", "Sequences"},
                      {"q_len", "200", "Queries of each; if packed, of all"},

@@ -2,14 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "inlay/dsl/kernels/row_kernels.h"
+#include "inlay/dsl/value.h"
 
 namespace inlay::command {
 namespace {
 
-// Several roundings in f32, and in softmax that of an exponent of up to about 16.
-constexpr double relative_tolerance = 0x1p-19;
+// The most that one rounding to f32 changes a number by, relative to it.
+constexpr double rounding = 0x1p-24;
+// The roundings of any row: a tree of additions, an exponential or a root, and a few products.
+constexpr double fixed_roundings = 32;
+// A row's pieces are added one after another, and have at least this many elements.
+constexpr int64_t narrowest_piece = 2048;
 
 std::vector<ParameterSpec> row_parameters() {
   return {{"rows", "64", "Rows of x"},
@@ -30,29 +36,48 @@ Settings infer_row_sizes(const Shapes& shapes, const Parameters&) {
   return {{"rows", std::to_string(x->second[0])}, {"width", std::to_string(x->second[1])}};
 }
 
-Expected within_rounding(double value) {
-  return {value, std::abs(value) * relative_tolerance + 0x1p-126};
-}
-
 Expected rms_norm_reference(const Inputs& inputs, const OutputElement& out) {
   const InputArray& x = inputs["x"];
+  const int64_t width = x.shape()[1];
   double squares = 0;
-  for (int64_t column = 0; column < x.shape()[1]; ++column)
-    squares += std::pow(x(out[0], column), 2);
-  const double mean = squares / static_cast<double>(x.shape()[1]);
-  return within_rounding(x(out) / std::sqrt(mean + inputs.parameters().real("eps")) *
-                         inputs["weight"](out[1]));
+  for (int64_t column = 0; column < width; ++column) squares += std::pow(x(out[0], column), 2);
+  const double weight = inputs["weight"](out[1]);
+  const double value =
+      x(out) / std::sqrt(squares / width + inputs.parameters().real("eps")) * weight;
+  // The root halves the sum's error. An element that its row dwarfs is subnormal once it is scaled.
+  const double roundings = fixed_roundings + ceil_div(width, narrowest_piece) / 2.0;
+  return {value, std::abs(value) * roundings * rounding + std::abs(weight) * 0x1p-139};
 }
 
+// An exponent's absolute error is its weight's relative error, and x - max is rounded. So an
+// element far below the peak is less exact, and the total has the mean of its terms' errors.
 Expected softmax_reference(const Inputs& inputs, const OutputElement& out) {
   const InputArray& x = inputs["x"];
-  double peak = x(out);
-  for (int64_t column = 0; column < x.shape()[1]; ++column)
-    peak = std::max(peak, x(out[0], column));
+  const int64_t width = x.shape()[1];
+  double peak = -std::numeric_limits<double>::infinity();
+  int64_t rises = 0;
+  for (int64_t column = 0; column < width; ++column) {
+    const double logit = x(out[0], column);
+    rises += logit > peak ? 1 : 0;
+    peak = std::max(peak, logit);
+  }
   double total = 0;
-  for (int64_t column = 0; column < x.shape()[1]; ++column)
-    total += std::exp(x(out[0], column) - peak);
-  return within_rounding(std::exp(x(out) - peak) / total);
+  double distances = 0;
+  for (int64_t column = 0; column < width; ++column) {
+    const double distance = peak - x(out[0], column);
+    const double weight = std::exp(-distance);
+    total += weight;
+    if (weight > 0) distances += weight * distance;
+  }
+  const double distance = peak - x(out);
+  const double value = std::exp(-distance) / total;
+  // The fast exponential also rounds log2(e), and its product with the exponent.
+  const double exponent_roundings = inputs.parameters().dtype("dtype") == f32 ? 1 : 3;
+  // A piece that raises the peak multiplies the total by an exponential, which is good to 4 ulp.
+  const int64_t later_pieces = (width - 1) / narrowest_piece;
+  const double roundings = fixed_roundings + later_pieces + 9.0 * std::min(rises, later_pieces) +
+                           exponent_roundings * ((value > 0 ? distance : 0) + distances / total);
+  return {value, value * roundings * rounding + 0x1p-126};
 }
 
 }  // namespace

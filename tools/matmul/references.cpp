@@ -30,7 +30,8 @@ Expected part_of_product(const Inputs& inputs, int64_t row, int64_t column, int 
   }
   const DType dtype = inputs.parameters().dtype("dtype");
   if (!is_float(dtype)) return {sum, 0};
-  if (bit_width(dtype) > 8) return {sum, magnitudes * 0x1p-23};
+  // A subnormal sum loses up to its last place at each step.
+  if (bit_width(dtype) > 8) return {sum, magnitudes * 0x1p-23 + depth * 0x1p-149};
   // The tensor cores keep 14 bits of a sum of 8-bit floats, which each 32 products are added to.
   const bool is_fast = is_set(inputs.parameters(), "fast_accumulation", "true");
   return {sum, magnitudes * (is_fast ? 0x1p-17 : 0x1p-23) + products * 0x1p-11};
