@@ -306,7 +306,7 @@ TEST_CASE("the default makes room for an epilogue's shared memory") {
 }
 
 TEST_CASE("a default that has made room for its epilogue is right", "[device]") {
-  const MatmulProblem problem{.m = 70, .n = 256, .k = 400, .out_dtype = f32, .piece_columns = 128};
+  const MatmulProblem problem{.m = 70, .n = 256, .k = 401, .out_dtype = f32, .piece_columns = 128};
   const Kernel kernel = matmul(problem, [](const OutputPiece& x) {
     return convert_layout(x.sums).with_layout(TileLayout::coalesced);
   });
