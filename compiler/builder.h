@@ -137,6 +137,10 @@ class Builder {
   Handle sm_count() const;
   void hold_next_launch() const;
   Handle operand(const OperandDeclaration& declaration) const;
+  /// Whether a ref is a part of what was declared, or shows it in another order.
+  bool is_view(Handle ref) const;
+  /// Whether the kernel so far takes a position of an input or an output that is not a constant.
+  bool has_run_time_positions() const;
   void allow_in_place(Handle written, Handle other) const;
   Handle scalar(std::string_view name, DType dtype) const;
   Handle semaphores(std::string_view name, std::span<const int64_t> shape) const;

@@ -157,6 +157,7 @@ void Binding::check_apart(Pair& pair) {
 }
 
 void Binding::check_apart_from(const Binding& other) const {
+  if (&other == this || other.device_ != device_) return;
   for (size_t ours = 0; ours < layouts_.size(); ++ours) {
     for (size_t theirs = 0; layouts_[ours].is_written && theirs < layouts_.size(); ++theirs) {
       const Layout& given = other.layouts_[theirs];

@@ -40,7 +40,7 @@ class Binding {
 
   /// Throws ArgumentError at the first broken rule.
   void bind(std::span<const Argument> arguments, bool is_capturing = false);
-  /// Throws ArgumentError if this rank writes memory that `other`, of the same launch, is given.
+  /// Throws ArgumentError if this rank writes memory that another on its device is given.
   void check_apart_from(const Binding& other) const;
   /// Binds the extents without arguments, to size what is allocated ahead of them.
   void assume(std::span<const int64_t> extents);

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "inlay/runtime/mesh_state.h"
+#include "inlay/runtime/reach.h"
 #include "inlay/runtime/status.h"
 
 namespace inlay {
@@ -44,11 +45,15 @@ class Call {
   void run(const LocalTensors& sources, const LocalTensors& targets) {
     const std::string claim = mesh_.check_call([&](size_t local) {
       bind_stream(local);
-      return bind_tensors(local, tensor(sources, local, "source"),
-                          tensor(targets, local, "target"));
+      return bind_tensors(local, tensor(sources, local, /*is_target=*/false),
+                          tensor(targets, local, /*is_target=*/true));
     });
     check_ranks_are_apart();
     enqueue(bare_scopes > 0 ? std::string_view() : claim);
+    for (size_t local = 0; local < endpoints_.size(); ++local) {
+      const std::array both{sources.each[local], targets.each[local]};
+      endpoints_[local].stream->keep_if_capturing(both);
+    }
   }
 
   void run() {
@@ -62,6 +67,7 @@ class Call {
   void enqueue(std::string_view claim) const {
     Collective claimed = collective_;
     claimed.claim = claim;
+    claimed.is_compared = mesh_.compares_calls;
     mesh_.transport().enqueue(claimed, endpoints_);
   }
 
@@ -75,10 +81,14 @@ class Call {
     if (endpoints_[local].stream->backend() != detail::backend_of(mesh_.devices[local])) {
       refuse("a stream is of another device than its rank");
     }
+    endpoints_[local].stream->backend()->faults().check();
+    for (const Device& source : mesh_.devices)
+      endpoints_[local].stream->watch(detail::backend_of(source));
   }
 
   /// Makes every check that concerns one tensor alone.
-  const TensorView& tensor(const LocalTensors& all, size_t local, const char* role) const {
+  const TensorView& tensor(const LocalTensors& all, size_t local, bool is_target) const {
+    const char* const role = is_target ? "target" : "source";
     mesh_.require_one_for_each_local_rank(all.each.size(), "tensors");
     const Argument& argument = all.each[local];
     const TensorView& view = *std::get<const TensorView*>(argument.value);
@@ -100,6 +110,13 @@ class Call {
     if (bit_width(view.dtype) == 4 && *detail::count_elements(view.shape) % 2 != 0) {
       broken("must fill whole bytes");
     }
+    if (argument.buffer != nullptr) return view;
+    if (view.read_only && is_target) broken("is read-only");
+    const detail::StreamState& stream = *endpoints_[local].stream;
+    const auto footprint = detail::Footprint::of(view.address, detail::byte_range(view), false);
+    const detail::Reach reach =
+        reach_of(*stream.backend(), footprint, stream.status().is_capturing);
+    if (!reach.obstacle.empty()) broken(reach.obstacle);
     return view;
   }
 

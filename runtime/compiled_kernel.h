@@ -43,6 +43,7 @@ struct Parameter {
     traps,          ///< 8 bytes: 1 if a fault is to end the context.
     ticket,         ///< 8 bytes: the instance's count of launches, negated for a graph's.
     call_digest,    ///< 8 bytes: 32 bits that all ranks have to agree on.
+    fault_flags,    ///< 8 bytes: the address of the device's FaultFlags.
   };
 
   Kind kind = Kind::address;

@@ -96,9 +96,7 @@ void Stream::copy(const Buffer& to, const Buffer& from) const {
   state_->backend()->faults().check();
   if (to.byte_count() == 0) return;
   state_->queue().copy(to.view().address, from.view().address, to.byte_count());
-  if (state_->status().is_capturing) {
-    state_->queue().keep_with_graph(std::make_shared<std::pair<Buffer, Buffer>>(to, from));
-  }
+  state_->keep_if_capturing(std::array<Argument, 2>{to, from});
 }
 
 void Stream::wait_for(const Stream& other) const {

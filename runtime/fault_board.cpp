@@ -13,14 +13,7 @@ constexpr size_t slab_bytes = 16 << 10;
 std::shared_ptr<const FaultBoard::Mailbox> FaultBoard::open(
     Backend& device, std::shared_ptr<FaultRecord> record,
     std::shared_ptr<const CompiledKernel> kernel) {
-  std::unique_lock lock(mutex_);
-  if (free_slots_.empty()) {
-    // The device's own lock may be held where a mailbox is closed.
-    lock.unlock();
-    const MappedMemory memory = device.allocate_mapped(slab_bytes);
-    lock.lock();
-    add_slots(memory);
-  }
+  const std::unique_lock lock = reserve_slot(device);
   const size_t index = free_slots_.back();
   free_slots_.pop_back();
   Slot& slot = slots_[index];
@@ -31,6 +24,31 @@ std::shared_ptr<const FaultBoard::Mailbox> FaultBoard::open(
             board->close(index);
             delete mailbox;
           }};
+}
+
+void FaultBoard::prepare(Backend& device) { reserve_slot(device).unlock(); }
+
+std::unique_lock<std::mutex> FaultBoard::reserve_slot(Backend& device) {
+  std::unique_lock lock(mutex_);
+  if (!free_slots_.empty()) return lock;
+  // The device's own lock may be held where a mailbox is closed.
+  lock.unlock();
+  const MappedMemory memory = device.allocate_mapped(slab_bytes);
+  lock.lock();
+  add_slots(memory);
+  return lock;
+}
+
+void FaultBoard::post(const std::exception_ptr& error) {
+  const std::scoped_lock lock(mutex_);
+  posted_ = error;
+  std::atomic_ref(flags_.load()->raised) = 1;
+}
+
+void FaultBoard::withdraw(const std::exception_ptr& error) {
+  const std::scoped_lock lock(mutex_);
+  if (posted_ == error) posted_ = nullptr;
+  read_reports();
 }
 
 void FaultBoard::add_slots(const MappedMemory& memory) {
@@ -49,17 +67,17 @@ void FaultBoard::add_slots(const MappedMemory& memory) {
 
 void FaultBoard::close(size_t slot) {
   const std::scoped_lock lock(mutex_);
-  take_posted();
+  read_reports();
   std::exchange(slots_[slot].record, nullptr)->is_closed = true;
   slots_[slot].kernel.reset();
   free_slots_.push_back(slot);
 }
 
 // The flag is lowered before the reports are read, so one that is posted meanwhile raises it again.
-void FaultBoard::take_posted() {
+void FaultBoard::read_reports() {
   const std::atomic_ref raised(flags_.load()->raised);
   if (raised == 0) return;
-  if (unheard_.empty()) raised = 0;
+  if (unheard_.empty() && !posted_) raised = 0;
   for (const Slot& slot : slots_) {
     if (!slot.record || read(slot.report->state) != FaultReport::raised) continue;
     slot.record->add(slot.report->fault);
@@ -71,7 +89,7 @@ void FaultBoard::take_posted() {
 
 void FaultBoard::collect() {
   const std::scoped_lock lock(mutex_);
-  take_posted();
+  read_reports();
 }
 
 std::optional<FaultNotice> FaultBoard::likeliest_cause() const {
@@ -85,10 +103,12 @@ std::optional<FaultNotice> FaultBoard::likeliest_cause() const {
 
 void FaultBoard::throw_unheard() {
   const std::scoped_lock lock(mutex_);
-  take_posted();
+  read_reports();
   const std::optional<FaultNotice> cause = likeliest_cause();
+  const std::exception_ptr posted = cause ? nullptr : std::exchange(posted_, nullptr);
   unheard_.clear();
-  take_posted();
+  read_reports();
+  if (posted) std::rethrow_exception(posted);
   if (cause) last_thrown_ = cause;
   if (read(flags_.load()->trapped) != 0 && last_thrown_) {
     last_thrown_->raise(
@@ -101,7 +121,7 @@ void FaultBoard::dismiss(std::span<const std::shared_ptr<FaultRecord>> records) 
   const std::scoped_lock lock(mutex_);
   std::erase_if(unheard_,
                 [&](const auto& record) { return std::ranges::count(records, record) > 0; });
-  take_posted();
+  read_reports();
 }
 
 void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
@@ -118,7 +138,7 @@ void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
 
 std::vector<std::shared_ptr<FaultRecord>> FaultBoard::all_records() {
   const std::scoped_lock lock(mutex_);
-  take_posted();
+  read_reports();
   std::vector<std::shared_ptr<FaultRecord>> records = unheard_;
   for (const Slot& slot : slots_) {
     if (slot.record) records.push_back(slot.record);
@@ -129,7 +149,7 @@ std::vector<std::shared_ptr<FaultRecord>> FaultBoard::all_records() {
 std::string FaultBoard::unheard_message() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return {};
-  take_posted();
+  read_reports();
   const std::optional<FaultNotice> cause = likeliest_cause();
   return cause ? cause->text() : "";
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -23,6 +24,12 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   /// What kernels write to the mailbox goes to `record`. `kernel` explains it.
   std::shared_ptr<const Mailbox> open(Backend& device, std::shared_ptr<FaultRecord> record,
                                       std::shared_ptr<const CompiledKernel> kernel);
+
+  /// Makes sure that the device has its FaultFlags.
+  void prepare(Backend& device);
+  /// Of work that the host has cut short. It counts as a fault until it is thrown or withdrawn.
+  void post(const std::exception_ptr& error);
+  void withdraw(const std::exception_ptr& error);
 
   /// Throws if there is a fault that no call has thrown yet, and always once a kernel has trapped.
   void check() {
@@ -70,11 +77,13 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
 
   static uint32_t read(uint32_t& word) { return std::atomic_ref(word).load(); }
 
+  /// Returns with the mutex held.
+  std::unique_lock<std::mutex> reserve_slot(Backend& device);
   void add_slots(const MappedMemory& memory);
   void close(size_t slot);
   void throw_unheard();
   // The mutex is held.
-  void take_posted();
+  void read_reports();
   std::optional<FaultNotice> likeliest_cause() const;
 
   FaultFlags no_flags_{};
@@ -84,6 +93,7 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   std::vector<Slot> slots_;
   std::vector<size_t> free_slots_;
   std::vector<std::shared_ptr<FaultRecord>> unheard_;
+  std::exception_ptr posted_;
   std::optional<FaultNotice> last_thrown_;
 };
 

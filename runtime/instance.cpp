@@ -24,9 +24,8 @@ std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Device& de
 std::shared_ptr<const LoadedKernel> load(CompiledKernel kernel, const Mesh& mesh,
                                          const PrepareOptions& options, const SourceLine& here) {
   const detail::MeshState& state = detail::state_of(mesh);
-  auto loaded =
-      std::make_shared<LoadedKernel>(std::move(kernel), state.devices, mesh.size(), mesh.sm_count(),
-                                     options, here, state.options.deadline);
+  auto loaded = std::make_shared<LoadedKernel>(std::move(kernel), state.devices, mesh.size(),
+                                               mesh.sm_count(), options, here, state.lateness);
   if (mesh.maps_peers() || !loaded->reaches_peers()) return loaded;
   throw DeviceError(fmt::format("{}: it reaches other ranks' memory, which the mesh cannot map: {}",
                                 loaded->kernel->name, mesh.why_unmapped()));

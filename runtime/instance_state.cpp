@@ -24,11 +24,7 @@ size_t control_block_bytes(const LaunchRecipe& launch) {
 }
 
 struct InstanceState::GraphNode {
-  GraphNode(InstanceState& state, std::span<const Argument> arguments)
-      : instance(state.shared_from_this()) {
-    for (const Argument& argument : arguments) {
-      if (argument.buffer != nullptr) buffers.push_back(*argument.buffer);
-    }
+  explicit GraphNode(InstanceState& state) : instance(state.shared_from_this()) {
     ++instance->graph_nodes_;
   }
   GraphNode(const GraphNode&) = delete;
@@ -36,7 +32,6 @@ struct InstanceState::GraphNode {
   ~GraphNode() { --instance->graph_nodes_; }
 
   std::shared_ptr<InstanceState> instance;
-  std::vector<Buffer> buffers;
 };
 
 InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshState* processes)
@@ -244,12 +239,8 @@ void InstanceState::check_ranks_agree() const {
 }
 
 void InstanceState::check_ranks_apart() const {
-  for (size_t ours = 0; ours < ranks_.size(); ++ours) {
-    for (size_t theirs = 0; theirs < ranks_.size(); ++theirs) {
-      // Emulated machines use the same addresses, and no rank is given another device's buffer.
-      if (ours == theirs || loaded_->ranks[ours].device != loaded_->ranks[theirs].device) continue;
-      ranks_[ours].binding.check_apart_from(ranks_[theirs].binding);
-    }
+  for (const Rank& rank : ranks_) {
+    for (const Rank& other : ranks_) rank.binding.check_apart_from(other.binding);
   }
 }
 
@@ -292,6 +283,8 @@ uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const 
       return rank.control_block->address();
     case Kind::fault_report:
       return rank.mailbox->address;
+    case Kind::fault_flags:
+      return loaded_->ranks[index].device->faults().flags_address();
     case Kind::traps:
       return rank.traps ? 1 : 0;
     case Kind::ticket:
@@ -377,7 +370,7 @@ void InstanceState::enqueue(size_t index, StreamState& stream,
     rank.faults->last_ticket.store(launches_, std::memory_order_relaxed);
   }
   if (rank.stream.is_capturing) {
-    stream.queue().keep_with_graph(std::make_shared<GraphNode>(*this, arguments));
+    stream.keep_if_capturing(arguments, std::make_shared<GraphNode>(*this));
   }
 }
 

@@ -48,11 +48,34 @@ void StreamState::watch(const std::shared_ptr<const Alarm>& alarm) {
   if (std::ranges::count(alarms_, alarm) == 0) alarms_.push_back(alarm);
 }
 
+void StreamState::watch(const std::shared_ptr<Backend>& source) {
+  if (source == backend_) return;
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(sources_, source) == 0) sources_.push_back(source);
+}
+
+void StreamState::keep_if_capturing(std::span<const Argument> arguments,
+                                    std::shared_ptr<const void> more) const {
+  if (!status().is_capturing) return;
+  std::vector<Buffer> buffers;
+  for (const Argument& argument : arguments) {
+    if (argument.buffer != nullptr) buffers.push_back(*argument.buffer);
+  }
+  using Held = std::pair<std::vector<Buffer>, std::shared_ptr<const void>>;
+  queue_->keep_with_graph(std::make_shared<Held>(std::move(buffers), std::move(more)));
+}
+
+bool StreamState::can_fail() {
+  const std::scoped_lock lock(mutex_);
+  return !watched_.empty() || !alarms_.empty();
+}
+
 void StreamState::wait_for(StreamState& other) {
   backend_->faults().explain_crash([&] { queue_->wait_for(*other.queue_); });
-  // The other's kernels did not trap, and their results now pass to the host program.
+  watch(other.backend_);
+  // The other's work did not trap, and its results now pass to the host program.
   const DeviceAddress flags = other.backend_->faults().flags_address();
-  if (flags != 0 && traps(status()) && !other.status().is_hosts && !other.records().empty()) {
+  if (flags != 0 && traps(status()) && !other.status().is_hosts && other.can_fail()) {
     enqueue_sentinel(*backend_, *queue_, flags + offsetof(FaultFlags, raised), flags);
   }
 }
@@ -64,6 +87,10 @@ void StreamState::synchronize() {
   if (crash) backend_->faults().explain_crash([&] { std::rethrow_exception(crash); });
   check_records();
   backend_->faults().check();
+  std::unique_lock lock(mutex_);
+  const std::vector<std::shared_ptr<Backend>> sources = sources_;
+  lock.unlock();
+  for (const std::shared_ptr<Backend>& source : sources) source->faults().check();
 }
 
 void StreamState::drain() {
@@ -120,7 +147,7 @@ void StreamState::check_alarms() {
   // An alarm that only this stream still holds is of a communicator that is gone.
   std::erase_if(alarms_, [](const auto& alarm) { return alarm.use_count() == 2; });
   lock.unlock();
-  for (const auto& alarm : alarms) alarm->check();
+  for (const auto& alarm : alarms) alarm->report();
 }
 
 void StreamState::check_records() {

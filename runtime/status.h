@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "inlay/runtime/alarm.h"
+#include "inlay/runtime/argument.h"
 #include "inlay/runtime/backend.h"
 #include "inlay/runtime/fault_board.h"
 #include "inlay/runtime/print_log.h"
@@ -38,10 +39,15 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void watch(const std::shared_ptr<PrintBuffer>& log);
   /// Of a communicator whose collectives run here. Once it is raised, they have been cut short.
   void watch(const std::shared_ptr<const Alarm>& alarm);
+  /// Another device, whose results come here.
+  void watch(const std::shared_ptr<Backend>& source);
 
+  /// A graph that is being captured holds the buffers among `arguments`, and `more`.
+  void keep_if_capturing(std::span<const Argument> arguments,
+                         std::shared_ptr<const void> more = {}) const;
   void wait_for(StreamState& other);
   /// Throws a fault of an instance that was launched here, once, even if another call has thrown
-  /// it. Failing that, it throws one of the device's that none has.
+  /// it. Failing that, it throws one that none has, of its device or of one that feeds it.
   void synchronize();
   /// Waits and prints, and throws only if the device has crashed.
   void drain();
@@ -57,6 +63,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   };
 
   std::vector<std::shared_ptr<FaultRecord>> records();
+  bool can_fail();
   /// Returns the crash, if there was one.
   std::exception_ptr wait();
   void print_logs(bool has_crashed);
@@ -70,6 +77,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::vector<Watched> watched_;
   std::vector<std::shared_ptr<PrintBuffer>> logs_;
   std::vector<std::shared_ptr<const Alarm>> alarms_;
+  std::vector<std::shared_ptr<Backend>> sources_;
 };
 
 }  // namespace inlay::detail

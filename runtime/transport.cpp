@@ -74,6 +74,7 @@ class HostTransport final : public Transport {
     const auto read = [&](const Endpoint& local) {
       std::string source(collective.part_bytes * collective.source_parts(size), 0);
       local.stream->queue().synchronize();
+      local.stream->backend()->faults().check();
       if (!source.empty()) local.stream->backend()->read(bytes_of(source), local.source);
       return source;
     };

@@ -23,6 +23,8 @@ struct Collective {
   /// The call, in words that continue "rank 3 ". Between processes, nothing moves unless all ranks
   /// have the same. Empty only for a step of a call that has been compared already.
   std::string_view claim{};
+  bool is_compared =
+      false;  ///< The hosts have compared the claim, which serves unless it is replayed.
 
   bool reduces() const { return kind == Kind::reduce_scatter || kind == Kind::all_reduce; }
   size_t source_parts(int ranks) const { return kind == Kind::reduce_scatter ? ranks : 1; }

@@ -174,11 +174,7 @@ void lower(Emitter& b, ReduceOp op) {
   Value own = b.truth(false);
   for (auto [number, element] : llvm::enumerate(b.elements(bools)))
     own = b.bit_or(b.bit_and(element, holder.holds(static_cast<int64_t>(number))), own);
-  // The vote shows ptxas that a warp agrees. A branch on the barrier's own result can cost the
-  // whole kernel its uniform registers.
-  const Value any =
-      b.ptx_value("vote.sync.any.pred $0, $1, -1;", any_in_warpgroup(b, own), b.getI1Type());
-  b.define(op, b.resize(any, op.getType().getIntOrFloatBitWidth()));
+  b.define(op, b.resize(any_in_warpgroup(b, own), op.getType().getIntOrFloatBitWidth()));
 }
 
 }  // namespace inlay::ir

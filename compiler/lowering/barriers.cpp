@@ -129,7 +129,11 @@ void sync_block(Emitter& b) { b.ptx("bar.sync 0;"); }
 Value any_in_warpgroup(Emitter& b, Value condition) {
   const bool is_alone = b.launch.threads == layout::warpgroup_size;
   const Value barrier = is_alone ? b.int32(0) : b.add(b.thread.warpgroup, 1);
-  return b.ptx_value("bar.red.or.pred $0, $1, 128, $2;", {barrier, condition}, b.getI1Type());
+  const Value any =
+      b.ptx_value("bar.red.or.pred $0, $1, 128, $2;", {barrier, condition}, b.getI1Type());
+  // The vote shows ptxas that a warp agrees. A branch on the barrier's own result can cost the
+  // whole kernel its uniform registers.
+  return b.ptx_value("vote.sync.any.pred $0, $1, -1;", any, b.getI1Type());
 }
 
 void lower(Emitter& b, SyncOp op) {

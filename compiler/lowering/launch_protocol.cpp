@@ -22,6 +22,13 @@ Operation* remote_root(Operation* op) {
                                                             : nullptr;
 }
 
+// Whether anything may be read through a remote view, or a map of one.
+bool is_read(Operation* remote) {
+  return llvm::any_of(accesses_of(remote->getResult(0)), [](OpOperand* access) {
+    return isa<LoadOp, GatherOp, AtomicOp, TmaLoadOp, RunPtxOp>(access->getOwner());
+  });
+}
+
 }  // namespace
 
 LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultReporter& faults)
@@ -35,7 +42,8 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultRepo
       b_.launch.first_wait = author_line(op->getLoc());
     }
     auto operand = dyn_cast_or_null<OperandOp>(remote);
-    shares_operands_ |= ranks > 1 && operand && operand.getAccess() != Access::scratch;
+    waits_until_done_ |=
+        ranks > 1 && operand && (operand.getAccess() != Access::scratch || is_read(op));
   });
   if (!talks && !has_workspace(b_.kernel)) return;
   if (talks && ranks > 1) {
@@ -74,10 +82,21 @@ void LaunchProtocol::enter() {
   // The first block may have to wait for room, unless all of them are resident.
   const Value speaks =
       b_.launch.needs_residency ? b_.eq(b_.special_register("ctaid.x"), 0) : b_.truth(true);
+  b_.when(b_.bit_and(b_.lt(b_.thread.index, 32), speaks), [&] { pass_on_earlier_fault(); });
   b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks), [&] {
     b_.ptx("st.release.sys.global.b64 [$0], $1;",
            {entry_address(b_.resize(b_.thread.index, 64), b_.parameter(Kind::rank)), entry_word()});
   });
+}
+
+// What another kernel has spoilt, unknown to the host so far, is about to go to the peers.
+void LaunchProtocol::pass_on_earlier_fault() {
+  const std::string load = fmt::format("ld.relaxed.sys.global.b32 $0, [$1+{}];",
+                                       offsetof(inlay::detail::FaultFlags, raised));
+  const Value is_raised =
+      b_.ne(b_.ptx_value(load, b_.parameter(Kind::fault_flags), b_.getI32Type()), 0);
+  report_if_failed(b_.select(is_raised, b_.add(b_.resize(b_.parameter(Kind::rank), 32), 1), 0));
+  b_.ptx("bar.warp.sync -1;");
 }
 
 void LaunchProtocol::leave() {
@@ -89,7 +108,7 @@ void LaunchProtocol::leave() {
                 [&](Value rank) { await_entry(b_.resize(rank, 64)); });
     });
   }
-  if (shares_operands_) b_.ptx_if(b_.thread.leads_warpgroup, "cp.async.bulk.wait_group 0;");
+  if (waits_until_done_) b_.ptx_if(b_.thread.leads_warpgroup, "cp.async.bulk.wait_group 0;");
   sync_block(b_);
   b_.when(is_first_block, [&] {
     const Value next_bank = bank(control_block(), b_.add(epoch(), 1));
@@ -143,7 +162,7 @@ void LaunchProtocol::finish_launch() {
          {control_block(), b_.add(epoch(), 1)});
   b_.ptx(fmt::format("st.global.v2.b32 [$0+{}], {{$1, $1}};", offsetof(ControlBlock, id_ones)),
          {control_block(), b_.int32(0)});
-  if (shares_operands_) {
+  if (waits_until_done_) {
     b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) {
       b_.ptx("st.release.sys.global.b32 [$0], $1;",
              {done_address(rank, b_.parameter(Kind::rank)), b_.add(epoch(), 1)});

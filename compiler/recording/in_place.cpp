@@ -17,6 +17,8 @@ bool is_used_only_where_marked(mlir::Operation* ref, const std::string& mark) {
 
 }  // namespace
 
+bool Builder::is_view(Handle ref) const { return ir::is_view(at()[ref].getDefiningOp()); }
+
 void Builder::allow_in_place(Handle written, Handle other) const {
   Recording& r = at();
   auto output = dyn_cast<ir::OperandOp>(ir::View(r[written]).root);

@@ -49,6 +49,16 @@ bool Builder::is_operand(Handle ref, OperandKind kind) const {
   return operand && operand.getAccess() == access_of(kind);
 }
 
+bool Builder::has_run_time_positions() const {
+  const auto look = [](ir::IndexOp index) {
+    auto operand = dyn_cast<ir::OperandOp>(ir::View(index).root);
+    const bool counts = operand && operand.getAccess() != ir::Access::scratch &&
+                        !ir::constant_of(index.getPosition());
+    return counts ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+  };
+  return at().kernel().walk(look).wasInterrupted();
+}
+
 Handle Builder::scalar(std::string_view name, DType dtype) const {
   Recording& r = at();
   return r.wrap(r.create<ir::ScalarOp>(ir::element_type(r.context(), dtype), name,

@@ -47,6 +47,7 @@ AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_row
   k_ = tokens("k", kv_len, *p_.kv_heads);
   v_ = tokens("v", kv_len, *p_.kv_heads);
   out_ = output("out", p_.dtype, batched({q_len, p_.heads, p_.dim}));
+  allow_in_place(out_, q_);
   if (p_.log_sum_exp) lse_ = output("lse", f32, batched({p_.heads, q_len}), {.alignment = 4});
   streams_ = batch * p_.heads;
   sequences_ = batch;

@@ -116,11 +116,21 @@ void ChunkedMatmul::launch(std::span<const std::vector<Argument>> arguments_by_r
   const std::string claim = state_of(mesh_).check_call([&](size_t local) {
     state_of(mesh_).require_one_for_each_local_rank(arguments_by_rank.size(), "arguments");
     Rank& rank = ranks_[local];
-    rank.binding.bind(arguments_by_rank[local], &state_of(mesh_.streams()[local]).queue());
+    StreamState& stream = state_of(mesh_.streams()[local]);
+    stream.backend()->faults().check();
+    rank.binding.bind(arguments_by_rank[local], stream.status().is_capturing);
     rank.binding.bind_scratch(slots_operand, *rank.slots);
     return fmt::format("launches {} (instance {}){}", interface_.name, number_,
                        rank.binding.spell_extents());
   });
+  for (const Rank& rank : ranks_) {
+    for (const Rank& other : ranks_) rank.binding.check_apart_from(other.binding);
+  }
+  for (size_t local = 0; local < ranks_.size(); ++local) {
+    StreamState& stream = state_of(mesh_.streams()[local]);
+    for (const Device& source : state_of(mesh_).devices) stream.watch(backend_of(source));
+    stream.keep_if_capturing(arguments_by_rank[local], ranks_[local].slots);
+  }
   std::array<Views, 3> operands;
   for (const std::vector<Argument>& arguments : arguments_by_rank) {
     for (size_t index = 0; index < operands.size(); ++index) {
@@ -133,7 +143,8 @@ void ChunkedMatmul::launch(std::span<const std::vector<Argument>> arguments_by_r
   if (state_of(mesh_).group) {
     // The transfers that follow are not compared one by one.
     const Endpoint endpoint{&state_of(transfer_streams_.front())};
-    state_of(mesh_).transport().enqueue({.claim = claim}, {&endpoint, 1});
+    state_of(mesh_).transport().enqueue(
+        {.claim = claim, .is_compared = state_of(mesh_).compares_calls}, {&endpoint, 1});
   }
   sharing_ == Sharing::gathered ? gather(a, b, out) : scatter(a, b, out);
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "inlay/dsl/array.h"
+#include "inlay/dsl/declarations.h"
 
 namespace inlay {
 namespace {
@@ -46,7 +47,9 @@ Value OutputPiece::by_column(const Ref& vector, Here here) const {
 Value OutputPiece::by_element(const Ref& matrix, Here here) const {
   const detail::CalledFrom caller(here);
   require_rank("by_element", matrix, 2, here);
-  return matrix[{rows, columns}].load();
+  const Ref piece = matrix[{rows, columns}];
+  if (out_ && !detail::Builder(here).is_view(handle_of(matrix))) allow_in_place(*out_, piece);
+  return piece.load();
 }
 
 }  // namespace inlay

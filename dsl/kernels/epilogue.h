@@ -21,8 +21,12 @@ struct OutputShape {
 class OutputPiece {
  public:
   OutputPiece(const Value& sums, std::optional<Value> gated_sums, const Slice& rows,
-              const Slice& columns)
-      : sums(sums), rows(rows), columns(columns), gated_sums_(std::move(gated_sums)) {}
+              const Slice& columns, std::optional<Ref> out = std::nullopt)
+      : sums(sums),
+        rows(rows),
+        columns(columns),
+        gated_sums_(std::move(gated_sums)),
+        out_(std::move(out)) {}
 
   /// After any scales, in f32; or of an i8 product without scales, in i32.
   Value sums;
@@ -35,10 +39,12 @@ class OutputPiece {
   // These load the piece's part of an operand, in a shape that broadcasts to the sums'.
   Value by_row(const Ref& vector, Here here = Here::current()) const;
   Value by_column(const Ref& vector, Here here = Here::current()) const;
+  /// An operand that is read by this alone may be `out` itself.
   Value by_element(const Ref& matrix, Here here = Here::current()) const;
 
  private:
   std::optional<Value> gated_sums_;
+  std::optional<Ref> out_;
 };
 
 /// A function from a piece to its result, which is then rounded to the output's type:

@@ -34,29 +34,36 @@ Epilogue::Body declare_epilogue(const detail::MatmulTiling& t, const detail::Mat
     };
     const OutputPiece result{scaled(piece.sums, 0),
                              t.gated ? std::optional(scaled(piece.gated_sums(), 1)) : std::nullopt,
-                             piece.rows, piece.columns};
+                             piece.rows, piece.columns, x.out};
     return body ? body(result) : result.sums;
   };
 }
 
 Kernel record_matmul(const MatmulProblem& problem, const TuningConfig& config,
                      const std::optional<Epilogue>& epilogue) {
-  const detail::MatmulTiling t(problem, config);
+  detail::MatmulTiling t(problem, config);
   if (t.gated && !epilogue)
     throw ConfigError("a gated matmul needs an epilogue to join its halves");
   if (epilogue && !problem.out_dtype && t.out_dtype == i32) {
     throw ConfigError("an i8 matmul with an epilogue needs an out_dtype, as the default is i32");
   }
-  return record("matmul", [&] {
+  bool takes_positions = false;
+  const auto body = [&] {
     const detail::MatmulOperands x(t);
-    const Epilogue::Body body = declare_epilogue(t, x, epilogue);
+    const Epilogue::Body finish = declare_epilogue(t, x, epilogue);
     const detail::MatmulAxes axes(t);
     std::optional<detail::PartialSums> partials;
     if (t.split_k > 1) partials.emplace(t, axes.clusters, axes.block, axes.warpgroup);
     run_scoped([&](Scope& scope) {
-      detail::TiledMatmul(scope, t, axes, body, partials).multiply(x.a, x.b, x.out);
+      detail::TiledMatmul(scope, t, axes, finish, partials).multiply(x.a, x.b, x.out);
     });
-  });
+    takes_positions = detail::Builder(Here::current()).has_run_time_positions();
+  };
+  Kernel kernel = record("matmul", body);
+  // A position that follows from a piece's start has to exist, unlike a slice.
+  t.skips_outside_pieces =
+      takes_positions && (t.overhangs(MatmulDimension::m) || t.overhangs(MatmulDimension::n));
+  return t.skips_outside_pieces ? record("matmul", body) : kernel;
 }
 
 }  // namespace

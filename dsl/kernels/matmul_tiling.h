@@ -55,6 +55,9 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   int64_t epilogue_pieces() const { return tile_m / epi_tile_m * pieces_a_row(); }
   /// With two, a piece is written while the one before is copied out.
   int64_t epilogue_buffers() const { return epilogue_pieces() > 1 ? 2 : 1; }
+
+  /// The epilogue is not run for a piece that lies wholly outside `out`, at the cost of a branch.
+  bool skips_outside_pieces = false;
 };
 
 }  // namespace inlay::detail

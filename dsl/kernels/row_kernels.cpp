@@ -94,6 +94,7 @@ Kernel rms_norm(const RowProblem& problem, double eps) {
     const Ref x = input("x", problem.dtype, {rows.count, problem.width});
     const Ref weight = input("weight", problem.dtype, {problem.width});
     const Ref out = output("out", problem.dtype, {rows.count, problem.width});
+    allow_in_place(out, x);
     const auto unit_for = [&](const Value& v) {
       return unit_of(max(reduce_max(abs(v), each_row), eps_root));
     };
@@ -133,6 +134,7 @@ Kernel softmax(const RowProblem& problem) {
     const Rows rows(problem);
     const Ref x = input("x", problem.dtype, {rows.count, problem.width});
     const Ref out = output("out", problem.dtype, {rows.count, problem.width});
+    allow_in_place(out, x);
 
     if (rows.is_one_piece()) {
       const Value v = rows.load(x, rows.all());

@@ -123,12 +123,11 @@ Value TileWriter::result(const Ref& sums, int64_t piece, const Ref& out, const T
     return column.repeated ? select(j < *column.repeated, 0, part) : part;
   };
   const OutputPiece given(own(j), t_.gated ? std::optional(own(t_.out_tile_n() + j)) : std::nullopt,
-                          out_rows, out_columns);
+                          out_rows, out_columns, out);
   const auto apply = [&] { return rounded(epilogue_(given), *t_.out_dtype); };
-  if (t_.piece_columns == 0 || !t_.overhangs(MatmulDimension::n)) return apply();
-  // Such an epilogue may index an operand by its piece's number, which then has to exist.
+  if (!t_.skips_outside_pieces) return apply();
   const Var value(full(*t_.out_dtype, given.sums.shape(), 0));
-  when(columns_left > 0, [&] { value.store(apply()); });
+  when((columns_left > 0) & (out_rows.start < out.size(0)), [&] { value.store(apply()); });
   return value.load();
 }
 

@@ -273,16 +273,19 @@ struct Registry {
   std::map<unsigned long long, std::shared_ptr<Backend>> backends;
 };
 
-void print_unheard_faults();
+void print_unheard_faults(int status, void* nothing);
 
 // Never destroyed: static objects of the host program may still hold streams and modules.
 Registry& registry() {
-  static auto* const registry = (std::atexit(print_unheard_faults), new Registry);
+  static auto* const registry = [] {
+    on_exit(print_unheard_faults, nullptr);  // exit_handlers.cpp would drop an `atexit`.
+    return new Registry;
+  }();
   return *registry;
 }
 
 // A host that saw only its own synchronisation fail would not otherwise learn why.
-void print_unheard_faults() {
+void print_unheard_faults(int /*status*/, void* /*nothing*/) {
   const std::unique_lock lock(registry().mutex, std::try_to_lock);
   if (!lock) return;
   for (const auto& [id, backend] : registry().backends) {

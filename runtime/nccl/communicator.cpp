@@ -100,7 +100,7 @@ class Communicator::Keeper {
     const cuda::ContextScope scope(context());
     const std::scoped_lock lock(calls_);
     if (!alarm_->is_raised()) guarded([&] { enqueue_steps(collective, local); });
-    alarm_->check();
+    alarm_->report();
   }
 
   const Membership self;
@@ -163,17 +163,22 @@ class Communicator::Keeper {
     if (self.size == 1) return move_data();
 
     lifelines.check();
-    if (local.stream->queue().is_capturing()) is_in_graphs_ = true;
+    const StreamStatus status = local.stream->status();
+    if (status.is_capturing) is_in_graphs_ = true;
     stopwatches_.enqueue_start(*local.stream);
+    Gates::Ballot* const ballot = gates_.ballot_for(collective.claim);
     // The vote is all that a barrier needs.
-    if (!collective.claim.empty()) {
-      Gates::Ballot* const ballot = gates_.ballot_for(collective.claim);
+    const bool is_barrier = collective.kind == Kind::barrier;
+    if (!collective.claim.empty() &&
+        (!collective.is_compared || status.is_capturing || is_barrier)) {
       launch([&](Handle stream) {
         return library().all_reduce(ballot, ballot, 2, Type::u64, Operator::max, handle_, stream);
       });
-      gates_.enqueue(ballot, local.stream->queue());
     }
+    if (!collective.claim.empty())
+      gates_.enqueue(ballot, local.stream->queue(), status.is_capturing);
     move_data();
+    if (local.stream->traps(status)) gates_.enqueue_trap_if_opened(local.stream->queue());
     stopwatches_.enqueue_stop(*local.stream);
   }
 
@@ -244,6 +249,7 @@ class Communicator::Keeper {
       lifelines.tell(fmt::format("rank {} failed: {}", self.rank, error.what()),
                      std::min<Clock::duration>(self.deadline, longest_answer));
     }
+    if (is_in_graphs_ || stopwatches_.has_pending()) alarm_->post();
     gates_.open();
     const std::unique_lock lock(calls_, patience_with_a_call);
     library().abort(handle_);
@@ -253,7 +259,7 @@ class Communicator::Keeper {
   Stopwatches stopwatches_;
   Gates gates_;
   std::atomic<bool> is_in_graphs_ = false;
-  std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>();
+  std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>(backend_of(device));
   std::timed_mutex calls_;  // Held while NCCL is called.
   std::mutex mutex_;
   std::condition_variable changed_;

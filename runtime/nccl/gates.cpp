@@ -7,6 +7,8 @@
 #include "inlay/runtime/cuda/driver.h"
 #include "inlay/runtime/cuda/shareable_memory.h"
 #include "inlay/runtime/error.h"
+#include "inlay/runtime/fault_board.h"
+#include "inlay/runtime/sentinel.h"
 #include "inlay/runtime/storage/digest.h"
 
 namespace inlay::detail::nccl {
@@ -19,15 +21,19 @@ constexpr const char* gate_ptx = R"(.version 8.0
 .address_size 64
 
 .visible .entry inlay_gate(.param .u64 ballot_address, .param .u64 signals_address,
-                           .param .u64 fatal_order)
+                           .param .u64 fatal_order, .param .u64 flags_address)
 {
   .reg .pred %p<1>;
-  .reg .b64 %rd<6>;
+  .reg .b32 %r<1>;
+  .reg .b64 %rd<7>;
   ld.param.u64 %rd0, [ballot_address];
   ld.volatile.global.u64 %rd1, [%rd0];
   ld.volatile.global.u64 %rd2, [%rd0+8];
+  ld.param.u64 %rd6, [flags_address];
+  ld.volatile.global.u32 %r0, [%rd6];
   not.b64 %rd2, %rd2;
   setp.eq.u64 %p0, %rd1, %rd2;
+  setp.eq.and.u32 %p0, %r0, 0, %p0;
   @%p0 bra passed;
   ld.param.u64 %rd3, [signals_address];
   st.volatile.global.u64 [%rd3], %rd0;
@@ -51,7 +57,7 @@ passed:
 CompiledKernel Gates::kernel() {
   return {.name = "the gate of a collective",
           .ptx = gate_ptx,
-          .launch = {.entry = "inlay_gate", .threads = 1, .parameters = std::vector<Parameter>(3)}};
+          .launch = {.entry = "inlay_gate", .threads = 1, .parameters = std::vector<Parameter>(4)}};
 }
 
 Gates::Gates(Backend& device)
@@ -59,6 +65,8 @@ Gates::Gates(Backend& device)
       module_(device.load(std::make_shared<CompiledKernel>(kernel()))),
       signals_(cuda::allocate_pinned(device, sizeof(Signals))) {
   add_page();
+  device.faults().prepare(device);
+  device.sentinel();
 }
 
 void Gates::add_page() {
@@ -80,11 +88,15 @@ Gates::Ballot* Gates::ballot_for(std::string_view claim) {
 
 // Outside a graph, NCCL moves data through buffers of its own, so a collective on which the ranks
 // differ spoils only its target. In one it may write straight to a peer's, and must not run.
-void Gates::enqueue(const Ballot* ballot, BackendStream& stream) const {
-  const std::array<uint64_t, 3> parameters{
+void Gates::enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturing) const {
+  const std::array<uint64_t, 4> parameters{
       reinterpret_cast<uint64_t>(ballot), reinterpret_cast<uint64_t>(&signals()),
-      stream.is_capturing() ? Signals::stop_graphs : Signals::hold};
+      is_capturing ? Signals::stop_graphs : Signals::hold, device_.faults().flags_address()};
   stream.launch(*module_, {.blocks = 1, .parameters = std::as_bytes(std::span(parameters))});
+}
+
+void Gates::enqueue_trap_if_opened(BackendStream& stream) const {
+  enqueue_sentinel(device_, stream, reinterpret_cast<DeviceAddress>(&signals().order), 0);
 }
 
 void Gates::check(int rank) const {
@@ -93,6 +105,9 @@ void Gates::check(int rank) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [claim, ballot] : ballots_) {
     if (reinterpret_cast<uint64_t>(ballot) != split) continue;
+    if (ballot->hash == ~ballot->complement) {
+      throw PeerError(fmt::format("a kernel failed before rank {} {}", rank, claim));
+    }
     throw PeerError(
         fmt::format("the ranks disagree: rank {} {}, but another does not", rank, claim));
   }

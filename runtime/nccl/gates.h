@@ -4,7 +4,8 @@
 // each call starts with a vote of a fixed size. A ballot holds the hash of the call and its
 // complement, and an all-reduce takes the maximum of each in place. They are still complements
 // exactly if all ranks had the same hash. A gate, which is a kernel of one thread, then holds the
-// stream unless they are.
+// stream unless they are. It also holds it after a fault on its device that the host has not heard
+// of, so that what a failed kernel wrote does not go to the peers.
 #pragma once
 
 #include <cstdint>
@@ -34,17 +35,20 @@ class Gates {
     uint64_t order;
   };
 
-  /// It takes a ballot's address, the signals' address, and the order at which it traps.
+  /// It takes a ballot's address, the signals' address, the order at which it traps, and the
+  /// address of the device's FaultFlags.
   static CompiledKernel kernel();
 
   explicit Gates(Backend& device);
 
-  // One thread at a time calls these two.
+  // One thread at a time calls these three.
 
   /// In pinned memory. It stays, since a graph may use it.
   Ballot* ballot_for(std::string_view claim);
   /// After the ballot's all-reduce.
-  void enqueue(const Ballot* ballot, BackendStream& stream) const;
+  void enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturing) const;
+  /// After a collective: it traps if NCCL has been aborted, which leaves its results wrong.
+  void enqueue_trap_if_opened(BackendStream& stream) const;
 
   // These two do not call the driver.
 

@@ -43,7 +43,7 @@ void fields(auto& archive, TensorMapRecipe& map) {
 
 void fields(auto& archive, Parameter& parameter) {
   using enum Parameter::Kind;
-  archive.between(parameter.kind, address, archive.format() >= 2 ? call_digest : tensor_map);
+  archive.between(parameter.kind, address, archive.format() >= 2 ? fault_flags : tensor_map);
   archive(parameter.index, parameter.of_every_rank);
 }
 

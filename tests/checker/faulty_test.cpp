@@ -38,7 +38,6 @@ const std::map<std::string, Expectation> expectations{
     {"narrow_acquire", {narrow_scope, "the scope .sys there, in place of .gpu"}},
     {"narrow_atomic", {narrow_scope, "the scope .gpu on both"}},
     {"narrow_release", {narrow_scope, "the scope .gpu there, in place of .cta"}},
-    {"next_launch_overwrites", {race, "in launch 2"}},
     {"no_fence_before_copy_in", {missing_proxy_fence, "MemorySpace::global"}},
     {"no_fence_before_copy_out", {missing_proxy_fence, "MemorySpace::shared"}},
     {"past_operand", {out_of_bounds, "byte 16 of `out`"}},

@@ -154,6 +154,20 @@ TEST_CASE("one rank's failed assertion is an error on every rank", "[device]") {
   CHECK(out[2].read() == counting(128));
 }
 
+TEST_CASE("what a failed kernel wrote does not pass to other ranks in silence") {
+  const Mesh mesh = Mesh::emulated(3);
+  const MeshInstance check = jit(positive(), mesh);
+  const MeshInstance run = jit(relay(), mesh);
+  const auto y = mesh.allocate_symmetric(i32, {});
+  const auto x = mesh.allocate_symmetric(f32, {128});
+  const auto out = mesh.allocate_symmetric(f32, {128});
+  check(y, std::vector{-1, 1, 1});
+  SECTION("by a kernel") { run(x, out, 1); }
+  SECTION("by a collective") { ring_shift(mesh, x, out, 2); }
+  CHECK_THROWS_AS(mesh.stream(2).synchronize(), DeviceFault);
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { mesh.synchronize(); }), "n is positive");
+}
+
 TEST_CASE("ranks that run different calls find out before they touch each other", "[device]") {
   const auto device = std::make_shared<Meddler>(test_device());
   const Mesh mesh = Mesh::split(Device(device), 2);

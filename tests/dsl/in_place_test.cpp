@@ -105,5 +105,89 @@ TEST_CASE_METHOD(Pool, "a 4-bit output needs the whole word of its last element"
   CHECK_CONTAINS(refusal(fill, TensorView{bytes.view().address, u4, {9}}), "takes 8 bytes from");
 }
 
+TEST_CASE_METHOD(Pool, "a collective refuses memory that its device cannot use", "[device]") {
+  const Mesh mesh({device});
+  const std::vector<float> on_host(128);
+  const auto refusal = [&](DeviceAddress source) {
+    const TensorView from{source, f32, {128}};
+    const TensorView to{memory.view().address, f32, {128}};
+    return message_of<ArgumentError>([&] { all_gather(mesh, from, to); });
+  };
+  CHECK_CONTAINS(refusal(reinterpret_cast<DeviceAddress>(on_host.data())), "host pointer");
+  CHECK_CONTAINS(refusal(rows(1500, 0).address), "its allocation ends after 144");
+}
+
+TEST_CASE("a matmul cannot overwrite what it multiplies") {
+  const Device device = Device::emulator();
+  const Buffer x = device.allocate(bf16, {64, 64});
+  const Buffer w = device.allocate(bf16, {64, 64});
+  const Launcher launch = jit(matmul({.m = 64, .n = 64, .k = 64}), device);
+  CHECK_CONTAINS(message_of<ArgumentError>([&] { launch(device.create_stream(), x, w, x); }),
+                 "operand 'out' is written, and overlaps 'a'");
+}
+
+Kernel with_residual(const MatmulProblem& problem, bool is_transposed = false) {
+  return matmul(problem, [=](const OutputShape& out) {
+    const Ref residual = input("residual", bf16, {out.rows, out.columns});
+    return [=](const OutputPiece& x) {
+      return x.sums + x.by_element(is_transposed ? residual.transposed() : residual).as(f32);
+    };
+  });
+}
+
+TEST_CASE("a residual that is read by element may be the output, and the checker agrees") {
+  const auto [m, n] = GENERATE(std::pair(128, 128), std::pair(200, 264));
+  const CompiledKernel kernel = compile(with_residual({.m = m, .n = n, .k = 64}));
+  const CheckReport report = check(
+      [&, m = m, n = n](const Mesh& mesh) {
+        const Device& device = mesh.device(0);
+        const std::array all{device.allocate(bf16, {m, 64}), device.allocate(bf16, {64, n}),
+                             device.allocate(bf16, {m, n})};
+        for (const Buffer& each : all) each.write(Numbers(each.element_count(), 1));
+        Instance(kernel, device)(mesh.stream(0), all[0], all[1], all[2], all[2]);
+        CHECK(all[2].read() == Numbers(all[2].element_count(), 65));
+      },
+      {.schedules = 3});
+  CHECK(to_string(report).empty());
+  const Kernel transposing = with_residual({.m = 128, .n = 128, .k = 64}, /*is_transposed=*/true);
+  CHECK(transposing.signature().operands[2].in_place_with.empty());
+}
+
+TEST_CASE("an epilogue may index by its piece's place, whatever overhangs", "[device]") {
+  const auto [m, n] = GENERATE(std::pair(8, 8), std::pair(136, 200));
+  const Kernel kernel =
+      matmul({.m = m, .n = n, .k = 16}, {.tile_m = 128, .tile_n = 128}, [](const OutputShape& out) {
+        const Ref corners = input("corners", f32, {out.rows, out.columns});
+        return [=](const OutputPiece& x) {
+          return x.sums + corners[{x.rows.start, x.columns.start}].load();
+        };
+      });
+  const Arrays inputs{
+      {"a", Numbers(m * 16, 1)}, {"b", Numbers(16 * n, 1)}, {"corners", Numbers(m * n, 2)}};
+  CHECK_SAME(run(kernel, inputs).at("out"), Numbers(m * n, 18));
+}
+
+TEST_CASE("the row kernels and attention are clean in place") {
+  const auto is_clean = [](const Kernel& kernel, const Shape& shape, const auto& launch) {
+    return check(
+               [&](const Mesh& mesh) {
+                 const Buffer x = mesh.device(0).allocate(f16, shape);
+                 const Buffer other = mesh.device(0).allocate(f16, shape);
+                 for (const Buffer& each : {x, other}) each.write(Numbers(x.element_count(), 1));
+                 launch(jit(kernel, mesh.device(0)), mesh.stream(0), x, other);
+               },
+               {.schedules = 2})
+        .is_clean();
+  };
+  CHECK(is_clean(softmax({.width = 1000, .dtype = f16}), {3, 1000},
+                 [](auto run, auto stream, auto x, auto) { run(stream, x, x); }));
+  CHECK(is_clean(rms_norm({.width = 512, .dtype = f16}), {3, 512},
+                 [](auto run, auto stream, auto x, auto other) {
+                   run(stream, x, TensorView{other.view().address, f16, {512}}, x);
+                 }));
+  CHECK(is_clean(attention({.heads = 2, .dim = 64}), {1, 200, 2, 64},
+                 [](auto run, auto stream, auto q, auto kv) { run(stream, q, kv, kv, q); }));
+}
+
 }  // namespace
 }  // namespace inlay::test

@@ -41,8 +41,8 @@ void add_options(CLI::App& command, CompileOptions& options) {
   };
   command
       .add_option_function<std::string>("--watchdog", pick,
-                                        "on (the default): semaphore waits have a deadline; debug: "
-                                        "barrier waits too, and indices are checked")
+                                        "on (the default): waits have a deadline, and indices are "
+                                        "checked; debug: while loops have the deadline too")
       ->transform(CLI::IsMember({"off", "on", "debug"}, CLI::ignore_case));
   command.add_flag("--overlap-launches", options.overlap_launches,
                    "A launch may start its prologue before the one before it has ended");
@@ -94,9 +94,9 @@ void add_mesh_options(CLI::App& command, MeshOptions& options) {
                                         "or transfers, which between processes are NCCL's")
       ->transform(CLI::IsMember({"auto", "mapped", "transfers"}, CLI::ignore_case));
   command
-      .add_option(
-          "--deadline", options.deadline_seconds,
-          "How long a wait may take; by default 10 in a kernel (1 in tune), and 60 for a process")
+      .add_option("--deadline", options.deadline_seconds,
+                  "How long a wait may take; by default 10 in a kernel (1 in tune), and 60 for "
+                  "another rank")
       ->type_name("SECONDS");
 }
 

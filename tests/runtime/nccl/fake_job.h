@@ -17,7 +17,10 @@ struct FakeJob : FakeGpus {
     driver.on_launch = [this](const FakeLaunch& launch) {
       if (has_trapped) return;
       if (launch.blocks == fake_nccl_blocks) run_fake_nccl_kernel(launch);
-      if (launch.threads == 1 && launch.parameters.size() == 3) pass_gate(launch);
+      if (launch.threads == 1 && launch.parameters.size() == 4) pass_gate(launch);
+      if (launch.threads == 1 && launch.parameters.size() == 2) {
+        has_trapped = *reinterpret_cast<const uint32_t*>(launch.parameter(0)) != 0;
+      }
     };
   }
   FakeJob(const FakeJob&) = delete;
@@ -28,7 +31,8 @@ struct FakeJob : FakeGpus {
     using Gates = detail::nccl::Gates;
     const auto& ballot = *reinterpret_cast<const Gates::Ballot*>(launch.parameter(0));
     auto& signals = *reinterpret_cast<Gates::Signals*>(launch.parameter(1));
-    if (ballot.hash == ~ballot.complement) return;
+    const auto& flags = *reinterpret_cast<const detail::FaultFlags*>(launch.parameter(3));
+    if (ballot.hash == ~ballot.complement && flags.raised == 0) return;
     std::atomic_ref(signals.split_ballot).store(launch.parameter(0));
     while (std::atomic_ref(signals.order).load() == Gates::Signals::hold) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));

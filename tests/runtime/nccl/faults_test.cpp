@@ -33,6 +33,38 @@ TEST_CASE_METHOD(FakeJob, "a rank tells its peers on other nodes too") {
   lose_rank_one(Mesh::from_environment({}, {.compare_calls = false, .map_peers = false}));
 }
 
+TEST_CASE_METHOD(FakeJob, "a collective that is cut short on a host's stream traps") {
+  if (!is_a_rank_of({3}, /*killed=*/1)) return;
+  const Mesh mesh = Mesh::from_environment({}, {.compare_calls = false});
+  const Device& device = mesh.device(own_rank());
+  const Stream borrowed = device.borrow_stream(mesh.stream(own_rank()).native_handle());
+  const Buffer x = filled(mesh, 1, 1);
+  all_reduce(mesh, x, x, Reduction::sum, {&borrowed, 1});
+  CHECK_FALSE(has_trapped);
+  mesh.reset();
+  if (own_rank() == 1) raise(SIGKILL);
+  fake_nccl().has_lost_a_peer = own_rank() == 2;
+  CHECK_THROWS_AS(all_reduce(mesh, x, x, Reduction::sum, {&borrowed, 1}), PeerError);
+  // Rank 2's call fails before anything is enqueued.
+  if (own_rank() == 0) CHECK(has_trapped);
+}
+
+TEST_CASE_METHOD(FakeJob, "what a failed kernel wrote does not reach the other ranks") {
+  if (!is_a_rank_of({2})) return;
+  const Mesh mesh = Mesh::from_environment();
+  const Stream& own = mesh.stream(own_rank());
+  const Buffer x = filled(mesh, 1, 1);
+  CHECK(sum_over(mesh, 1) == 2);
+  const Graph graph = Graph::capture(own, [&] { all_reduce(mesh, x, x); });
+  CompiledKernel kernel = idle_kernel();
+  kernel.launch.parameters = {{ParameterKind::fault_report}};
+  Instance(for_double(kernel), mesh.device(own_rank()))(own);
+  if (own_rank() == 1) post(driver.launches.back().parameter(0), {detail::FaultKind::assertion});
+  graph.launch(own);
+  CHECK_CONTAINS(message_of<PeerError>([&] { mesh.synchronize(); }),
+                 "a kernel failed before rank 1 calls all_reduce");
+}
+
 TEST_CASE_METHOD(FakeJob, "a rank that has done its part and ends is no failure") {
   if (!is_a_rank_of({2}, /*killed=*/1)) return;
   const Mesh mesh = Mesh::from_environment();
