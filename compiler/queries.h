@@ -19,9 +19,10 @@ bool is_computed_from(Handle later, Handle earlier, Where where);
 /// False if two refs are sure to have no element in common.
 bool may_overlap(Handle a, Handle b, Where where);
 
-// These three are about what the innermost region has recorded so far.
+// These four are about what the innermost region has recorded so far.
 
 bool may_be_accessed(Handle ref, Where where);
+bool may_be_read(Handle ref, Where where);
 bool may_be_written(Handle ref, Where where);
 /// Whether the first access to the memory behind `ref` is a store to all of `ref`, and always runs.
 bool starts_by_overwriting(Handle ref, Where where);

@@ -211,14 +211,21 @@ class BlockPipeline::Run {
     }
   }
 
-  // An array that is updated in place, each block by one step, passes nothing between steps.
+  // An update in place passes nothing between steps through the array: each block has one step, or
+  // a run of them that builds on the writer's buffer.
+  bool is_updated_in_place(const Array& reader, const Ring& writer) const {
+    return reader.mirrors(writer.array) && (reader.has_block_for_each_step(p_.walked_) ||
+                                            (!reader.may_come_back(p_.walked_) &&
+                                             may_be_read(handle_of(writer.buffers), p_.here_)));
+  }
+
   void find_aliases(Ring& reader) {
     const Array& array = reader.array;
     reader.is_aliased |= may_be_written(array.array(), p_.here_);
     for (Ring& writer : rings_) {
       if (&writer == &reader || writer.array.use() == Use::input ||
           !may_overlap(array.array(), writer.array.array(), p_.here_) ||
-          (array.mirrors(writer.array) && array.has_block_for_each_step(p_.walked_)))
+          is_updated_in_place(array, writer))
         continue;
       reader.is_aliased = writer.is_aliased = true;
     }
@@ -287,7 +294,8 @@ class BlockPipeline::Run {
     }
     await(Flow::prefetched, step);
     const Values point = point_of_(step);
-    for (const Array& array : p_.arrays_) array.assert_block_is_own(point);
+    for (const auto& [user, writer] : p_.doubtful_pairs_)
+      p_.arrays_[user].assert_is_apart_from(p_.arrays_[writer], point);
     body(point, refs);
     study_body(refs);
 
@@ -337,11 +345,12 @@ BlockPipeline::BlockPipeline(const GridSpec& spec, const std::vector<bool>& walk
   for (stages_ = most_default_stages; stages_ > 2 && resident_blocks() < 2;) --stages_;
 }
 
-void BlockPipeline::check_parallel_steps_are_apart() const {
-  for (const Array& writer : arrays_) {
-    if (writer.use() == Use::input) continue;
-    for (const Array& other : arrays_) {
-      if (&other != &writer) other.check_is_apart_from(writer);
+void BlockPipeline::check_parallel_steps_are_apart() {
+  for (size_t writer = 0; writer < arrays_.size(); ++writer) {
+    if (arrays_[writer].use() == Use::input) continue;
+    for (size_t user = 0; user < arrays_.size(); ++user) {
+      if (arrays_[user].check_is_apart_from(arrays_[writer]))
+        doubtful_pairs_.emplace_back(user, writer);
     }
   }
 }

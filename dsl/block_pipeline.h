@@ -37,7 +37,7 @@ class BlockPipeline {
 
   class Run;
 
-  void check_parallel_steps_are_apart() const;
+  void check_parallel_steps_are_apart();
   int64_t buffers_of(const Array& array) const;
   double shared_bytes() const;
 
@@ -45,6 +45,7 @@ class BlockPipeline {
   std::vector<bool> walked_;
   bool is_ordered_ = false;  // Whether any walked dimension is sequential.
   std::vector<Array> arrays_;
+  std::vector<std::pair<size_t, size_t>> doubtful_pairs_;  // Of a user and a writer.
   std::vector<ScratchSpec> scratch_;
   int64_t stages_;
 };

@@ -52,7 +52,6 @@ BlockedArray::BlockedArray(const BlockSpec& spec, Use use, const std::vector<Gri
     builder.fail(fmt::format(
         "\"{}\" is read before anything is written to it; declare it with in_out", name_));
   }
-  if (use != Use::input) check_steps_are_independent();
 }
 
 void BlockedArray::check_shape() const {
@@ -73,7 +72,7 @@ void BlockedArray::check_shape() const {
   }
 }
 
-void BlockedArray::check_steps_are_independent() {
+bool BlockedArray::check_steps_are_independent() const {
   for (size_t dim = 0; dim < grid_.size(); ++dim) {
     if (!grid_[dim].is_parallel || dependence_[dim] || is_trivial_[dim]) continue;
     Builder(here()).fail(
@@ -81,7 +80,7 @@ void BlockedArray::check_steps_are_independent() {
                     "\"{}\"; use it in the index map, or make it sequential",
                     dim, name_));
   }
-  if (tells_parallel_steps_apart()) return;
+  if (tells_parallel_steps_apart()) return false;
   const CollisionSearch found = find_collision(blocks_with(*this), grid_, here());
   if (found.points) {
     Builder(here()).fail(fmt::format(
@@ -89,15 +88,18 @@ void BlockedArray::check_steps_are_independent() {
         "dimension sequential, or bound its size if it never gets that far",
         describe_points(found, " and "), name_));
   }
-  for (size_t dim = 0; dim < grid_.size() && !found.is_exhaustive; ++dim) {
-    if (grid_[dim].is_parallel && !is_trivial_[dim]) doubtful_.push_back(dim);
-  }
+  return !found.is_exhaustive;
 }
 
-void BlockedArray::check_is_apart_from(const BlockedArray& writer) const {
-  if (!may_overlap(array(), writer.array(), here()) || mirrors(writer)) return;
+bool BlockedArray::check_is_apart_from(const BlockedArray& writer) const {
+  if (&writer == this) return check_steps_are_independent();
+  if (!may_overlap(array(), writer.array(), here()) || mirrors(writer)) return false;
   const CollisionSearch found = find_collision(blocks_with(writer), grid_, here());
-  if (!found.points) return;
+  if (!found.points) {
+    // Only blocks of one view and one shape can be compared by their indices.
+    const auto views = [&](const Handles&) { return Handles{array(), writer.array()}; };
+    return !found.is_exhaustive && sizes_ == writer.sizes_ && gives_twins(views, 0, here());
+  }
   Builder(here()).fail(fmt::format(
       "parallel steps run in any order, and step {} writes; write to another array, or make the "
       "dimension sequential",
@@ -115,39 +117,63 @@ void BlockedArray::check_map_is_steady(const Handles& written) const {
                   name_, *source));
 }
 
-// To compare each step with all the others takes quadratic time, so only a small grid does. In a
-// large one, a step's neighbour shows a quotient or a sorted table with repeats, and the first step
-// shows a remainder.
-void BlockedArray::assert_block_is_own(const Values& point) const {
-  if (doubtful_.empty()) return;
+void BlockedArray::assert_is_apart_from(const BlockedArray& writer, const Values& point) const {
   const CalledFrom caller(here());
-  const Values index = index_at(point);
-  Value is_outside = constant(boolean, false);
-  for (int64_t dim = 0; dim < std::ssize(sizes_); ++dim) {
-    const Value blocks = ceil_div(spec_.array.size(dim), std::max<int64_t>(sizes_[dim], 1));
-    is_outside = is_outside | (index[dim] < 0) | (index[dim] >= blocks);
+  bool has_parallel_steps = false;
+  Value is_new = constant(boolean, true);
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    has_parallel_steps |= grid_[dim].is_parallel && !is_trivial_[dim];
+    if (!grid_[dim].is_parallel && !dependence_[dim] && !writer.dependence_[dim])
+      is_new = is_new & (point[dim] == 0);
   }
+  if (!has_parallel_steps) return;
+  when(is_new, [&] {
+    device_assert(
+        ~meets(writer, point),
+        use_ == Use::input
+            ? fmt::format("a step reads a block of \"{}\" that a parallel one writes", name_)
+            : fmt::format("two parallel steps write the same block of \"{}\"", name_));
+  });
+}
+
+// To compare each step with all the others takes quadratic time, so only a small grid does. In a
+// large one, a step's neighbours show a shift, a quotient or a sorted table with repeats, and the
+// ends show a remainder or a reversal.
+Value BlockedArray::meets(const BlockedArray& writer, const Values& point) const {
+  const Values index = index_at(point);
+  const auto meets_at = [&](const Values& other) {
+    Value is_parallel = constant(boolean, false);
+    for (size_t dim = 0; dim < grid_.size(); ++dim) {
+      if (grid_[dim].is_parallel) is_parallel = is_parallel | (other[dim] != point[dim]);
+    }
+    return is_parallel & ~differs(index, writer.index_at(other));
+  };
   std::vector<Term> sizes;
   for (size_t dim = 0; dim < grid_.size(); ++dim) {
-    sizes.emplace_back(dependence_[dim] ? Value(grid_[dim].size, i64) : constant(i64, 1), here());
+    const bool matters = grid_[dim].is_parallel || writer.dependence_[dim];
+    sizes.emplace_back(matters ? Value(grid_[dim].size, i64) : constant(i64, 1), here());
   }
   const Points all(sizes, here());
   const Value compared = select(all.count() <= most_compared_steps, all.count(), 0);
-  Value is_own = loop(compared, true, [&](const Value& number, const Value& so_far) {
-    const Values other = all.at(number, here());
-    Value is_in_sequence = constant(boolean, true);
-    for (const size_t dim : doubtful_) is_in_sequence = is_in_sequence & (other[dim] == point[dim]);
-    return so_far & (is_in_sequence | differs(index, index_at(other)));
+  Value is_met = loop(compared, false, [&](const Value& number, const Value& so_far) {
+    return so_far | meets_at(all.at(number, here()));
   });
-  for (const size_t dim : doubtful_) {
-    for (const Value& earlier : {max(point[dim] - 1, 0), constant(i64, 0)}) {
+  for (size_t dim = 0; dim < grid_.size(); ++dim) {
+    if (!grid_[dim].is_parallel || is_trivial_[dim]) continue;
+    const Value last = Value(grid_[dim].size, i64) - 1;
+    Values places{max(point[dim] - 1, 0), constant(i64, 0)};
+    if (&writer != this) places.insert(places.end(), {min(point[dim] + 1, last), last});
+    for (const Value& place : places) {
       Values other = point;
-      other[dim] = earlier;
-      is_own = is_own & ((point[dim] == 0) | differs(index, index_at(other)));
+      other[dim] = place;
+      is_met = is_met | meets_at(other);
     }
   }
-  device_assert(is_own | is_outside,
-                fmt::format("two parallel steps write the same block of \"{}\"", name_));
+  for (int64_t dim = 0; dim < std::ssize(sizes_); ++dim) {
+    const Value blocks = ceil_div(spec_.array.size(dim), std::max<int64_t>(sizes_[dim], 1));
+    is_met = is_met & (index[dim] >= 0) & (index[dim] < blocks);
+  }
+  return is_met;
 }
 
 PointFunction BlockedArray::index_map() const {

@@ -34,16 +34,18 @@ class BlockedArray {
   /// Whether the two have the same elements at every point.
   bool mirrors(const BlockedArray& other) const;
 
-  /// Throws if a step is found to use what a parallel one writes through `writer`.
-  void check_is_apart_from(const BlockedArray& writer) const;
+  /// Throws if a step is found to use what a parallel one writes through `writer`, which may be
+  /// this. Returns whether it could not tell, and `assert_is_apart_from` has to look on the GPU.
+  bool check_is_apart_from(const BlockedArray& writer) const;
   /// Throws if the index map loads from `written`, or from what the innermost region writes.
   void check_map_is_steady(const Handles& written) const;
-  /// Where recording could not tell that parallel steps write different blocks, the GPU looks.
-  void assert_block_is_own(const Values& point) const;
+  void assert_is_apart_from(const BlockedArray& writer, const Values& point) const;
 
  private:
   void check_shape() const;
-  void check_steps_are_independent();
+  bool check_steps_are_independent() const;
+  /// Whether a parallel step is found whose block of `writer` is this one's at `point`.
+  Value meets(const BlockedArray& writer, const Values& point) const;
   PointFunction index_map() const;
   PointFunction blocks_with(const BlockedArray& other) const;
   /// The dimensions that the block's index gives away, if only the `walked` ones change.
@@ -58,7 +60,6 @@ class BlockedArray {
   std::vector<GridSize> grid_;
   std::vector<bool> is_trivial_;  // Whether a dimension of the grid has at most one step.
   std::vector<bool> dependence_;
-  std::vector<size_t> doubtful_;  // The parallel dimensions along which a block may repeat.
 };
 
 }  // namespace inlay::detail

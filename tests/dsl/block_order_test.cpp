@@ -224,6 +224,44 @@ TEST_CASE("a large grid still finds a neighbour's block, and the first step's", 
   CHECK_THROWS_AS(run(kernel, {{"group", {129}}}), DeviceFault);
 }
 
+TEST_CASE("a reversal in place is a fault, whatever its length", "[device]") {
+  const Kernel kernel = record("reversal", [] {
+    const Value n = extent("n");
+    const Ref x = in_out("x", i64, {n, 2});
+    const IndexMap backwards = rows_by([&](const Value& i) { return n - 1 - i; });
+    block_call(
+        {.grid = {parallel(n)}, .inputs = {{x, {1, 2}, backwards}}, .outputs = {{x, {1, 2}}}},
+        add_one);
+  });
+  const auto reverse = [&](int64_t n) {
+    return run(kernel, {{"x", Numbers(2 * n, 1)}}, {.extents = {{"n", n}}}).at("x");
+  };
+  CHECK(reverse(1) == Numbers{2, 2});
+  for (const int64_t n : {2, 200}) {
+    CHECK_CONTAINS(message_of<DeviceFault>([&] { reverse(n); }),
+                   R"(reads a block of "x" that a parallel one writes)");
+  }
+}
+
+TEST_CASE("steps that sum in an output's block may add what the array held", "[device]") {
+  const Kernel kernel = record("accumulate", [] {
+    const Ref c = in_out("c", f32, {2, 128});
+    const auto row = [](const Value& i, const Value&) { return BlockIndex{i, 0}; };
+    const auto part = [](const Value& i, const Value& k) { return BlockIndex{i, k, 0}; };
+    block_call(
+        {.grid = {parallel(2), sequential(3)},
+         .inputs = {{input("x", f32, {2, 3, 128}), {squeezed, 1, 128}, part}, {c, {1, 128}, row}},
+         .outputs = {{c, {1, 128}, row}}},
+        [](const Ref& x, const Ref& old, const Ref& out) {
+          when(program_id(1) == 0, [&] { out.store(0); });
+          out.store(out.load() + x.load());
+          when(program_id(1) == 2, [&] { out.store(out.load() + old.load()); });
+        });
+  });
+  const Arrays inputs{{"x", rows_of(counting(6), 128)}, {"c", rows_of({100, 200}, 128)}};
+  CHECK_SAME(run(kernel, inputs).at("c"), rows_of({103, 212}, 128));
+}
+
 TEST_CASE("a parallel step cannot use what another writes, nor an index map what any does") {
   refused(R"(step (1) reads a part of "x" that step (0) writes)", [] {
     const Ref x = in_out("x", f32, {extent("n")});
