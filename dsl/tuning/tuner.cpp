@@ -121,6 +121,11 @@ class Tuner {
 
   // Returns the group that is right.
   size_t count_votes() {
+    for (const auto& [group, field] : fields_) {
+      for (const Trial* trial : field.trials) {
+        if (!trial->is_right()) verifier_->withdraw_vote(group);
+      }
+    }
     const std::vector<Vote::Group>& groups = verifier_->vote().groups();
     const std::vector<size_t> ranking = verifier_->vote().ranking();
     const size_t leader = ranking.front();
@@ -130,7 +135,9 @@ class Tuner {
       condemn(group, fmt::format("{}, {} to {}: {}", outcome, groups[group].votes, most,
                                  verifier_->difference(group, leader)));
     }
-    if (ranking.size() == 1 || groups[ranking[1]].votes < most) return leader;
+    // The caller's check has passed both sides of a tie.
+    if (ranking.size() == 1 || groups[ranking[1]].votes < most || most == 0 || options_.verify)
+      return leader;
 
     const std::string& rival = groups[ranking[1]].founder;
     const std::string difference = verifier_->difference(ranking[1], leader);

@@ -24,6 +24,7 @@ class Vote {
   /// Returns the index of a new group, which has no vote yet.
   size_t found(std::string founder, std::vector<Snapshot> result);
   void cast(size_t group) { ++groups_[group].votes; }
+  void withdraw(size_t group) { --groups_[group].votes; }
 
   /// The groups' indices, by votes. Among equals, those with a result come first.
   std::vector<size_t> ranking() const;

@@ -70,6 +70,8 @@ TEST_CASE("a tie is an error, unless the caller's check breaks it", "[device]") 
     return outputs.at("out")[0].read()[0] == 2 ? std::nullopt : std::optional<std::string>("no");
   };
   CHECK(election.hold({1, 1, 2}, {.verify = verify}).winner->configuration.at("value") == "2");
+  const auto takes_any = [](const Outputs&) { return std::optional<std::string>(); };
+  CHECK(election.hold({1, 2}, {.verify = takes_any}).winner->configuration.at("value") == "1");
 }
 
 TEST_CASE("the command shows a tie, and keeps nothing") {
