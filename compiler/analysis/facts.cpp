@@ -208,7 +208,12 @@ Fact Facts::derive_result(Operation* op) {
         const int64_t bits = constant_of(shift.getRhs()).value_or(-1);
         return bits >= 0 && bits < 63 ? operand(0) * Fact::exactly(int64_t{1} << bits) : Fact{};
       })
-      .Case([&](DivideOp division) { return divide(division.getKind(), operand(0), operand(1)); })
+      .Case([&](DivideOp division) {
+        const bool is_bounded = division.getIsUnsigned() && operand(0).min < 0 &&
+                                division.getKind() == Division::remainder && operand(1).min > 0;
+        return is_bounded ? Fact{0, operand(1).max - 1}
+                          : divide(division.getKind(), operand(0), operand(1));
+      })
       .Case<arith::ExtSIOp, arith::TruncIOp>([&](auto) { return operand(0); })
       .Case([&](arith::ExtUIOp extend) {
         if (operand(0).min >= 0) return operand(0);

@@ -39,7 +39,7 @@ void DeviceChecks::leave() {
 void DeviceChecks::spin(const Fault& fault, function_ref<Poll()> poll) {
   const auto keeps_trying = [&](Value waited) {
     const Value is_healthy = b_.eq(faults_.failed_rank(), 0);
-    return waited ? b_.bit_and(is_healthy, b_.within(waited, deadline())) : is_healthy;
+    return waited ? b_.bit_and(is_healthy, is_in_time(waited)) : is_healthy;
   };
   // The first look usually succeeds, and then neither the clock nor the fault word is read.
   b_.when(b_.negate(poll().is_done), [&] {
@@ -65,7 +65,7 @@ void DeviceChecks::wait(WaitOp op) {
   const auto keeps_trying = [&](Value waited) {
     const Value looks =
         b_.bit_and(b_.ge(waited, grace_ns), b_.within(b_.bit_and(waited, grace_ns - 1), look_ns));
-    const Value has_time = b_.within(waited, b_.max(deadline(1), grace_ns));
+    const Value has_time = b_.bit_or(b_.within(waited, grace_ns), is_in_time(waited, 1));
     return b_.bit_and(has_time, b_.negate(faults_.is_stalled(looks)));
   };
   const auto give_up = [&](const Poll& last) {
@@ -92,7 +92,7 @@ Value DeviceChecks::continues(ContinueIfOp end) {
   Value stops = b_.truth(false);
   if (is_lost_ && waits_for_barriers(end->getParentOp())) stops = b_.load_slot(is_lost_);
   if (const Value start = loop_starts_.lookup(end->getParentOp())) {
-    const Value is_late = b_.bit_and(goes_on, b_.ge(b_.sub(now(), start), deadline(2)));
+    const Value is_late = b_.bit_and(goes_on, b_.negate(is_in_time(b_.sub(now(), start), 2)));
     const Fault fault{FaultKind::loop_deadline, b_.int32(0), b_.int64(0)};
     b_.when(is_late, [&] { faults_.report(fault, b_.int64(0)); });
     stops = b_.bit_or(is_late, stops);
@@ -113,9 +113,10 @@ void DeviceChecks::unless_lost(function_ref<void()> body) {
 
 Value DeviceChecks::now() { return b_.ptx_value("mov.u64 $0, %globaltimer;", {}, b_.getI64Type()); }
 
-Value DeviceChecks::deadline(int64_t eighths) {
-  const Value plain = b_.parameter(Emitter::ParameterKind::deadline);
-  return b_.add(plain, b_.mul(b_.shr(plain, 3), eighths));
+// A longer deadline would be computed ahead of the wait's loop, and held in registers.
+Value DeviceChecks::is_in_time(Value waited, int64_t free_eighths) {
+  const Value counted = b_.sub(waited, b_.mul(b_.shr(waited, 3), free_eighths));
+  return b_.within(counted, b_.parameter(Emitter::ParameterKind::deadline));
 }
 
 void DeviceChecks::poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,

@@ -37,8 +37,9 @@ class DeviceChecks {
 
  private:
   Value now();
-  /// With `eighths` more, so that the waits that this one may be behind are blamed first.
-  Value deadline(int64_t eighths = 0);
+  /// `free_eighths` of the time do not count, so that waits that this one is behind are blamed
+  /// first.
+  Value is_in_time(Value waited, int64_t free_eighths = 0);
   /// `keeps_trying` takes the nanoseconds so far, or null without the watchdog.
   void poll_until(function_ref<Poll()> poll, function_ref<Value(Value)> keeps_trying,
                   function_ref<void(const Poll&)> give_up);

@@ -57,7 +57,7 @@ void FaultReporter::write(Value is_first, const Fault& fault, Value seen) {
   field(offsetof(Record, kind), kind);
   field(offsetof(Record, subject), subject);
   field(offsetof(Record, site), b_.int32(b_.call_site_index()));
-  field(offsetof(Record, block), b_.special_register("ctaid.x"));
+  field(offsetof(Record, block), b_.ptx_value("mov.u32 $0, %ctaid.x;", {}, b_.getI32Type()));
   field(offsetof(Record, expected), widen(fault.expected));
   field(offsetof(Record, seen), widen(seen));
 }

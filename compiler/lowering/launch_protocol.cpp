@@ -65,9 +65,7 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultRepo
 // Nothing waits for the load until a semaphore is used, or the launch ends.
 void LaunchProtocol::enter() {
   if (!epoch_) return;
-  // An address of its own would be kept in registers until the launch's end stores there.
-  const std::string load = fmt::format("ld.global.b32 $0, [$1+{}];", offsetof(ControlBlock, epoch));
-  b_.store_slot(epoch_, b_.ptx_value(load, control_block(), b_.getI32Type()));
+  b_.store_slot(epoch_, load_epoch());
   b_.when(b_.eq(b_.thread.index, 0), [&] {
     const auto leave_bits = [&](size_t offset, Value bits) {
       b_.ptx(fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offset),
@@ -85,7 +83,8 @@ void LaunchProtocol::enter() {
   b_.when(b_.bit_and(b_.lt(b_.thread.index, 32), speaks), [&] { pass_on_earlier_fault(); });
   b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks), [&] {
     b_.ptx("st.release.sys.global.b64 [$0], $1;",
-           {entry_address(b_.resize(b_.thread.index, 64), b_.parameter(Kind::rank)), entry_word()});
+           {entry_address(b_.resize(b_.thread.index, 64), b_.parameter(Kind::rank), epoch()),
+            entry_word(epoch())});
   });
 }
 
@@ -101,10 +100,12 @@ void LaunchProtocol::pass_on_earlier_fault() {
 
 void LaunchProtocol::leave() {
   if (!epoch_) return;
-  const Value is_first_block = b_.eq(b_.special_register("ctaid.x"), 0);
+  // Read anew, to keep them out of registers until here.
+  const Value thread = b_.ptx_value("mov.u32 $0, %tid.x;", {}, b_.getI32Type());
+  const Value is_first_block = b_.eq(b_.ptx_value("mov.u32 $0, %ctaid.x;", {}, b_.getI32Type()), 0);
   if (ranks_ > 1) {
     b_.when(is_first_block, [&] {
-      b_.repeat(b_.shr(b_.thread.index, 5), ranks_, b_.launch.threads / 32,
+      b_.repeat(b_.shr(thread, 5), ranks_, b_.launch.threads / 32,
                 [&](Value rank) { await_entry(b_.resize(rank, 64)); });
     });
   }
@@ -112,12 +113,12 @@ void LaunchProtocol::leave() {
   sync_block(b_);
   b_.when(is_first_block, [&] {
     const Value next_bank = bank(control_block(), b_.add(epoch(), 1));
-    b_.repeat(b_.thread.index, bank_size_, b_.launch.threads, [&](Value counter) {
+    b_.repeat(thread, bank_size_, b_.launch.threads, [&](Value counter) {
       b_.ptx("st.global.b32 [$0], 0;",
              b_.add(next_bank, b_.resize(b_.mul(counter, counter_bytes), 64)));
     });
   });
-  b_.when(b_.eq(b_.thread.index, 0), [&] {
+  b_.when(b_.eq(thread, 0), [&] {
     b_.when(b_.eq(count_block(), b_.sub(b_.special_register("nctaid.x"), 1)),
             [&] { finish_launch(); });
   });
@@ -264,6 +265,12 @@ void LaunchProtocol::draw(DrawOp op) {
   hand_to_cluster(b_, count, op.getSlot(), op.getBarrier());
 }
 
+// An address of its own would be kept in registers until the launch's end stores there.
+Value LaunchProtocol::load_epoch() {
+  const std::string load = fmt::format("ld.global.b32 $0, [$1+{}];", offsetof(ControlBlock, epoch));
+  return b_.ptx_value(load, control_block(), b_.getI32Type());
+}
+
 Value LaunchProtocol::control_block(Value rank) {
   return b_.parameter(Kind::control_block, 0, rank);
 }
@@ -297,19 +304,21 @@ Value LaunchProtocol::address_of(const Counter& counter, Value rank) {
   return b_.add(first, b_.mul(counter.index, counter_bytes));
 }
 
-Value LaunchProtocol::entry_address(Value owner, Value speaker) {
-  const Value bank = b_.mul(b_.resize(b_.bit_and(epoch(), 1), 64), inlay::detail::max_ranks);
+Value LaunchProtocol::entry_address(Value owner, Value speaker, Value epoch) {
+  const Value bank = b_.mul(b_.resize(b_.bit_and(epoch, 1), 64), inlay::detail::max_ranks);
   const Value offset = b_.mul(b_.add(bank, speaker), sizeof(uint64_t));
   return b_.add(control_block(owner), b_.add(offset, offsetof(ControlBlock, entered)));
 }
 
-Value LaunchProtocol::entry_word() {
-  return b_.bit_or(b_.shl(b_.parameter(Kind::call_digest), 32), b_.resize(b_.add(epoch(), 1), 64));
+Value LaunchProtocol::entry_word(Value epoch) {
+  return b_.bit_or(b_.shl(b_.parameter(Kind::call_digest), 32), b_.resize(b_.add(epoch, 1), 64));
 }
 
 Value LaunchProtocol::await_entry(Value rank) {
-  const Value address = entry_address({}, rank);
-  const Value wanted = b_.add(epoch(), 1);
+  // Loaded anew, or all that follows from it would be held in registers through the main loop.
+  const Value current = load_epoch();
+  const Value address = entry_address({}, rank, current);
+  const Value wanted = b_.add(current, 1);
   const Value heard = b_.create_slot(b_.getI64Type());
   const Value peer = b_.resize(rank, 32);
   checks_.spin({FaultKind::peer_deadline, peer, wanted}, [&]() -> Poll {
@@ -319,7 +328,7 @@ Value LaunchProtocol::await_entry(Value rank) {
     return {b_.eq(b_.resize(word, 32), wanted), b_.resize(word, 32)};
   });
   // After a missed deadline this is not the first report, and changes nothing.
-  const Value agrees = b_.eq(b_.load_slot(heard), entry_word());
+  const Value agrees = b_.eq(b_.load_slot(heard), entry_word(current));
   b_.when(b_.negate(agrees),
           [&] { faults_.report({FaultKind::different_call, peer, b_.int64(0)}, b_.int64(0)); });
   return agrees;

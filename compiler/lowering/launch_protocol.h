@@ -42,6 +42,7 @@ class LaunchProtocol {
   };
 
   Value epoch() { return b_.load_slot(epoch_); }
+  Value load_epoch();
   Value control_block(Value rank = {});
   Value bank(Value control, Value epoch);
   Counter locate(const View& view);
@@ -58,8 +59,8 @@ class LaunchProtocol {
   void report_if_failed(Value failed_rank);
 
   /// Where `owner`, or for null this rank, hears that `speaker` has entered.
-  Value entry_address(Value owner, Value speaker);
-  Value entry_word();
+  Value entry_address(Value owner, Value speaker, Value epoch);
+  Value entry_word(Value epoch);
   /// Returns whether it has entered, with the same call.
   Value await_entry(Value rank);
   Value done_address(Value owner, Value speaker);

@@ -8,6 +8,25 @@
 namespace inlay::ir {
 namespace {
 
+// As in `select(i < n, x[i].load(), 0)`, where the author has allowed for a position outside.
+bool is_masked_load(Operation* op) {
+  auto load = dyn_cast<LoadOp>(op);
+  if (!load || ref_type(load.getRef()).getSpace() != Space::global) return false;
+  SetVector<Operation*> pending;
+  pending.insert(op);
+  for (size_t at = 0; at < pending.size(); ++at) {
+    for (const OpOperand& use : pending[at]->getUses()) {
+      Operation* user = use.getOwner();
+      if (isa<arith::SelectOp>(user) && use.get() != user->getOperand(0)) continue;
+      if (user->getNumResults() == 0 || user->getNumRegions() > 0 || !isMemoryEffectFree(user) ||
+          isa<arith::SelectOp>(user))
+        return false;
+      pending.insert(user);
+    }
+  }
+  return true;
+}
+
 class IndexGuard {
  public:
   explicit IndexGuard(KernelOp kernel)
@@ -20,8 +39,9 @@ class IndexGuard {
       b_.setInsertionPoint(&op);
       b_.setLoc(op.getLoc());
       if (auto arrival = dyn_cast<ArriveOp>(op)) guard_block(arrival);
+      const bool is_exempt = is_view(&op) || is_note(&op) || is_masked_load(&op);
       for (const Value operand : op.getOperands()) {
-        if (isa<RefType>(operand.getType()) && !is_view(&op) && !is_note(&op)) guard(operand);
+        if (isa<RefType>(operand.getType()) && !is_exempt) guard(operand);
       }
       for (Region& region : op.getRegions()) {
         for (Block& inner : region) visit(inner);

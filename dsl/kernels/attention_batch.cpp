@@ -18,6 +18,9 @@ constexpr int64_t widest_stride = (int64_t{1} << 39) - 8;
 // What the keys and values of the streams that run together may take of the L2 cache.
 constexpr int64_t cached_bytes = 32 << 20;
 
+// For a position that is inside though the compiler cannot prove it. A guard takes registers.
+Ref unguarded(const Ref& array, const Value& position) { return array[slice(position, 1)][0]; }
+
 }  // namespace
 
 AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_rows)
@@ -112,13 +115,13 @@ QueryTile AttentionBatch::tile(const Value& number) const {
   const Value sequence = (stream / p_.heads).as(i64);
   const Value kv_head = head / (p_.heads / *p_.kv_heads);
   const Value first_row = min(tile.as(i64), longest) * tile_rows_;
-  return {.k = k_[{sequence, whole, kv_head}],
+  return {.k = unguarded(k_, sequence)[{whole, kv_head}],
           .queries = slice(0, q_.size(1)),
           .keys = slice(0, k_.size(1)),
-          .q = q_[{sequence, whole, head}],
-          .v = v_[{sequence, whole, kv_head}],
-          .out = out_[{sequence, whole, head}],
-          .lse = lse_ ? std::optional((*lse_)[{sequence, head}]) : std::nullopt,
+          .q = unguarded(q_, sequence)[{whole, head}],
+          .v = unguarded(v_, sequence)[{whole, kv_head}],
+          .out = unguarded(out_, sequence)[{whole, head}],
+          .lse = lse_ ? std::optional(unguarded(*lse_, sequence)[head]) : std::nullopt,
           .sequence = sequence,
           .head = head,
           .first_row = first_row,
@@ -129,7 +132,7 @@ QueryTile AttentionBatch::tile(const Value& number) const {
 // slot's sequence with no table. Some slots stay empty. In i32 it takes fewer registers.
 QueryTile AttentionBatch::packed_tile(const Value& head, const Value& slot) const {
   const auto offset = [](const Ref& offsets, const Value& at, const Ref& array) {
-    return min(max(offsets[{at}].load(), 0), array.size(0).as(i32));
+    return min(max(unguarded(offsets, at).load(), 0), array.size(0).as(i32));
   };
   const auto first_slot = [&](const Value& sequence) {
     return offset(q_offsets_, sequence, q_) / tile_rows_ + sequence;

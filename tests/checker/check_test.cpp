@@ -37,7 +37,9 @@ Finding only_finding(const CheckReport& report, FindingKind kind) {
 Kernel increment(const char* name) {
   return record(name, [] {
     const Ref x = input("x", f32, {256});
-    output("out", f32, {256}).store(x.load() + 1);
+    const Ref out = output("out", f32, {256});
+    allow_in_place(out, x);
+    out.store(x.load() + 1);
   });
 }
 

@@ -83,8 +83,8 @@ TEST_CASE("the command passes its choice of watchdog to the compiler") {
   };
   CHECK_FALSE(reads_clock("all_gather_matmul", "off"));
   CHECK(reads_clock("all_gather_matmul", "on"));
-  CHECK_FALSE(reads_clock("matmul", "on"));
-  CHECK(reads_clock("matmul", "debug"));
+  CHECK_FALSE(reads_clock("matmul", "off"));
+  CHECK(reads_clock("matmul", "on"));
   CHECK_CONTAINS(sandbox.output_of({"check", "matmul", "--watchdog", "debug"}), "no findings");
 }
 

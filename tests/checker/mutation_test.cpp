@@ -29,6 +29,10 @@ const std::vector<Mutation> mutations{
     {std::regex(R"(\.(acquire|release)\.(gpu|sys))"), ".relaxed.$2"},
 };
 
+// These follow a fault, and so never run here.
+const std::regex fault_report(
+    R"(st\.release\.sys\S* \[%rd\d+\+|fence\.acq_rel\.sys|cluster\.arrive;)");
+
 struct Excuse {
   const char* instruction;  ///< Part of the PTX.
   const char* source;       ///< Part of the C++ line that it was made from.
@@ -106,6 +110,7 @@ class Mutants {
     for (std::string line; std::getline(ptx, line); start += line.size() + 1) {
       if (std::smatch match; std::regex_search(line, match, location))
         site = std::stoul(match[1]) - 1;
+      if (std::regex_search(line, fault_report)) continue;
       for (const auto& [pattern, replacement] : mutations) {
         if (line.find("//") != std::string::npos || !std::regex_search(line, pattern)) continue;
         CompiledKernel mutant = original;
@@ -152,7 +157,7 @@ Mutants library_mutants(const char* kernel, int ranks, bool has_cluster) {
 TEST_CASE("the matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
   Mutants mutants = library_mutants("matmul", 1, has_cluster);
-  CHECK(mutants.reported.size() == (has_cluster ? 26 : 23));
+  CHECK(mutants.reported.size() == (has_cluster ? 29 : 25));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
   for (const Excuse& kind : {epilogue_wait, epilogue_barrier, epilogue_commit})
     CHECK(mutants.needs(kind));
@@ -163,18 +168,18 @@ TEST_CASE("the matmul's mutants are reported") {
 TEST_CASE("the all-gather matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
   Mutants mutants = library_mutants("all_gather_matmul", 3, has_cluster);
-  CHECK(mutants.reported.size() == (has_cluster ? 60 : 57));
+  CHECK(mutants.reported.size() == (has_cluster ? 65 : 59));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 8 : 4));
   CHECK(mutants.excuse(epilogue_wait) == 4);
   CHECK(mutants.excuse(epilogue_barrier) == 4);
   CHECK(mutants.excuse(epilogue_commit) == 3);
   CHECK(mutants.excuse(barrier_before_signal) == 2);
   CHECK(mutants.excuse(barrier_after_wait) == 1);
-  CHECK(mutants.excuse(entry_at_signal) == 8);
-  CHECK(mutants.excuse(entry_at_later_send) == 4);
+  CHECK(mutants.excuse(entry_at_signal) == 4);
+  CHECK(mutants.excuse(entry_at_later_send) == 2);
   CHECK(mutants.excuse(fence_at_signal) == 2);
   CHECK(mutants.excuse(fence_at_send) == 2);
-  CHECK(mutants.excuse(entry_at_exit) == 4);
+  CHECK(mutants.excuse(entry_at_exit) == 2);
   CHECK(mutants.excuse(barrier_at_exit) == 1);
   CHECK(mutants.excuse(fence_at_exit) == (has_cluster ? 1 : 0));
   CHECK(mutants.excuse(count_at_exit) == (has_cluster ? 1 : 0));

@@ -159,7 +159,7 @@ TEST_CASE("an epilogue may index by its piece's place, whatever overhangs", "[de
       matmul({.m = m, .n = n, .k = 16}, {.tile_m = 128, .tile_n = 128}, [](const OutputShape& out) {
         const Ref corners = input("corners", f32, {out.rows, out.columns});
         return [=](const OutputPiece& x) {
-          return x.sums + corners[{x.rows.start, x.columns.start}].load();
+          return x.sums + corners[{x.rows.start.value(), x.columns.start.value()}].load();
         };
       });
   const Arrays inputs{

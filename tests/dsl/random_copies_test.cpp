@@ -334,7 +334,10 @@ class Trial {
     std::mt19937_64 random(seed);
     const Device device = test_device({.seed = seed});
     const Stream stream = device.create_stream();
-    const Launcher launcher = jit(kernel, device);
+    // A position outside the tensor is a fault, which would end the trial.
+    const bool has_positions = !std::ranges::all_of(copy_.global.dims, &Dimension::is_kept);
+    const Launcher launcher(
+        compile(kernel, {.watchdog = has_positions ? Watchdog::off : Watchdog::on}), device);
     for (int launch = 0; launch < launches; ++launch) {
       CAPTURE(launch);
       // The tensor has no more alignment than it declares.

@@ -36,3 +36,18 @@ inlay.kernel "proved" {
   %stage = inlay.index %ring dim 0 at %at : !ring -> !stage
   %a = inlay.load %stage : !stage -> tensor<8xf32>
 }
+
+// -----
+!ring = !inlay.ref<shared, 4x8xf32>
+!stage = !inlay.ref<shared, 8xf32>
+
+// CHECK-LABEL: "unsigned"
+// CHECK-NOT: inlay.check_index
+inlay.kernel "unsigned" {
+  %any = inlay.scalar "any" : i64
+  %four = arith.constant 4 : i64
+  %at = inlay.divide remainder %any, %four {is_unsigned} : i64
+  %ring = inlay.alloc "ring" : !ring
+  %stage = inlay.index %ring dim 0 at %at : !ring -> !stage
+  %a = inlay.load %stage : !stage -> tensor<8xf32>
+}
