@@ -54,3 +54,10 @@ add_subdirectory(emulator)
 add_subdirectory(nccl)
 add_subdirectory(processes)
 add_subdirectory(storage)
+
+# These seldom run, or wait for files and sockets when they do. Servers ship this library.
+get_target_property(cold_sources inlay_runtime SOURCES)
+list(FILTER cold_sources INCLUDE REGEX
+  "/(nccl|processes|storage)/|^(bundle|fault_notice|fingerprint|mesh|settings|well_formed)\\.cpp")
+set_source_files_properties(${cold_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-Os>")

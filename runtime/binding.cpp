@@ -256,7 +256,7 @@ void Binding::bind_address(size_t position, const Argument& argument, bool is_ca
   const DeviceAddress address = operands_[operand].bits = layout.tensor.address = tensor.address;
   if (operands_[operand].empty) return;
   if (address == 0) refuse(spec, "is not empty, but has a null address");
-  if (address % spec.alignment != 0) {
+  if ((address & (spec.alignment - 1)) != 0) {
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }

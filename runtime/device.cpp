@@ -84,7 +84,7 @@ void Stream::synchronize() const { state_->synchronize(); }
 
 void Stream::reset() const {
   state_->drain();
-  state_->clear_faults();
+  state_->clear_faults(/*with_every_rank=*/false);
 }
 
 void Stream::copy(const Buffer& to, const Buffer& from) const {
@@ -162,7 +162,7 @@ void Device::synchronize() const {
   backend_->faults().checked([&] { backend_->synchronize(); });
 }
 
-void Device::check_faults() const { backend_->faults().check(); }
+void Device::check_faults() const { backend_->faults().check_for_this_thread(); }
 
 void Device::set_fault_policy(FaultPolicy policy) const {
   backend_->faults().traps = policy == FaultPolicy::trap;
@@ -171,7 +171,7 @@ void Device::set_fault_policy(FaultPolicy policy) const {
 void Device::clear_faults() const {
   detail::FaultBoard& faults = backend_->faults();
   faults.explain_crash([&] { backend_->synchronize(); });
-  faults.clear(faults.all_records());
+  faults.clear_failed();
 }
 
 }  // namespace inlay

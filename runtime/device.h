@@ -131,11 +131,13 @@ class Device {
   void synchronize() const;
 
   /// Throws DeviceFault if a kernel has gone wrong and no call has thrown that yet. It does not
-  /// wait or call the driver. Every launch, transfer and synchronisation does this too.
+  /// wait or call the driver. Every launch, transfer and synchronisation does this too. Unlike
+  /// them, it also throws a fault that only other threads have been told of, until it is cleared.
   void check_faults() const;
   /// For the launches and captures that follow. The default is `trap`.
   void set_fault_policy(FaultPolicy policy) const;
-  /// As `Stream::reset`, for all the work on the device.
+  /// Waits for the device, and lets its failed instances launch again. Those with several ranks
+  /// need `Mesh::reset`.
   void clear_faults() const;
 
   bool operator==(const Device&) const = default;

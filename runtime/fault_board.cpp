@@ -1,6 +1,7 @@
 #include "inlay/runtime/fault_board.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace inlay::detail {
@@ -73,18 +74,41 @@ void FaultBoard::close(size_t slot) {
   free_slots_.push_back(slot);
 }
 
-// The flag is lowered before the reports are read, so one that is posted meanwhile raises it again.
+// A report that is posted between the first scan and the lowering is found by the second.
 void FaultBoard::read_reports() {
   const std::atomic_ref raised(flags_.load()->raised);
   if (raised == 0) return;
-  if (unheard_.empty() && !posted_) raised = 0;
+  scan_slots();
+  if (!unheard_.empty() || posted_) return;
+  is_lowering_ = true;
+  raised = 0;
+  scan_slots();
+  if (!unheard_.empty()) raised = 1;
+  is_lowering_ = false;
+}
+
+void FaultBoard::scan_slots() {
   for (const Slot& slot : slots_) {
     if (!slot.record || read(slot.report->state) != FaultReport::raised) continue;
     slot.record->add(slot.report->fault);
     std::atomic_ref(slot.report->state) = FaultReport::empty;
     if (std::ranges::count(unheard_, slot.record) == 0) unheard_.push_back(slot.record);
   }
-  if (!unheard_.empty()) raised = 1;
+}
+
+void FaultBoard::note_heard(const std::shared_ptr<FaultRecord>& record) {
+  last_heard_ = record;
+  hearers_ = {std::this_thread::get_id()};
+  has_heard_ = true;
+}
+
+void FaultBoard::check_for_this_thread() {
+  check();
+  if (!has_heard_) return;
+  const std::scoped_lock lock(mutex_);
+  const std::optional<FaultNotice> notice = last_heard_->latest().notice;
+  has_heard_ = notice.has_value();
+  if (notice && hearers_.insert(std::this_thread::get_id()).second) notice->raise();
 }
 
 void FaultBoard::collect() {
@@ -106,6 +130,7 @@ void FaultBoard::throw_unheard() {
   read_reports();
   const std::optional<FaultNotice> cause = likeliest_cause();
   const std::exception_ptr posted = cause ? nullptr : std::exchange(posted_, nullptr);
+  if (cause) note_heard(unheard_.back());
   unheard_.clear();
   read_reports();
   if (posted) std::rethrow_exception(posted);
@@ -119,12 +144,14 @@ void FaultBoard::throw_unheard() {
 
 void FaultBoard::dismiss(std::span<const std::shared_ptr<FaultRecord>> records) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(unheard_,
-                [&](const auto& record) { return std::ranges::count(records, record) > 0; });
+  for (const std::shared_ptr<FaultRecord>& record : records) {
+    if (std::erase(unheard_, record) > 0) note_heard(record);
+  }
   read_reports();
 }
 
 void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
+  for (const std::shared_ptr<FaultRecord>& record : records) record->zero_control_block();
   collect();
   dismiss(records);
   for (const std::shared_ptr<FaultRecord>& record : records) record->clear();
@@ -136,14 +163,20 @@ void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
   }
 }
 
-std::vector<std::shared_ptr<FaultRecord>> FaultBoard::all_records() {
-  const std::scoped_lock lock(mutex_);
+// A healthy instance may be in another thread's hands, or in step with other ranks.
+void FaultBoard::clear_failed() {
+  std::unique_lock lock(mutex_);
   read_reports();
   std::vector<std::shared_ptr<FaultRecord>> records = unheard_;
+  if (last_heard_) records.push_back(last_heard_);
   for (const Slot& slot : slots_) {
     if (slot.record) records.push_back(slot.record);
   }
-  return records;
+  lock.unlock();
+  std::vector<std::shared_ptr<FaultRecord>> failed;
+  std::ranges::copy_if(records, std::back_inserter(failed), &FaultRecord::has_failed);
+  clear(failed);
+  for (const std::shared_ptr<FaultRecord>& record : records) record->forget();
 }
 
 std::string FaultBoard::unheard_message() {

@@ -6,8 +6,10 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "inlay/runtime/fault_record.h"
@@ -34,8 +36,12 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   /// Throws if there is a fault that no call has thrown yet, and always once a kernel has trapped.
   void check() {
     FaultFlags& flags = *flags_.load(std::memory_order_acquire);
-    if ((read(flags.raised) | read(flags.trapped)) != 0) throw_unheard();
+    // Another thread may lower the flag and raise it again round any one of these reads.
+    if (read(flags.raised) != 0 || is_lowering_ || (read(flags.raised) | read(flags.trapped)) != 0)
+      throw_unheard();
   }
+  /// Also throws one that only other threads have been told of, unless it has been cleared.
+  void check_for_this_thread();
   /// Runs a call into the device. If a kernel has crashed, a fault that it posted says why.
   void explain_crash(const auto& call) {
     try {
@@ -57,7 +63,8 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   void dismiss(std::span<const std::shared_ptr<FaultRecord>> records);
   /// Also lets their instances launch again. Their launches have ended.
   void clear(std::span<const std::shared_ptr<FaultRecord>> records);
-  std::vector<std::shared_ptr<FaultRecord>> all_records();
+  /// Clears every instance that has failed, for every stream.
+  void clear_failed();
   /// What `check` would throw, or nothing. It never waits for another thread.
   std::string unheard_message();
 
@@ -84,17 +91,23 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   void throw_unheard();
   // The mutex is held.
   void read_reports();
+  void scan_slots();
+  void note_heard(const std::shared_ptr<FaultRecord>& record);
   std::optional<FaultNotice> likeliest_cause() const;
 
   FaultFlags no_flags_{};
   std::atomic<FaultFlags*> flags_ = &no_flags_;
   std::atomic<DeviceAddress> flags_address_ = 0;
+  std::atomic<bool> is_lowering_ = false;
+  std::atomic<bool> has_heard_ = false;
   std::mutex mutex_;
   std::vector<Slot> slots_;
   std::vector<size_t> free_slots_;
   std::vector<std::shared_ptr<FaultRecord>> unheard_;
   std::exception_ptr posted_;
   std::optional<FaultNotice> last_thrown_;
+  std::shared_ptr<FaultRecord> last_heard_;
+  std::set<std::thread::id> hearers_;
 };
 
 }  // namespace inlay::detail

@@ -47,14 +47,22 @@ void FaultRecord::distrust_semaphores() {
   if (!control_block_.expired()) has_failed_ = true;
 }
 
-void FaultRecord::clear() {
+void FaultRecord::zero_control_block() const {
   if (const std::shared_ptr<Allocation> memory = control_block_.lock()) {
     memory->backend()->fill(memory->address(), std::byte{0}, memory->bytes());
   }
+}
+
+void FaultRecord::clear() {
   const std::scoped_lock lock(mutex_);
-  latest_.notice.reset();
+  if (latest_.notice) latest_.cleared = std::exchange(latest_.notice, std::nullopt);
   last_ticket = 0;
   has_failed_ = false;
+}
+
+void FaultRecord::forget() {
+  const std::scoped_lock lock(mutex_);
+  latest_.cleared.reset();
 }
 
 }  // namespace inlay::detail

@@ -18,6 +18,8 @@ class FaultRecord {
   struct Latest {
     uint64_t count = 0;  ///< Of the faults so far.
     std::optional<FaultNotice> notice{};
+    /// What `notice` was until it was cleared, for the streams that have yet to throw it.
+    std::optional<FaultNotice> cleared{};
   };
 
   /// `footer` ends each message. `control_block` may be empty.
@@ -31,10 +33,15 @@ class FaultRecord {
 
   /// The instance refuses to launch until it is cleared.
   bool has_failed() const { return has_failed_; }
+  bool has_peers() const { return has_peers_; }
   /// For a launch that was cut short, or that only some ranks started.
   void distrust_semaphores();
-  /// Back to the state before the first launch. No rank's launch may be running.
+  /// These two go back to the state before the first launch. The first waits for the device, and
+  /// no peer's launch may be running.
+  void zero_control_block() const;
   void clear();
+  /// No stream is to throw what has been cleared.
+  void forget();
 
   /// The ticket of the last launch outside a graph, or 0.
   std::atomic<int64_t> last_ticket = 0;

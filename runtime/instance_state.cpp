@@ -302,6 +302,12 @@ uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const 
   }
 }
 
+// Whether it is the same in every launch of an instance.
+static constexpr bool is_fixed(Kind kind) {
+  return kind == Kind::sm_count || kind == Kind::rank || kind == Kind::deadline ||
+         kind == Kind::fault_report || kind == Kind::fault_flags;
+}
+
 inline std::byte* InstanceState::pack(size_t position, size_t source, bool is_mapped,
                                       std::byte* to) const {
   const Parameter& parameter = loaded_->kernel->launch.parameters[position];
@@ -320,7 +326,9 @@ void InstanceState::pack_parameters(size_t index) {
   const std::span<const Parameter> parameters = loaded_->kernel->launch.parameters;
   const std::span<const size_t> offsets = loaded_->parameter_offsets;
   std::byte* const block = ranks_[index].parameters.data();
+  const bool has_fixed_ones = std::exchange(ranks_[index].has_fixed_parameters, true);
   for (size_t position = 0; position < parameters.size(); ++position) {
+    if (has_fixed_ones && is_fixed(parameters[position].kind)) continue;
     std::byte* next = block + offsets[position];
     if (!parameters[position].of_every_rank || !loaded_->is_collective()) {
       pack(position, index, /*is_mapped=*/false, next);

@@ -60,6 +60,7 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
     Binding binding;
     std::vector<TensorMapSlot> tensor_maps{};
     std::vector<std::byte> parameters{};
+    bool has_fixed_parameters = false;
     std::vector<Scratch> scratch{};
     std::shared_ptr<Allocation> control_block{};  ///< Null for a kernel without a workspace.
     // These two are null for a kernel that cannot fail.

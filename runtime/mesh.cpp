@@ -116,9 +116,12 @@ void Mesh::synchronize() const {
 
 // A rank that is running, still or again, could write to a peer's record round its clearing.
 void Mesh::reset() const {
-  for (const auto step : {&detail::StreamState::drain, &detail::StreamState::clear_faults}) {
+  for (const bool is_drained : {false, true}) {
     state_->agree([&] {
-      for (const Stream& stream : streams()) (detail::state_of(stream).*step)();
+      for (const Stream& stream : streams()) {
+        detail::StreamState& state = detail::state_of(stream);
+        is_drained ? state.clear_faults(/*with_every_rank=*/true) : state.drain();
+      }
       return "resets the mesh";
     });
   }

@@ -31,7 +31,10 @@ Reach reach_of(const Backend& device, Footprint footprint, bool is_capturing) {
 }
 
 void KnownMemory::add(Footprint footprint) {
-  auto& ways = sets_[hash_of(footprint.begin)].ways;
+  Set& first = sets_[hash_of(footprint.begin, 0)];
+  Set& second = sets_[hash_of(footprint.begin, 1)];
+  const auto has_room = [](const Set& set) { return set.ways.back().end == 0; };
+  auto& ways = (has_room(first) || !has_room(second) ? first : second).ways;
   std::shift_right(ways.begin(), ways.end(), 1);
   ways.front() = footprint;
 }

@@ -35,13 +35,9 @@ Reach reach_of(const Backend& device, Footprint footprint, bool is_capturing);
 /// longer than all the other checks of a launch.
 class KnownMemory {
  public:
-  // Without a branch, since no predictor knows which place it has.
   bool holds(Footprint footprint) const {
-    int found = 0;
-    for (const Footprint& known : sets_[hash_of(footprint.begin)].ways) {
-      found |= int{known.begin == footprint.begin} & int{known.end >= footprint.end};
-    }
-    return found != 0;
+    return sets_[hash_of(footprint.begin, 0)].holds(footprint) ||
+           sets_[hash_of(footprint.begin, 1)].holds(footprint);
   }
   void add(Footprint footprint);
 
@@ -50,10 +46,20 @@ class KnownMemory {
 
   struct alignas(64) Set {
     std::array<Footprint, 4> ways{};
+
+    // Without a branch, since no predictor knows which way it has.
+    bool holds(Footprint footprint) const {
+      int found = 0;
+      for (const Footprint& known : ways) {
+        found |= int{known.begin == footprint.begin} & int{known.end >= footprint.end};
+      }
+      return found != 0;
+    }
   };
 
-  static size_t hash_of(DeviceAddress address) {
-    return address * 0x9e3779b97f4a7c15 >> (64 - hash_bits);
+  // With a second choice of set, an engine's cycle of tensors seldom evicts any of them.
+  static size_t hash_of(DeviceAddress address, int choice) {
+    return address * (choice == 0 ? 0x9e3779b97f4a7c15 : 0xc2b2ae3d27d4eb4f) >> (64 - hash_bits);
   }
 
   std::vector<Set> sets_{size_t{1} << hash_bits};

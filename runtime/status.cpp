@@ -43,7 +43,7 @@ void StreamState::watch(const std::shared_ptr<PrintBuffer>& log) {
   if (std::ranges::count(logs_, log) == 0) logs_.push_back(log);
 }
 
-void StreamState::watch(const std::shared_ptr<const Alarm>& alarm) {
+void StreamState::watch(const std::shared_ptr<const DeviceAlarm>& alarm) {
   const std::scoped_lock lock(mutex_);
   if (std::ranges::count(alarms_, alarm) == 0) alarms_.push_back(alarm);
 }
@@ -65,18 +65,22 @@ void StreamState::keep_if_capturing(std::span<const Argument> arguments,
   queue_->keep_with_graph(std::make_shared<Held>(std::move(buffers), std::move(more)));
 }
 
-bool StreamState::can_fail() {
+std::vector<std::shared_ptr<Backend>> StreamState::devices() {
   const std::scoped_lock lock(mutex_);
-  return !watched_.empty() || !alarms_.empty();
+  std::vector<std::shared_ptr<Backend>> devices{backend_};
+  devices.insert(devices.end(), sources_.begin(), sources_.end());
+  return devices;
 }
 
 void StreamState::wait_for(StreamState& other) {
   backend_->faults().explain_crash([&] { queue_->wait_for(*other.queue_); });
-  watch(other.backend_);
   // The other's work did not trap, and its results now pass to the host program.
-  const DeviceAddress flags = other.backend_->faults().flags_address();
-  if (flags != 0 && traps(status()) && !other.status().is_hosts && other.can_fail()) {
-    enqueue_sentinel(*backend_, *queue_, flags + offsetof(FaultFlags, raised), flags);
+  const bool needs_sentinel = traps(status()) && !other.status().is_hosts;
+  for (const std::shared_ptr<Backend>& source : other.devices()) {
+    watch(source);
+    const DeviceAddress flags = source->faults().flags_address();
+    if (needs_sentinel && flags != 0)
+      enqueue_sentinel(*backend_, *queue_, flags + offsetof(FaultFlags, raised), flags);
   }
 }
 
@@ -86,11 +90,7 @@ void StreamState::synchronize() {
   check_alarms();
   if (crash) backend_->faults().explain_crash([&] { std::rethrow_exception(crash); });
   check_records();
-  backend_->faults().check();
-  std::unique_lock lock(mutex_);
-  const std::vector<std::shared_ptr<Backend>> sources = sources_;
-  lock.unlock();
-  for (const std::shared_ptr<Backend>& source : sources) source->faults().check();
+  for (const std::shared_ptr<Backend>& device : devices()) device->faults().check();
 }
 
 void StreamState::drain() {
@@ -100,8 +100,15 @@ void StreamState::drain() {
   if (has_crashed) backend_->faults().explain_crash([&] { queue_->synchronize(); });
 }
 
-void StreamState::clear_faults() {
-  backend_->faults().clear(records());
+void StreamState::clear_faults(bool with_every_rank) {
+  backend_->faults().collect();
+  std::vector<std::shared_ptr<FaultRecord>> due = records();
+  if (!with_every_rank) {
+    for (const std::shared_ptr<FaultRecord>& record : due) record->read_mark(*queue_);
+    std::erase_if(due,
+                  [](const auto& record) { return record->has_peers() && !record->has_failed(); });
+  }
+  backend_->faults().clear(due);
   const std::scoped_lock lock(mutex_);
   for (Watched& watched : watched_) watched.heard = watched.record->latest().count;
 }
@@ -143,7 +150,7 @@ void StreamState::print_logs(bool has_crashed) {
 
 void StreamState::check_alarms() {
   std::unique_lock lock(mutex_);
-  const std::vector<std::shared_ptr<const Alarm>> alarms = alarms_;
+  const std::vector<std::shared_ptr<const DeviceAlarm>> alarms = alarms_;
   // An alarm that only this stream still holds is of a communicator that is gone.
   std::erase_if(alarms_, [](const auto& alarm) { return alarm.use_count() == 2; });
   lock.unlock();
@@ -159,11 +166,11 @@ void StreamState::check_records() {
   std::vector<std::shared_ptr<FaultRecord>> failed;
   std::unique_lock lock(mutex_);
   for (Watched& watched : watched_) {
-    if (!watched.record->has_failed() || std::ranges::count(due, watched.record) == 0) continue;
-    auto [count, notice] = watched.record->latest();
-    if (std::exchange(watched.heard, count) == count || !notice) continue;
+    if (std::ranges::count(due, watched.record) == 0) continue;
+    const auto [count, notice, cleared] = watched.record->latest();
+    if (std::exchange(watched.heard, count) == count || !(notice || cleared)) continue;
     failed.push_back(watched.record);
-    if (!cause) cause = std::move(notice);
+    if (!cause) cause = notice ? notice : cleared;
   }
   std::erase_if(watched_, std::mem_fn(&Watched::is_settled));
   lock.unlock();

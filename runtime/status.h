@@ -7,9 +7,9 @@
 #include <mutex>
 #include <vector>
 
-#include "inlay/runtime/alarm.h"
 #include "inlay/runtime/argument.h"
 #include "inlay/runtime/backend.h"
+#include "inlay/runtime/device_alarm.h"
 #include "inlay/runtime/fault_board.h"
 #include "inlay/runtime/print_log.h"
 
@@ -38,7 +38,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void watch(const std::shared_ptr<FaultRecord>& record, const StreamStatus& status);
   void watch(const std::shared_ptr<PrintBuffer>& log);
   /// Of a communicator whose collectives run here. Once it is raised, they have been cut short.
-  void watch(const std::shared_ptr<const Alarm>& alarm);
+  void watch(const std::shared_ptr<const DeviceAlarm>& alarm);
   /// Another device, whose results come here.
   void watch(const std::shared_ptr<Backend>& source);
 
@@ -51,7 +51,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void synchronize();
   /// Waits and prints, and throws only if the device has crashed.
   void drain();
-  void clear_faults();
+  /// A healthy instance with several ranks starts afresh only with every rank.
+  void clear_faults(bool with_every_rank);
 
  private:
   struct Watched {
@@ -63,7 +64,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   };
 
   std::vector<std::shared_ptr<FaultRecord>> records();
-  bool can_fail();
+  /// Its own device, and those that feed it.
+  std::vector<std::shared_ptr<Backend>> devices();
   /// Returns the crash, if there was one.
   std::exception_ptr wait();
   void print_logs(bool has_crashed);
@@ -76,7 +78,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   std::mutex mutex_;
   std::vector<Watched> watched_;
   std::vector<std::shared_ptr<PrintBuffer>> logs_;
-  std::vector<std::shared_ptr<const Alarm>> alarms_;
+  std::vector<std::shared_ptr<const DeviceAlarm>> alarms_;
   std::vector<std::shared_ptr<Backend>> sources_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <fmt/format.h>
 #include <string_view>
 
@@ -41,6 +42,7 @@ bool is_well_formed(const OperandSpec& operand, const Signature& signature) {
   const auto is_operand = [&](int other) { return is_index(other, signature.operands); };
   return std::ranges::all_of(operand.in_place_with, is_operand) &&
          operand.strides.size() == operand.shape.size() && operand.alignment >= 1 &&
+         std::has_single_bit(static_cast<uint64_t>(operand.alignment)) &&
          (!operand.sharded_dim || is_index(*operand.sharded_dim, operand.shape)) &&
          is_well_formed(operand.shape, signature) && is_well_formed(operand.strides, signature);
 }

@@ -31,7 +31,11 @@ Handle Context::create_stream() {
   return stream;
 }
 
-void Context::share_with_host() { is_shared_ = true; }
+void Context::share_with_host() {
+  if (is_shared_) return;
+  const std::scoped_lock lock(release_mutex());
+  is_shared_ = true;
+}
 
 void Context::add_user(const Context& peer) {
   const std::scoped_lock lock(release_mutex());
@@ -96,6 +100,11 @@ void Context::wait_and_release() {
 
 std::shared_lock<std::shared_mutex> Context::hold_off_releases() {
   return std::shared_lock(release_mutex());
+}
+
+// A shared context never counts as idle.
+std::shared_lock<std::shared_mutex> Context::hold_off_releases_for_launch() const {
+  return is_shared_ ? std::shared_lock<std::shared_mutex>() : hold_off_releases();
 }
 
 size_t Context::backlog() const {

@@ -52,6 +52,7 @@ class Context {
   /// Hold it while starting a kernel or a capture, so that none starts between a look at the
   /// streams and the release that it allows.
   [[nodiscard]] static std::shared_lock<std::shared_mutex> hold_off_releases();
+  [[nodiscard]] std::shared_lock<std::shared_mutex> hold_off_releases_for_launch() const;
 
  private:
   struct Retired {

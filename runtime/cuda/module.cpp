@@ -127,7 +127,7 @@ void Module::launch(Handle stream, const Launch& launch) const {
   if (overlaps_) {
     attributes[config.attribute_count++] = {LaunchAttributeId::programmatic_serialization, {1}};
   }
-  const auto hold = Context::hold_off_releases();
+  const auto hold = module_.get_deleter().context->hold_off_releases_for_launch();
   check(driver().launch(&config, function_, parameter_offsets_.empty() ? nullptr : pointers.data(),
                         nullptr),
         launch_action_);

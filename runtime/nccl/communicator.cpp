@@ -178,7 +178,7 @@ class Communicator::Keeper {
     if (!collective.claim.empty())
       gates_.enqueue(ballot, local.stream->queue(), status.is_capturing);
     move_data();
-    if (local.stream->traps(status)) gates_.enqueue_trap_if_opened(local.stream->queue());
+    if (local.stream->traps(status)) gates_.enqueue_trap_if_failed(local.stream->queue());
     stopwatches_.enqueue_stop(*local.stream);
   }
 
@@ -237,19 +237,21 @@ class Communicator::Keeper {
       inspect();
       if (library().get_state(handle_, &state) != Result::success) break;
     }
+    if (is_in_graphs_ && state != Result::success) check(state, "finish a collective");
     // No collective is left for an abort to cut short.
     (state == Result::success ? library().destroy : library().abort)(std::exchange(handle_, {}));
   }
 
   /// The alarm is raised. Each peer raises its own before any rank aborts.
   void abort() {
+    gates_.fail();
+    if (is_in_graphs_ || stopwatches_.may_have_pending()) alarm_->post();
     try {
       alarm_->check();
     } catch (const std::exception& error) {
       lifelines.tell(fmt::format("rank {} failed: {}", self.rank, error.what()),
                      std::min<Clock::duration>(self.deadline, longest_answer));
     }
-    if (is_in_graphs_ || stopwatches_.has_pending()) alarm_->post();
     gates_.open();
     const std::unique_lock lock(calls_, patience_with_a_call);
     library().abort(handle_);
@@ -259,7 +261,7 @@ class Communicator::Keeper {
   Stopwatches stopwatches_;
   Gates gates_;
   std::atomic<bool> is_in_graphs_ = false;
-  std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>(backend_of(device));
+  std::shared_ptr<DeviceAlarm> alarm_ = std::make_shared<DeviceAlarm>(backend_of(device));
   std::timed_mutex calls_;  // Held while NCCL is called.
   std::mutex mutex_;
   std::condition_variable changed_;

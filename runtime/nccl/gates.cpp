@@ -95,8 +95,8 @@ void Gates::enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturi
   stream.launch(*module_, {.blocks = 1, .parameters = std::as_bytes(std::span(parameters))});
 }
 
-void Gates::enqueue_trap_if_opened(BackendStream& stream) const {
-  enqueue_sentinel(device_, stream, reinterpret_cast<DeviceAddress>(&signals().order), 0);
+void Gates::enqueue_trap_if_failed(BackendStream& stream) const {
+  enqueue_sentinel(device_, stream, reinterpret_cast<DeviceAddress>(&signals().has_failed), 0);
 }
 
 void Gates::check(int rank) const {
@@ -113,8 +113,12 @@ void Gates::check(int rank) const {
   }
 }
 
+void Gates::fail() const { std::atomic_ref(signals().has_failed).store(1); }
+
 void Gates::open() const {
-  const bool is_split = std::atomic_ref(signals().split_ballot).load() != 0;
+  const auto* held =
+      reinterpret_cast<const Ballot*>(std::atomic_ref(signals().split_ballot).load());
+  const bool is_split = held != nullptr && held->hash != ~held->complement;
   std::atomic_ref(signals().order).store(is_split ? Signals::stop_graphs : Signals::go_on);
 }
 

@@ -33,6 +33,7 @@ class Gates {
 
     uint64_t split_ballot;  ///< Its address, once a gate holds.
     uint64_t order;
+    uint64_t has_failed = 0;
   };
 
   /// It takes a ballot's address, the signals' address, the order at which it traps, and the
@@ -47,13 +48,15 @@ class Gates {
   Ballot* ballot_for(std::string_view claim);
   /// After the ballot's all-reduce.
   void enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturing) const;
-  /// After a collective: it traps if NCCL has been aborted, which leaves its results wrong.
-  void enqueue_trap_if_opened(BackendStream& stream) const;
+  /// After a collective: it traps after `fail`, since an abort leaves the results wrong.
+  void enqueue_trap_if_failed(BackendStream& stream) const;
 
-  // These two do not call the driver.
+  // These three do not call the driver.
 
   /// Throws PeerError if a gate holds.
   void check(int rank) const;
+  /// Before any rank may abort.
+  void fail() const;
   /// From now on, no gate holds.
   void open() const;
 

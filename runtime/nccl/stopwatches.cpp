@@ -10,10 +10,13 @@ namespace inlay::detail::nccl {
 Stopwatches::Stopwatches(Backend& device)
     : memory_(cuda::allocate_pinned(device, count * sizeof(uint32_t))) {}
 
-void Stopwatches::enqueue_start(const StreamState& stream) const { enqueue(stream, started); }
+void Stopwatches::enqueue_start(const StreamState& stream) {
+  last_idle_[stream.id() % count] += 4;
+  enqueue(stream, started);
+}
 
 void Stopwatches::enqueue_stop(const StreamState& stream) {
-  enqueue(stream, idle);
+  enqueue(stream, last_idle_[stream.id() % count]);
   cuda::Handle handle = stream.queue().native_handle();
   if (cuda::is_capturing(handle)) return;
   cuda::OwnedHandle end = cuda::record_event(handle, cuda::event_without_timing);
@@ -40,7 +43,14 @@ bool Stopwatches::has_pending() {
   });
 }
 
-void Stopwatches::enqueue(const StreamState& stream, State state) const {
+bool Stopwatches::may_have_pending() const {
+  for (size_t index = 0; index < count; ++index) {
+    if (std::atomic_ref(*word(index)).load() != last_idle_[index]) return true;
+  }
+  return false;
+}
+
+void Stopwatches::enqueue(const StreamState& stream, uint32_t state) const {
   const auto address = reinterpret_cast<cuda::Pointer>(word(stream.id() % count));
   cuda::check(cuda::driver().write_value(stream.queue().native_handle(), address, state, 0),
               "time a collective");

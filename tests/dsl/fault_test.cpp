@@ -1,4 +1,6 @@
 // Where a kernel's fault comes out, and that it reaches every rank.
+#include <future>
+
 #include "inlay/runtime/status.h"
 #include "inlay/tests/dsl/harness.h"
 #include "inlay/tests/support/meddler.h"
@@ -100,6 +102,28 @@ TEST_CASE_METHOD(OneDevice, "a failed instance says why until its faults are cle
   device.clear_faults();
   instance(stream, y, 1);
   CHECK(y.read() == Numbers{1});
+}
+
+TEST_CASE_METHOD(OneDevice, "a reset of one stream hides no fault from another", "[device]") {
+  const Instance instance(compile(positive()), device);
+  const Stream other = device.create_stream();
+  instance(other, y, 1);
+  instance(stream, y, 0);
+  CHECK_THROWS_AS(stream.synchronize(), DeviceFault);
+  stream.reset();
+  CHECK_NOTHROW(stream.synchronize());
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { other.synchronize(); }), "n is positive");
+  CHECK_NOTHROW(other.synchronize());
+}
+
+TEST_CASE_METHOD(OneDevice, "a thread that asks hears of a fault that another caught", "[device]") {
+  const Launcher launcher = jit(positive(), device);
+  launcher(stream, y, 0);
+  CHECK_THROWS_AS(std::async(std::launch::async, [&] { device.synchronize(); }).get(), DeviceFault);
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { device.check_faults(); }), "n is positive");
+  CHECK_NOTHROW(device.check_faults());
+  device.clear_faults();
+  CHECK_NOTHROW(std::async(std::launch::async, [&] { device.check_faults(); }).get());
 }
 
 TEST_CASE("on a host's stream a fault traps, and stays") {

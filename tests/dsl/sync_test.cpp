@@ -243,4 +243,22 @@ TEST_CASE("blocks that wait for each other must all fit", "[device]") {
   CHECK_THROWS_AS(run(kernel), ResidencyError);
 }
 
+TEST_CASE("a peer's next launch does not overwrite the scratch that a rank reads", "[device]") {
+  const Kernel kernel = record("pull", [] {
+    const Ref x = input("x", f32, {128});
+    const Ref out = output("out", f32, {128});
+    const Ref outbox = scratch("outbox", f32, {128});
+    const Semaphore ready = semaphores("ready");
+    const Value peer = 1 - rank_axis("rank", 2);
+    outbox.store(x.load());
+    semaphore_signal(remote_ref(ready, peer));
+    semaphore_wait(ready);
+    out.store(remote_ref(outbox, peer).load());
+  });
+  const Harness harness(kernel, {.seed = GENERATE(0U, 1U, 2U)});
+  const auto results = harness.launch({{{"x", Numbers(256, 1)}}, {{"x", Numbers(256, 2)}}});
+  CHECK_SAME(results[0].at("out"), Numbers(256, 1));
+  CHECK_SAME(results[1].at("out"), Numbers(256, 2));
+}
+
 }  // namespace inlay::test

@@ -1,6 +1,8 @@
 // Files of each released format still open and run. tests/tuning has the tuning file's.
+#include "inlay/runtime/status.h"
 #include "inlay/tests/engine/fixtures.h"
 #include "inlay/tests/support/devices.h"
+#include "inlay/tests/support/meddler.h"
 #include "inlay/tests/tools/sandbox.h"
 
 namespace inlay::test {
@@ -27,11 +29,25 @@ void check_relay(const CompiledKernel& kernel) {
                  {"relay.cpp:24", "block 1: the factor is positive"});
 }
 
-TEST_CASE_METHOD(Sandbox, "a bundle of format 1 runs", "[device]") {
-  check_relay(Bundle::load(samples + "format_1.inlay").find("relay"));
-  check_mentions(
-      output_of({"run", samples + "format_1.inlay:all_gather_matmul", "--launches", "3"}),
-      {"ranks   2", "result  ", "reference"});
+TEST_CASE_METHOD(Sandbox, "a bundle of each format runs", "[device]") {
+  const std::string path = samples + GENERATE("format_1.inlay", "format_2.inlay");
+  check_relay(Bundle::load(path).find("relay"));
+  check_mentions(output_of({"run", path + ":all_gather_matmul", "--launches", "3"}),
+                 {"ranks   2", "result  ", "reference"});
+}
+
+TEST_CASE("a fault of format 1 reaches a transfer, and traps on a host's stream") {
+  const auto meddler = std::make_shared<Meddler>(Device::emulator());
+  const Device device(meddler);
+  const bool is_hosts = meddler->status_of_new_streams.is_hosts = GENERATE(false, true);
+  const Stream stream = device.create_stream();
+  const Buffer x = device.allocate(f32, {3});
+  const Buffer y = device.allocate(f32, {3});
+  const Instance relay(Bundle::load(samples + "format_1.inlay").find("relay"), device,
+                       {.print = [](auto /*line*/) {}});
+  relay(stream, -1.0, x, y);
+  if (is_hosts) CHECK_THROWS_AS(detail::state_of(stream).queue().synchronize(), DeviceFault);
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { y.read(); }), "the factor is positive");
 }
 
 TEST_CASE("IR of format 1 compiles and runs", "[device]") {

@@ -1,5 +1,6 @@
 // Parses a bundle as it is, and then with its envelope made good so that its contents are read.
 #include "inlay/runtime/bundle.h"
+#include "inlay/runtime/storage/archive.h"
 #include "inlay/runtime/storage/envelope.h"
 #include "inlay/tests/fuzz/kernel_trial.h"
 #include "inlay/tests/fuzz/target.h"
@@ -13,7 +14,6 @@ using test::number;
 using test::times;
 using enum detail::Parameter::Kind;
 
-constexpr detail::FileKind bundle_file{"INLAYBDL", "", 1};
 constexpr size_t header_bytes = 24;
 constexpr size_t checksum_bytes = 32;
 
@@ -81,6 +81,8 @@ std::optional<Bundle> parsed(std::string_view bytes) {
 bool accepts(std::string_view input) {
   const bool is_whole = parsed(input).has_value();
   if (input.size() < header_bytes + checksum_bytes) return is_whole;
+  // The envelope's own format stays if it is 1, so that both readers are tried.
+  const detail::FileKind bundle_file{"INLAYBDL", "", input[8] == 1 ? 1 : detail::latest_format};
   const std::string resealed = detail::seal(
       bundle_file, input.substr(header_bytes, input.size() - header_bytes - checksum_bytes));
   require(!is_whole || resealed == input, "only an intact envelope is accepted");

@@ -14,7 +14,8 @@ template <typename Ours, typename Theirs>
 constexpr bool same_shape() {
   if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
     return false;
-  } else if constexpr (std::is_same_v<Ours, void*> || std::is_same_v<Ours, Theirs>) {
+  } else if constexpr (std::is_same_v<std::remove_const_t<Ours>, void*> ||
+                       std::is_same_v<Ours, Theirs>) {
     return true;
   } else if constexpr (std::is_pointer_v<Ours>) {
     return same_shape<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();

@@ -14,12 +14,8 @@ namespace {
 std::string nccl_state() {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(detail::nccl::library().init), &library);
-  // The runtime has no use for the version, and so has not looked this function up.
-  void* handle = dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD);
   int version = 0;
-  if (void* get_version = dlsym(handle, "ncclGetVersion")) {
-    reinterpret_cast<int (*)(int*)>(get_version)(&version);
-  }
+  detail::nccl::library().get_version(&version);
   return fmt::format("{}.{}.{}, in {}", version / 10000, version / 100 % 100, version % 100,
                      library.dli_fname);
 }

@@ -1,4 +1,5 @@
 // Faults on the host program's streams and in its graphs.
+#include "inlay/runtime/fault_board.h"
 #include "inlay/tests/runtime/cuda/host_program.h"
 
 namespace inlay::test {
@@ -68,18 +69,21 @@ TEST_CASE_METHOD(HostProgram, "a new stream with an old one's handle is not blam
 }
 
 TEST_CASE_METHOD(HostProgram, "a borrowed stream that waits for Inlay's gets a kernel that traps") {
-  const Instance instance(stateful_kernel(), gpu0);
   const Stream borrowed = gpu0.borrow_stream(own_stream);
-  borrowed.wait_for(stream);
-  CHECK(driver.launches.empty());
-  instance(stream, view, 2.0);
+  Instance(stateful_kernel(), gpu0)(stream, view, 2.0);
   stream.wait_for(borrowed);
+  const Stream between = (GENERATE(false, true) ? gpu0 : gpu1).create_stream();
+  between.wait_for(stream);
   CHECK(driver.launches.size() == 1);
-  borrowed.wait_for(stream);
-  CHECK(driver.launches.size() == 2);
+  borrowed.wait_for(between);
+  // One for each device on the way that has ever had a kernel which can fail.
+  const size_t launches = driver.launches.size();
+  CHECK(launches >= 2);
+  CHECK(driver.launches.back().gpu == 0);
+  CHECK(driver.launches.back().parameter(1) == detail::backend_of(gpu0)->faults().flags_address());
   gpu0.set_fault_policy(FaultPolicy::report);
   borrowed.wait_for(stream);
-  CHECK(driver.launches.size() == 2);
+  CHECK(driver.launches.size() == launches);
 }
 
 TEST_CASE_METHOD(HostProgram, "errors of memory and of links end the context, as a crash does") {

@@ -330,7 +330,8 @@ TEST_CASE_METHOD(FakeGpus, "a mesh reports the fault that left the other ranks w
 
 TEST_CASE_METHOD(FakeGpus, "reading a status does not wait for other streams") {
   const Mesh mesh = Mesh::split(gpu0, 2);
-  MeshInstance(ring_kernel(2), mesh)(vectors(2));
+  const MeshInstance ring(ring_kernel(2), mesh);
+  ring(vectors(2));
   mesh.stream(0).synchronize();
   CHECK(calls_of("cuMemcpyDtoHAsync_v2") == 1);
   CHECK(driver.stalls == 0);

@@ -63,6 +63,7 @@ TEST_CASE_METHOD(FakeJob, "what a failed kernel wrote does not reach the other r
   graph.launch(own);
   CHECK_CONTAINS(message_of<PeerError>([&] { mesh.synchronize(); }),
                  "a kernel failed before rank 1 calls all_reduce");
+  CHECK_FALSE(has_trapped);
 }
 
 TEST_CASE_METHOD(FakeJob, "a rank that has done its part and ends is no failure") {

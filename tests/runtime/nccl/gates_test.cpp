@@ -17,7 +17,7 @@ bool reports(const Device& device, Gates::Ballot ballot, uint64_t order, uint64_
   const Buffer flags = device.allocate(u32, {2});
   flags.write(std::vector<double>{has_failed ? 1.0 : 0.0, 0});
   const Buffer ballots = device.allocate(u64, {2});
-  const Buffer signals = device.allocate(u64, {2});
+  const Buffer signals = device.allocate(u64, {sizeof(Signals) / 8});
   Signals told{0, order};
   ballots.write_bytes(std::as_bytes(std::span(&ballot, 1)));
   signals.write_bytes(std::as_bytes(std::span(&told, 1)));
