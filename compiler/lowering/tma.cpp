@@ -9,14 +9,18 @@ namespace {
 // The map's address and then the coordinates.
 SmallVector<Value> box_operands(Emitter& b, Value map, ValueRange coordinates, Value rank) {
   const auto recipe = static_cast<int>(*constant_of(b.scalar(map)));
-  // ptxas drops these shuffles. Without them it computes the address under the leader's predicate,
-  // outside the uniform registers, which doubles the length of a producer's loop.
-  SmallVector<Value> halves =
-      b.unpack(b.parameter(Emitter::ParameterKind::tensor_map, recipe, rank), b.getI32Type());
-  for (Value& half : halves) {
-    half = b.ptx_value("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", half, b.getI32Type());
+  Value address = b.parameter(Emitter::ParameterKind::tensor_map, recipe, rank);
+  // ptxas drops these shuffles of a constant. Without them it computes the address under the
+  // leader's predicate, outside the uniform registers, which doubles the length of a producer's
+  // loop.
+  if (!rank) {
+    SmallVector<Value> halves = b.unpack(address, b.getI32Type());
+    for (Value& half : halves) {
+      half = b.ptx_value("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", half, b.getI32Type());
+    }
+    address = b.pack(halves);
   }
-  SmallVector<Value> operands{b.pack(halves)};
+  SmallVector<Value> operands{address};
   for (const Value coordinate : coordinates) operands.push_back(b.scalar(coordinate));
   return operands;
 }

@@ -44,8 +44,14 @@ class OnlineSoftmax {
     Value decay;  ///< What the earlier blocks' weights have to be multiplied by.
   };
 
-  /// `scale` is at most 1, so that no finite score overflows.
-  explicit OnlineSoftmax(double scale) : scale_(scale), rate_(scale * std::numbers::log2e) {}
+  /// `scale` is at most 1, so that no finite score overflows. Unless it `takes_huge_peaks`, a row
+  /// that ends with one is wrong, and a row that passes one may be NaN.
+  OnlineSoftmax(double scale, bool takes_huge_peaks)
+      : scale_(scale),
+        rate_(scale * std::numbers::log2e),
+        takes_huge_peaks_(takes_huge_peaks || rate_ > 1),
+        peak_(full(f32, {rows, 1},
+                   takes_huge_peaks_ ? std::numeric_limits<float>::lowest() : -0x1p127)) {}
 
   // A weight is 2^(x * rate - peak * rate): one fused multiply-add and one exponential. The second
   // product is rounded, which multiplies a whole row by 2^slip. A peak so large that this could
@@ -54,7 +60,8 @@ class OnlineSoftmax {
   Block add(const Value& x) const {
     const Value peak = max(peak_.load(), reduce_max(x, each_row));
     const double exact_rate = std::exp2(std::floor(std::log2(rate_)));
-    const Value rate = select(abs(peak * rate_) < 0x1p22, constant(f32, rate_), exact_rate);
+    Value rate = constant(f32, rate_);
+    if (takes_huge_peaks_) rate = select(abs(peak * rate_) < 0x1p22, rate, exact_rate);
     const Value offset = -(peak * rate);
     const Value slip = fma(peak, rate, offset);
     const Value weights = exp2(fma(x, rate, offset), Precision::fast);
@@ -84,8 +91,9 @@ class OnlineSoftmax {
  private:
   double scale_;
   double rate_;
+  bool takes_huge_peaks_;
   // A finite floor keeps a row whose scores are all hidden from becoming NaN.
-  Var peak_{full(f32, {rows, 1}, std::numeric_limits<float>::lowest())};
+  Var peak_;
   Var slip_{full(f32, {rows, 1}, 0)};
   Var total_{full(f32, {rows, 1}, 0)};
 };
@@ -127,7 +135,7 @@ class Attention {
     on_warpgroups({.count = c_.warpgroups}, [&] {
       run_scoped([&](Scope& scope) {
         const Ref sums = scope.accumulator(f32, {rows, p_.dim});
-        const OnlineSoftmax softmax(folds_scale() ? *p_.scale : 1);
+        const OnlineSoftmax softmax(folds_scale() ? *p_.scale : 1, variant_.score || variant_.mask);
         when(begin < end, [&] { attend(tile, sight, begin, end, softmax, sums); });
         const auto redo = [&] {
           detail::attend_key_by_key(p_, variant_, tile, sight, warpgroup_ * rows);

@@ -34,11 +34,11 @@ Finding only_finding(const CheckReport& report, FindingKind kind) {
   return report.findings.front();
 }
 
-Kernel increment(const char* name) {
-  return record(name, [] {
+Kernel increment(const char* name, bool in_place = false) {
+  return record(name, [&] {
     const Ref x = input("x", f32, {256});
     const Ref out = output("out", f32, {256});
-    allow_in_place(out, x);
+    if (in_place) allow_in_place(out, x);
     out.store(x.load() + 1);
   });
 }
@@ -68,7 +68,7 @@ TEST_CASE("launches are ordered by their stream and by the host, and by nothing 
 }
 
 TEST_CASE("an input that nobody wrote is uninitialised, and one array may be input and output") {
-  const CompiledKernel kernel = compile(increment("increment"));
+  const CompiledKernel kernel = compile(increment("increment", /*in_place=*/true));
   const auto in_place = [&](bool is_written) {
     return check([&](const Mesh& mesh) {
       const Buffer x = mesh.device(0).allocate(f32, {256});

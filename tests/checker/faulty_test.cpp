@@ -41,7 +41,7 @@ const std::map<std::string, Expectation> expectations{
     {"no_fence_before_copy_in", {missing_proxy_fence, "MemorySpace::global"}},
     {"no_fence_before_copy_out", {missing_proxy_fence, "MemorySpace::shared"}},
     {"past_operand", {out_of_bounds, "byte 16 of `out`"}},
-    {"past_shared_buffer", {out_of_bounds, "dimension 0 of 'ring' at index 2"}},
+    {"past_shared_buffer", {fault, "dimension 0 of 'ring' at index 2"}},
     {"producer_runs_ahead", {barrier_misuse, "can miss its phase"}},
     {"race_between_blocks", {race, "data race on `total`"}},
     {"race_between_ranks", {race, "] of rank "}},

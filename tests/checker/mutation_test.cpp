@@ -68,6 +68,9 @@ constexpr Excuse barrier_at_exit{"bar.sync 0", "record("};
 constexpr Excuse count_at_exit{"atom.release", "record("};
 constexpr Excuse fence_at_exit{"fence.acq_rel", "record("};
 
+// It keeps a fault's mark ahead of the entry, which other lanes announce. No fault happens here.
+constexpr Excuse lanes_at_entry{"bar.warp.sync", "record("};
+
 struct Mutant {
   std::string instruction;
   std::string source;
@@ -168,7 +171,7 @@ TEST_CASE("the matmul's mutants are reported") {
 TEST_CASE("the all-gather matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
   Mutants mutants = library_mutants("all_gather_matmul", 3, has_cluster);
-  CHECK(mutants.reported.size() == (has_cluster ? 65 : 59));
+  CHECK(mutants.reported.size() == (has_cluster ? 66 : 60));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 8 : 4));
   CHECK(mutants.excuse(epilogue_wait) == 4);
   CHECK(mutants.excuse(epilogue_barrier) == 4);
@@ -180,9 +183,7 @@ TEST_CASE("the all-gather matmul's mutants are reported") {
   CHECK(mutants.excuse(fence_at_signal) == 2);
   CHECK(mutants.excuse(fence_at_send) == 2);
   CHECK(mutants.excuse(entry_at_exit) == 2);
-  CHECK(mutants.excuse(barrier_at_exit) == 1);
-  CHECK(mutants.excuse(fence_at_exit) == (has_cluster ? 1 : 0));
-  CHECK(mutants.excuse(count_at_exit) == (has_cluster ? 1 : 0));
+  CHECK(mutants.excuse(lanes_at_entry) == 1);
   INFO(mutants.unexcused());
   CHECK(mutants.unexcused().empty());
 }

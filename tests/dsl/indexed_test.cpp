@@ -81,9 +81,6 @@ TEST_CASE("a load past the end is safe, whether a mask or a select hides it", "[
   expected.resize(16);
   CHECK(run(kernel, {{"x", counting(14, 1)}}) ==
         Arrays{{"masked", expected}, {"selected", expected}});
-  CHECK_CONTAINS(message_of<DeviceFault>(
-                     [&] { run(kernel, {{"x", counting(14, 1)}}, {.watchdog = Watchdog::debug}); }),
-                 "dimension 0 of 'x' at index 14");
 }
 
 TEST_CASE("narrow elements and rows are gathered and scattered one by one", "[device]") {

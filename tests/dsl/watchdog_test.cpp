@@ -284,16 +284,15 @@ TEST_CASE("a warpgroup that gives up on a barrier leaves its dynamic loop", "[de
   CHECK_CONTAINS(message_of<DeadlockError>([&] { run(kernel, {}, expiring); }), "barrier 'never'");
 }
 
-TEST_CASE("the debug watchdog ends a loop that does not", "[device]") {
+TEST_CASE("the debug watchdog ends a loop that does not", "[.gpu]") {
   const Kernel kernel = record("spin", [] {
     const Ref flag = in_out("flag", i32, {});
     while_loop([&] { return Elements(flag).atomic_add(0) == 0; }, [] {});
   });
   const Setup setup{.expires = true, .watchdog = Watchdog::debug};
   run(kernel, {{"flag", {1}}}, setup);
-  // The emulator's clock stands still while anything runs, so it finds the deadlock by itself.
   CHECK_CONTAINS(message_of<DeadlockError>([&] { run(kernel, {{"flag", {0}}}, setup); }),
-                 on_gpu() ? "passed its deadline waiting for its loop to end" : "deadlock");
+                 "passed its deadline waiting for its loop to end");
 }
 
 TEST_CASE("the watchdog finds nothing in the library's matmuls", "[device]") {

@@ -11,8 +11,8 @@ static void kernel(const Twin& twin) {
     const Ref bias = scope.shared("bias", f32, {256});
     bias.store(1);
     loop(3, [&](const Value& step) {
-      const Ref stage = ring[twin.is_mended ? step % 2 : step];  // Reported
-      stage.store(x[step].load());
+      const Ref stage = ring[twin.is_mended ? step % 2 : step];
+      stage.store(x[step].load());  // Reported
       out[step].store(stage.load() + bias.load());
     });
   });

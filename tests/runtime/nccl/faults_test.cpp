@@ -39,13 +39,15 @@ TEST_CASE_METHOD(FakeJob, "a collective that is cut short on a host's stream tra
   const Device& device = mesh.device(own_rank());
   const Stream borrowed = device.borrow_stream(mesh.stream(own_rank()).native_handle());
   const Buffer x = filled(mesh, 1, 1);
-  all_reduce(mesh, x, x, Reduction::sum, {&borrowed, 1});
+  // The double runs work as it is enqueued, so only a replay fails after its call has returned.
+  const Graph graph =
+      Graph::capture(borrowed, [&] { all_reduce(mesh, x, x, Reduction::sum, {&borrowed, 1}); });
+  graph.launch(borrowed);
   CHECK_FALSE(has_trapped);
   mesh.reset();
   if (own_rank() == 1) raise(SIGKILL);
   fake_nccl().has_lost_a_peer = own_rank() == 2;
-  CHECK_THROWS_AS(all_reduce(mesh, x, x, Reduction::sum, {&borrowed, 1}), PeerError);
-  // Rank 2's call fails before anything is enqueued.
+  CHECK_THROWS_AS((graph.launch(borrowed), borrowed.synchronize()), PeerError);
   if (own_rank() == 0) CHECK(has_trapped);
 }
 
