@@ -39,7 +39,7 @@ Values radices_of(const LoopGrid& grid, Here here) {
 // A product that wraps round would leave points out. With one, the launch fails and visits none.
 Value checked_count(const Values& sizes, Here here) {
   const CalledFrom caller(here);
-  const Value count = point_count(sizes, here);
+  Value count = point_count(sizes, here);
   if (range_of(handle_of(count), here).min >= 0) return count;
   Value is_empty = constant(boolean, false);
   Value room = constant(i64, INT64_MAX);

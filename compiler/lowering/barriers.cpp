@@ -111,10 +111,12 @@ void lower(Emitter& b, WaitOp op) {
         {b.shared_address(op.getBarrier()), b.scalar(op.getParity())});
 }
 
-Value try_wait(Emitter& b, WaitOp op, std::optional<int64_t> suspend_ns) {
-  const std::string hint = suspend_ns ? fmt::format(", {}", *suspend_ns) : "";
-  return b.ptx_value(fmt::format("{} $0, [$1], $2{};", wait_instruction(b, op), hint),
-                     {b.shared_address(op.getBarrier()), b.scalar(op.getParity())}, b.getI1Type());
+Value try_wait(Emitter& b, WaitOp op, Value suspend_ns) {
+  SmallVector<Value> operands{b.shared_address(op.getBarrier()), b.scalar(op.getParity())};
+  if (suspend_ns) operands.push_back(suspend_ns);
+  return b.ptx_value(
+      fmt::format("{} $0, [$1], $2{};", wait_instruction(b, op), suspend_ns ? ", $3" : ""),
+      operands, b.getI1Type());
 }
 
 // A barrier's number that is not a constant makes ptxas reserve all 16, which limits the blocks on

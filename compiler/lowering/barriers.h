@@ -18,7 +18,7 @@ void lower(Emitter& b, ProxyFenceOp op);
 void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier);
 
 /// One try of a wait. Returns whether the phase has ended.
-Value try_wait(Emitter& b, WaitOp op, std::optional<int64_t> suspend_ns = std::nullopt);
+Value try_wait(Emitter& b, WaitOp op, Value suspend_ns = {});
 
 void sync_warpgroup(Emitter& b);
 void sync_block(Emitter& b);

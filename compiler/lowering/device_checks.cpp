@@ -61,7 +61,13 @@ void DeviceChecks::check(CheckIndexOp op) {
 
 void DeviceChecks::wait(WaitOp op) {
   if (!is_lost_) return lower(b_, op);
-  const auto poll = [&] { return Poll{try_wait(b_, op, grace_ns), b_.int32(0)}; };
+  // A lost warp is let out by the second try. A test before that would be merged with the first
+  // try's, which every wait takes.
+  const auto poll = [&] {
+    const Value is_lost = b_.load_slot(is_lost_);
+    const Value has_ended = try_wait(b_, op, b_.select(is_lost, b_.int32(0), grace_ns));
+    return Poll{b_.bit_or(has_ended, is_lost), b_.int32(0)};
+  };
   const auto keeps_trying = [&](Value waited) {
     const Value looks =
         b_.bit_and(b_.ge(waited, grace_ns), b_.within(b_.bit_and(waited, grace_ns - 1), look_ns));
@@ -74,12 +80,7 @@ void DeviceChecks::wait(WaitOp op) {
     faults_.set_stalled();
     b_.store_slot(is_lost_, b_.truth(true));
   };
-  b_.when(b_.negate(try_wait(b_, op)), [&] {
-    // As PTX, so that LLVM does not fold this test into the first, which every wait takes.
-    const Value is_in_step =
-        b_.ptx_value("not.pred $0, $1;", b_.load_slot(is_lost_), b_.getI1Type());
-    b_.when(is_in_step, [&] { poll_until(poll, keeps_trying, give_up); });
-  });
+  b_.when(b_.negate(try_wait(b_, op)), [&] { poll_until(poll, keeps_trying, give_up); });
 }
 
 void DeviceChecks::enter(RepeatOp loop) {

@@ -82,7 +82,7 @@ enum class ShareableKind : int { file_descriptor = 1 };
 enum class LocationKind : int { device = 1 };
 enum class Protection : int { read_write = 3 };
 enum class Granularity : int { minimum = 0 };
-enum class ResourceKind : int { sms = 1 };
+enum class ResourceKind : int { none, sms };
 
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr uintptr_t per_thread_stream = 2;
