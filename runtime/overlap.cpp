@@ -78,7 +78,8 @@ bool can_make(Wide sum, std::span<const Term> terms, int& steps) {
   const Wide reach = reach_of(rest);
   for (Wide count = std::min(most, sum / stride); count >= 0 && sum - count * stride <= reach;
        --count) {
-    if (++steps > most_steps || can_make(sum - count * stride, rest, steps)) return true;
+    ++steps;
+    if (steps > most_steps || can_make(sum - count * stride, rest, steps)) return true;
   }
   return false;
 }

@@ -66,14 +66,13 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultRepo
 void LaunchProtocol::enter() {
   if (!epoch_) return;
   b_.store_slot(epoch_, load_epoch());
-  b_.when(b_.eq(b_.thread.index, 0), [&] {
-    const auto leave_bits = [&](size_t offset, Value bits) {
-      b_.ptx(fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offset),
-             {control_block(), bits});
-    };
-    const Value id = launch_id();
-    leave_bits(offsetof(ControlBlock, id_ones), id);
-    leave_bits(offsetof(ControlBlock, id_zeros), b_.bit_xor(id, -1));
+  // A thread for each word. With one address for all, ptxas holds it until the launch ends.
+  b_.when(b_.lt(b_.thread.index, 2), [&] {
+    const Value thread = b_.ptx_value("mov.u32 $0, %tid.x;", {}, b_.getI32Type());
+    const Value word = b_.add(control_block(), b_.resize(b_.mul(thread, counter_bytes), 64));
+    b_.ptx(
+        fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offsetof(ControlBlock, id_ones)),
+        {word, b_.bit_xor(launch_id(), b_.mul(thread, -1))});
   });
   if (ranks_ == 1) return;
   entered_peers_ = b_.create_slot(b_.getI32Type(), 0);

@@ -78,9 +78,9 @@ enum class LaunchAttributeId : int { cluster_dimension = 4, programmatic_seriali
 enum class PeerAttribute : int { native_atomics = 3 };
 enum class PointerAttribute : int { device_pointer = 3, memory_pool = 17 };
 enum class MemoryType : int { pinned = 1 };
-enum class ShareableKind : int { file_descriptor = 1 };
+enum class ShareableKind : int { none, file_descriptor };
 enum class LocationKind : int { device = 1 };
-enum class Protection : int { read_write = 3 };
+enum class Protection : int { none, read_write = 3 };
 enum class Granularity : int { minimum = 0 };
 enum class ResourceKind : int { none, sms };
 

@@ -251,8 +251,8 @@ class Communicator::Keeper {
     } catch (const std::exception& error) {
       lifelines.tell(fmt::format("rank {} failed: {}", self.rank, error.what()),
                      std::min<Clock::duration>(self.deadline, longest_answer));
+      gates_.open(error.what());
     }
-    gates_.open();
     const std::unique_lock lock(calls_, patience_with_a_call);
     library().abort(handle_);
   }

@@ -14,6 +14,7 @@
 namespace inlay::detail::nccl {
 namespace {
 
+constexpr std::string_view disagreement = "the ranks disagree";
 constexpr size_t ballots_in_a_page = 4096;
 
 constexpr const char* gate_ptx = R"(.version 8.0
@@ -108,17 +109,18 @@ void Gates::check(int rank) const {
     if (ballot->hash == ~ballot->complement) {
       throw PeerError(fmt::format("a kernel failed before rank {} {}", rank, claim));
     }
-    throw PeerError(
-        fmt::format("the ranks disagree: rank {} {}, but another does not", rank, claim));
+    throw PeerError(fmt::format("{}: rank {} {}, but another does not", disagreement, rank, claim));
   }
 }
 
 void Gates::fail() const { std::atomic_ref(signals().has_failed).store(1); }
 
-void Gates::open() const {
+// A peer may have seen the split vote before this rank's gate has.
+void Gates::open(std::string_view cause) const {
   const auto* held =
       reinterpret_cast<const Ballot*>(std::atomic_ref(signals().split_ballot).load());
-  const bool is_split = held != nullptr && held->hash != ~held->complement;
+  const bool is_split = (held != nullptr && held->hash != ~held->complement) ||
+                        cause.find(disagreement) != std::string_view::npos;
   std::atomic_ref(signals().order).store(is_split ? Signals::stop_graphs : Signals::go_on);
 }
 

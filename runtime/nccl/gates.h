@@ -57,8 +57,8 @@ class Gates {
   void check(int rank) const;
   /// Before any rank may abort.
   void fail() const;
-  /// From now on, no gate holds.
-  void open() const;
+  /// From now on, no gate holds. `cause` is this rank's error, which may quote a peer's.
+  void open(std::string_view cause) const;
 
  private:
   Signals& signals() const { return *reinterpret_cast<Signals*>(signals_.get()); }

@@ -146,7 +146,7 @@ TEST_CASE("steps that keep to their own parts of one array may run in any order"
                add_one);
   });
   Numbers expected = counting(576);
-  std::ranges::copy(counting(288, 1), expected.begin() + target * 288);
+  std::ranges::copy(counting(288, 1), expected.begin() + target * int64_t{288});
   CHECK_SAME(run(kernel, {{"x", counting(576)}}).at("x"), expected);
 }
 

@@ -154,7 +154,7 @@ TEST_CASE("a residual that is read by element may be the output, and the checker
 }
 
 TEST_CASE("an epilogue may index by its piece's place, whatever overhangs", "[device]") {
-  const auto [m, n] = GENERATE(std::pair(8, 8), std::pair(136, 200));
+  const auto [m, n] = GENERATE(table<int64_t, int64_t>({{8, 8}, {136, 200}}));
   const Kernel kernel =
       matmul({.m = m, .n = n, .k = 16}, {.tile_m = 128, .tile_n = 128}, [](const OutputShape& out) {
         const Ref corners = input("corners", f32, {out.rows, out.columns});
@@ -174,19 +174,20 @@ TEST_CASE("the row kernels and attention are clean in place") {
                  const Buffer x = mesh.device(0).allocate(f16, shape);
                  const Buffer other = mesh.device(0).allocate(f16, shape);
                  for (const Buffer& each : {x, other}) each.write(Numbers(x.element_count(), 1));
-                 launch(jit(kernel, mesh.device(0)), mesh.stream(0), x, other);
+                 const Launcher run = jit(kernel, mesh.device(0));
+                 launch(run, mesh.stream(0), x, other);
                },
                {.schedules = 2})
         .is_clean();
   };
   CHECK(is_clean(softmax({.width = 1000, .dtype = f16}), {3, 1000},
-                 [](auto run, auto stream, auto x, auto) { run(stream, x, x); }));
+                 [](auto& run, auto& stream, auto& x, auto&) { run(stream, x, x); }));
   CHECK(is_clean(rms_norm({.width = 512, .dtype = f16}), {3, 512},
-                 [](auto run, auto stream, auto x, auto other) {
+                 [](auto& run, auto& stream, auto& x, auto& other) {
                    run(stream, x, TensorView{other.view().address, f16, {512}}, x);
                  }));
   CHECK(is_clean(attention({.heads = 2, .dim = 64}), {1, 200, 2, 64},
-                 [](auto run, auto stream, auto q, auto kv) { run(stream, q, kv, kv, q); }));
+                 [](auto& run, auto& stream, auto& q, auto& kv) { run(stream, q, kv, kv, q); }));
 }
 
 }  // namespace

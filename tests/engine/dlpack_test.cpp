@@ -15,7 +15,7 @@ struct Versioned {
     uint32_t minor = 3;
   } version;
   uint64_t flags = 0;
-  DLTensor dl_tensor{};
+  DLTensor dl_tensor{.device = {kDLCUDA, 0}};
 };
 
 struct WithTensor {

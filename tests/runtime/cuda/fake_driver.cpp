@@ -304,7 +304,8 @@ Result cuPointerGetAttribute(void* value, PointerAttribute attribute, Pointer ad
 
 Result cuMemPoolGetAccess(Protection* access, Handle pool, MemoryLocation* location) {
   return act(__func__, no_context, [&] {
-    *access = *static_cast<int*>(pool) == location->device ? Protection::read_write : Protection{};
+    *access =
+        *static_cast<int*>(pool) == location->device ? Protection::read_write : Protection::none;
   });
 }
 
