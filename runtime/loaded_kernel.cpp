@@ -19,7 +19,7 @@ constexpr int64_t max_blocks = INT32_MAX;
 constexpr size_t stand_in_bytes = 256;
 
 constexpr std::chrono::nanoseconds default_deadline = std::chrono::seconds(10);
-// Kernels add to it.
+// Kernels of format 1 add to it.
 constexpr std::chrono::nanoseconds longest_deadline{INT64_MAX / 2};
 
 // Any wait of a kernel with several ranks may be behind one that is late, however indirectly.

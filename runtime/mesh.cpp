@@ -116,15 +116,14 @@ void Mesh::synchronize() const {
 
 // A rank that is running, still or again, could write to a peer's record round its clearing.
 void Mesh::reset() const {
-  for (const bool is_drained : {false, true}) {
+  const auto together = [&](const auto& step) {
     state_->agree([&] {
-      for (const Stream& stream : streams()) {
-        detail::StreamState& state = detail::state_of(stream);
-        is_drained ? state.clear_faults(/*with_every_rank=*/true) : state.drain();
-      }
+      for (const Stream& stream : streams()) step(detail::state_of(stream));
       return "resets the mesh";
     });
-  }
+  };
+  together([](detail::StreamState& stream) { stream.drain(); });
+  together([](detail::StreamState& stream) { stream.clear_faults(/*with_every_rank=*/true); });
 }
 
 }  // namespace inlay

@@ -1,5 +1,7 @@
 #include "inlay/compiler/analysis/aliasing.h"
 
+#include <functional>
+
 #include "inlay/compiler/analysis/view.h"
 
 namespace inlay::ir {
@@ -19,11 +21,12 @@ std::pair<int64_t, int64_t> reach(ArrayRef<View::Cut> cuts, Facts& facts) {
   return {first, last};
 }
 
-bool has_access(Block& block, Value ref, bool only_writes) {
+bool is_write(OpOperand* access) { return written_ref(access->getOwner()) == access->get(); }
+
+bool has_access(Block& block, Value ref, function_ref<bool(OpOperand*)> counts) {
   return llvm::any_of(accesses_of(View(ref).root->getResult(0)), [&](OpOperand* access) {
-    Operation* op = access->getOwner();
-    return (!only_writes || written_ref(op) == access->get()) &&
-           block.findAncestorOpInBlock(*op) != nullptr && may_overlap(access->get(), ref);
+    return counts(access) && block.findAncestorOpInBlock(*access->getOwner()) != nullptr &&
+           may_overlap(access->get(), ref);
   });
 }
 
@@ -50,9 +53,13 @@ bool may_overlap(Value a, Value b) {
   return true;
 }
 
-bool may_access(Block& block, Value ref) { return has_access(block, ref, /*only_writes=*/false); }
+bool may_access(Block& block, Value ref) {
+  return has_access(block, ref, [](OpOperand*) { return true; });
+}
 
-bool may_write(Block& block, Value ref) { return has_access(block, ref, /*only_writes=*/true); }
+bool may_read(Block& block, Value ref) { return has_access(block, ref, std::not_fn(is_write)); }
+
+bool may_write(Block& block, Value ref) { return has_access(block, ref, is_write); }
 
 bool feeds(Operation* earlier, Operation* later) {
   SetVector<Operation*> sources;

@@ -10,8 +10,9 @@ Value written_ref(Operation* op);
 
 /// False if two refs are sure to have no element in common. Different operands count as apart.
 bool may_overlap(Value a, Value b);
-/// Whether an op of the block, at any depth, may read or write an element of `ref`; or write one.
+/// Whether an op of the block, at any depth, may touch an element of `ref`; read one; write one.
 bool may_access(Block& block, Value ref);
+bool may_read(Block& block, Value ref);
 bool may_write(Block& block, Value ref);
 
 /// Whether `later` needs what `earlier`, an op of its block, gives.

@@ -10,7 +10,7 @@ using Kind = Emitter::ParameterKind;
 
 // It has no branch that lanes could part at, and keeps nothing in a register until it runs.
 void FaultReporter::report(const Fault& fault, Value seen) {
-  const Value leads = b_.eq(b_.ptx_value("mov.u32 $0, %laneid;", {}, b_.getI32Type()), 0);
+  const Value leads = b_.eq(b_.reread_register("laneid"), 0);
   constexpr size_t state_at = offsetof(FaultReport, state);
   // Atomics on host memory take a microsecond each, in turn, so most warps only look.
   const Value state = b_.ptx_value(fmt::format("ld.relaxed.sys.global.b32 $0, [$1+{}];", state_at),
@@ -57,7 +57,7 @@ void FaultReporter::write(Value is_first, const Fault& fault, Value seen) {
   field(offsetof(Record, kind), kind);
   field(offsetof(Record, subject), subject);
   field(offsetof(Record, site), b_.int32(b_.call_site_index()));
-  field(offsetof(Record, block), b_.ptx_value("mov.u32 $0, %ctaid.x;", {}, b_.getI32Type()));
+  field(offsetof(Record, block), b_.reread_register("ctaid.x"));
   field(offsetof(Record, expected), widen(fault.expected));
   field(offsetof(Record, seen), widen(seen));
 }

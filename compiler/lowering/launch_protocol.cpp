@@ -68,7 +68,7 @@ void LaunchProtocol::enter() {
   b_.store_slot(epoch_, load_epoch());
   // A thread for each word. With one address for all, ptxas holds it until the launch ends.
   b_.when(b_.lt(b_.thread.index, 2), [&] {
-    const Value thread = b_.ptx_value("mov.u32 $0, %tid.x;", {}, b_.getI32Type());
+    const Value thread = b_.reread_register("tid.x");
     const Value word = b_.add(control_block(), b_.resize(b_.mul(thread, counter_bytes), 64));
     b_.ptx(
         fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offsetof(ControlBlock, id_ones)),
@@ -99,9 +99,8 @@ void LaunchProtocol::pass_on_earlier_fault() {
 
 void LaunchProtocol::leave() {
   if (!epoch_) return;
-  // Read anew, to keep them out of registers until here.
-  const Value thread = b_.ptx_value("mov.u32 $0, %tid.x;", {}, b_.getI32Type());
-  const Value is_first_block = b_.eq(b_.ptx_value("mov.u32 $0, %ctaid.x;", {}, b_.getI32Type()), 0);
+  const Value thread = b_.reread_register("tid.x");
+  const Value is_first_block = b_.eq(b_.reread_register("ctaid.x"), 0);
   if (ranks_ > 1) {
     b_.when(is_first_block, [&] {
       b_.repeat(b_.shr(thread, 5), ranks_, b_.launch.threads / 32,

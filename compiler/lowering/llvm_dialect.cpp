@@ -147,6 +147,10 @@ Value FunctionBuilder::special_register(StringRef name) {
       .getResult(0);
 }
 
+Value FunctionBuilder::reread_register(StringRef name) {
+  return ptx_value("mov.u32 $0, %" + name.str() + ";", {}, getI32Type());
+}
+
 SmallVector<Value> FunctionBuilder::ptx(const std::string& text, ValueRange inputs,
                                         TypeRange results) {
   std::string constraints;

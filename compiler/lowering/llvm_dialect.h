@@ -29,6 +29,8 @@ class FunctionBuilder : public IntegerBuilder {
   Value shared_base();
   /// An i32 such as "tid.x".
   Value special_register(StringRef name);
+  /// Read on the spot, so that no register holds it from an earlier read.
+  Value reread_register(StringRef name);
 
   /// In `text`, `$0`, `$1` and so on are the results and then the inputs. Instructions stay in
   /// order.

@@ -42,12 +42,7 @@ bool may_be_accessed(Handle ref, Where where) {
 
 bool may_be_read(Handle ref, Where where) {
   Recording& r = Recording::at(where);
-  mlir::Block& block = *r.builder().getInsertionBlock();
-  return llvm::any_of(
-      ir::accesses_of(ir::View(r[ref]).root->getResult(0)), [&](mlir::OpOperand* access) {
-        mlir::Operation* op = access->getOwner();
-        return block.findAncestorOpInBlock(*op) != nullptr && ir::written_ref(op) != access->get();
-      });
+  return ir::may_read(*r.builder().getInsertionBlock(), r[ref]);
 }
 
 bool may_be_written(Handle ref, Where where) {

@@ -17,53 +17,35 @@ namespace {
 constexpr std::string_view disagreement = "the ranks disagree";
 constexpr size_t ballots_in_a_page = 4096;
 
-constexpr const char* gate_ptx = R"(.version 8.0
-.target sm_90a
-.address_size 64
-
-.visible .entry inlay_gate(.param .u64 ballot_address, .param .u64 signals_address,
-                           .param .u64 fatal_order, .param .u64 flags_address)
-{
-  .reg .pred %p<1>;
-  .reg .b32 %r<1>;
-  .reg .b64 %rd<7>;
-  ld.param.u64 %rd0, [ballot_address];
-  ld.volatile.global.u64 %rd1, [%rd0];
-  ld.volatile.global.u64 %rd2, [%rd0+8];
-  ld.param.u64 %rd6, [flags_address];
-  ld.volatile.global.u32 %r0, [%rd6];
-  not.b64 %rd2, %rd2;
-  setp.eq.u64 %p0, %rd1, %rd2;
-  setp.eq.and.u32 %p0, %r0, 0, %p0;
-  @%p0 bra passed;
-  ld.param.u64 %rd3, [signals_address];
-  st.volatile.global.u64 [%rd3], %rd0;
-  membar.sys;
+constexpr const char* gate_body = R"(
+.reg .pred passes, holds;
+.reg .b32 raised;
+.reg .b64 hash, complement, order;
+ld.volatile.global.u64 hash, [%word0];
+ld.volatile.global.u64 complement, [%word0+8];
+ld.volatile.global.u32 raised, [%word3];
+not.b64 complement, complement;
+setp.eq.u64 passes, hash, complement;
+setp.eq.and.u32 passes, raised, 0, passes;
+@passes ret;
+st.volatile.global.u64 [%word1], %word0;
+membar.sys;
 held:
-  nanosleep.u32 10000;
-  ld.volatile.global.u64 %rd4, [%rd3+8];
-  setp.eq.u64 %p0, %rd4, 0;
-  @%p0 bra held;
-  ld.param.u64 %rd5, [fatal_order];
-  setp.ne.u64 %p0, %rd4, %rd5;
-  @%p0 bra passed;
-  trap;
-passed:
-  ret;
-}
-)";
+nanosleep.u32 10000;
+ld.volatile.global.u64 order, [%word1+8];
+setp.eq.u64 holds, order, 0;
+@holds bra held;
+setp.ne.u64 passes, order, %word2;
+@passes ret;
+trap;)";
 
 }  // namespace
 
-CompiledKernel Gates::kernel() {
-  return {.name = "the gate of a collective",
-          .ptx = gate_ptx,
-          .launch = {.entry = "inlay_gate", .threads = 1, .parameters = std::vector<Parameter>(4)}};
-}
+std::shared_ptr<const CompiledKernel> Gates::kernel() { return tiny_kernel("gate", 4, gate_body); }
 
 Gates::Gates(Backend& device)
     : device_(device),
-      module_(device.load(std::make_shared<CompiledKernel>(kernel()))),
+      module_(device.load(kernel())),
       signals_(cuda::allocate_pinned(device, sizeof(Signals))) {
   add_page();
   device.faults().prepare(device);
@@ -106,7 +88,7 @@ void Gates::check(int rank) const {
   const std::scoped_lock lock(mutex_);
   for (const auto& [claim, ballot] : ballots_) {
     if (reinterpret_cast<uint64_t>(ballot) != split) continue;
-    if (ballot->hash == ~ballot->complement) {
+    if (!ballot->is_split()) {
       throw PeerError(fmt::format("a kernel failed before rank {} {}", rank, claim));
     }
     throw PeerError(fmt::format("{}: rank {} {}, but another does not", disagreement, rank, claim));
@@ -119,8 +101,8 @@ void Gates::fail() const { std::atomic_ref(signals().has_failed).store(1); }
 void Gates::open(std::string_view cause) const {
   const auto* held =
       reinterpret_cast<const Ballot*>(std::atomic_ref(signals().split_ballot).load());
-  const bool is_split = (held != nullptr && held->hash != ~held->complement) ||
-                        cause.find(disagreement) != std::string_view::npos;
+  const bool is_split =
+      (held != nullptr && held->is_split()) || cause.find(disagreement) != std::string_view::npos;
   std::atomic_ref(signals().order).store(is_split ? Signals::stop_graphs : Signals::go_on);
 }
 

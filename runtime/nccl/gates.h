@@ -25,6 +25,8 @@ class Gates {
   struct Ballot {
     uint64_t hash;
     uint64_t complement;
+
+    bool is_split() const { return hash != ~complement; }
   };
 
   /// What a gate and the host tell each other.
@@ -38,7 +40,7 @@ class Gates {
 
   /// It takes a ballot's address, the signals' address, the order at which it traps, and the
   /// address of the device's FaultFlags.
-  static CompiledKernel kernel();
+  static std::shared_ptr<const CompiledKernel> kernel();
 
   explicit Gates(Backend& device);
 

@@ -23,8 +23,7 @@ bool reports(const Device& device, Gates::Ballot ballot, uint64_t order, uint64_
   signals.write_bytes(std::as_bytes(std::span(&told, 1)));
   const std::array parameters{ballots.view().address, signals.view().address, fatal_order,
                               flags.view().address};
-  const auto module =
-      detail::backend_of(device)->load(std::make_shared<CompiledKernel>(Gates::kernel()));
+  const auto module = detail::backend_of(device)->load(Gates::kernel());
   const Stream stream = device.create_stream();
   detail::state_of(stream).queue().launch(
       *module, {.blocks = 1, .parameters = std::as_bytes(std::span(parameters))});
