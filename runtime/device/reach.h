@@ -1,6 +1,7 @@
 // Whether a device can use the memory that a view shows.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <vector>
@@ -49,11 +50,12 @@ class KnownMemory {
 
     // Without a branch, since no predictor knows which way it has.
     bool holds(Footprint footprint) const {
-      int found = 0;
+      DeviceAddress end = 0;
+#pragma GCC unroll 4
       for (const Footprint& known : ways) {
-        found |= int{known.begin == footprint.begin} & int{known.end >= footprint.end};
+        end = std::max(end, known.end & -DeviceAddress{known.begin == footprint.begin});
       }
-      return found != 0;
+      return end != 0 && end >= footprint.end;
     }
   };
 

@@ -94,8 +94,11 @@ Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm
   for (size_t index = 0; index < operands_.size(); ++index) {
     const OperandSpec& spec = signature_->operands[index];
     if (spec.kind == OperandKind::scratch) continue;
-    passed_.push_back(index);
     layouts_.push_back({{.dtype = spec.dtype, .shape = Shape(spec.shape.size())},
+                        &spec,
+                        index,
+                        static_cast<uint64_t>(spec.alignment) - 1,
+                        spec.kind == OperandKind::scalar,
                         are_constant(spec.shape) && are_constant(spec.strides),
                         spec.kind == OperandKind::output || spec.kind == OperandKind::in_out,
                         is_reached_by_peers(kernel.launch, index),
@@ -104,28 +107,26 @@ Binding::Binding(const CompiledKernel& kernel, const Backend& device, int64_t sm
     measures += 2 * spec.shape.size();
   }
   postponed_.reserve(measures);
-  for (size_t written = 0; written < passed_.size(); ++written) {
-    const OperandSpec& spec = signature_->operands[passed_[written]];
-    for (size_t other = 0; layouts_[written].is_written && other < passed_.size(); ++other) {
-      const OperandSpec& other_spec = signature_->operands[passed_[other]];
-      if (other_spec.kind == OperandKind::scalar) continue;
-      if (layouts_[other].is_written && other >= written) continue;
+  for (size_t written = 0; written < layouts_.size(); ++written) {
+    const Layout& ours = layouts_[written];
+    for (size_t other = 0; ours.is_written && other < layouts_.size(); ++other) {
+      const Layout& theirs = layouts_[other];
+      if (theirs.is_scalar || (theirs.is_written && other >= written)) continue;
       pairs_.push_back({written, other,
-                        is_in_place_with(spec, passed_[other]) ||
-                            is_in_place_with(other_spec, passed_[written])});
+                        is_in_place_with(*ours.spec, theirs.operand) ||
+                            is_in_place_with(*theirs.spec, ours.operand)});
     }
   }
 }
 
 void Binding::bind(std::span<const Argument> arguments, bool is_capturing) {
-  check_count(arguments.size());
+  if (arguments.size() != layouts_.size()) refuse_count(arguments.size());
   if (!repeats_layouts(arguments)) bind_layouts(arguments);
-  for (size_t position = 0; position < arguments.size(); ++position) {
-    const size_t operand = passed_[position];
-    if (const OperandSpec& spec = signature_->operands[operand]; spec.kind == OperandKind::scalar) {
-      operands_[operand].bits = encode_scalar(spec, arguments[position]);
+  for (auto argument = arguments.begin(); Layout& layout : layouts_) {
+    if (layout.is_scalar) {
+      operands_[layout.operand].bits = encode_scalar(*layout.spec, *argument++);
     } else {
-      bind_address(position, arguments[position], is_capturing);
+      bind_address(layout, *argument++, is_capturing);
     }
   }
   for (Pair& pair : pairs_) {
@@ -139,9 +140,8 @@ void Binding::check_apart(Pair& pair) {
   const uint64_t distance = other.address - written.address;
   if (pair.generation == generation_ && pair.distance == distance) return;
   if (!(pair.may_coincide && coincide(written, other)) && overlap(written, other)) {
-    refuse(signature_->operands[passed_[pair.written]],
-           fmt::format("is written, and overlaps '{}'; {}",
-                       signature_->operands[passed_[pair.other]].name,
+    refuse(*layouts_[pair.written].spec,
+           fmt::format("is written, and overlaps '{}'; {}", layouts_[pair.other].spec->name,
                        pair.may_coincide ? "in place, they need the same address, shape and strides"
                                          : "the kernel does not allow those two in place"));
   }
@@ -156,17 +156,16 @@ void Binding::check_apart_from(const Binding& other) const {
       const Layout& given = other.layouts_[theirs];
       if (!layouts_[ours].may_meet(given) || !overlap(layouts_[ours].tensor, given.tensor))
         continue;
-      refuse(signature_->operands[passed_[ours]],
-             fmt::format("is written, and overlaps '{}' of {}",
-                         signature_->operands[passed_[theirs]].name, other.label_));
+      refuse(*layouts_[ours].spec, fmt::format("is written, and overlaps '{}' of {}",
+                                               layouts_[theirs].spec->name, other.label_));
     }
   }
 }
 
-bool Binding::repeats_layouts(std::span<const Argument> arguments) const {
-  for (size_t position = 0; has_layouts_ && position < arguments.size(); ++position) {
-    if (signature_->operands[passed_[position]].kind == OperandKind::scalar) continue;
-    if (!has_layout(arguments[position], layouts_[position].tensor)) return false;
+inline bool Binding::repeats_layouts(std::span<const Argument> arguments) const {
+  for (auto argument = arguments.begin(); const Layout& layout : layouts_) {
+    if (!layout.is_scalar && !has_layout(*argument, layout.tensor)) return false;
+    ++argument;
   }
   return has_layouts_;
 }
@@ -177,13 +176,12 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
   std::ranges::fill(extents_, unbound);
   postponed_.clear();
   for (size_t position = 0; position < arguments.size(); ++position) {
-    const OperandSpec& spec = signature_->operands[passed_[position]];
-    if (spec.kind == OperandKind::scalar) {
+    Layout& kept = layouts_[position];
+    if (kept.is_scalar) {
       // A misplaced argument is best explained by the first that is wrong.
-      encode_scalar(spec, arguments[position]);
-    } else if (const Layout& kept = layouts_[position];
-               !had_layouts || !kept.is_constant || !has_layout(arguments[position], kept.tensor)) {
-      bind_layout(position, checked_tensor(spec, arguments[position]));
+      encode_scalar(*kept.spec, arguments[position]);
+    } else if (!had_layouts || !kept.is_constant || !has_layout(arguments[position], kept.tensor)) {
+      bind_layout(kept, checked_tensor(*kept.spec, arguments[position]));
     }
   }
   // What is left are strides that no element's address depends on.
@@ -193,10 +191,10 @@ void Binding::bind_layouts(std::span<const Argument> arguments) {
 }
 
 // A loop over two dimensions costs more in mispredicted branches than in work, so there are few.
-void Binding::bind_layout(size_t position, const TensorView& tensor) {
-  const OperandSpec& spec = signature_->operands[passed_[position]];
+void Binding::bind_layout(Layout& layout, const TensorView& tensor) {
+  const OperandSpec& spec = *layout.spec;
   const std::span<const int64_t> shape = tensor.shape;
-  TensorView& kept = layouts_[position].tensor;
+  TensorView& kept = layout.tensor;
   const auto match = [&](const Expr& declared, const char* what, size_t dim, int64_t given) {
     if (is_leaf(declared) && leaf_value(declared) == given) return;
     settle({&spec, &declared, what, dim, given});
@@ -218,14 +216,14 @@ void Binding::bind_layout(size_t position, const TensorView& tensor) {
     is_unusual |= reach < 0 || __builtin_mul_overflow(size - 1, reach, &reach) ||
                   __builtin_add_overflow(span, reach, &span);
   }
-  operands_[passed_[position]].empty = empty;
-  ByteRange& bytes = layouts_[position].bytes = {};
+  operands_[layout.operand].empty = empty;
+  ByteRange& bytes = layout.bytes = {};
   if (empty) return;
   if (is_unusual || std::max(count, span) > safe_element_count) {
     check_span(spec, tensor);
     bytes = byte_range(tensor);
   } else {
-    const int bits = layouts_[position].element_bits;
+    const int bits = layout.element_bits;
     const int64_t elements = has_strides ? span : count;
     bytes.end = bits == 4 ? (elements + 1) / 2 : elements * (bits / 8);
   }
@@ -244,41 +242,48 @@ void Binding::bind_layout(size_t position, const TensorView& tensor) {
   }
 }
 
-void Binding::bind_address(size_t position, const Argument& argument, bool is_capturing) {
-  const size_t operand = passed_[position];
-  const OperandSpec& spec = signature_->operands[operand];
-  Layout& layout = layouts_[position];
+inline void Binding::bind_address(Layout& layout, const Argument& argument, bool is_capturing) {
+  const TensorView& tensor = *std::get<const TensorView*>(argument.value);
+  Operand& operand = operands_[layout.operand];
+  const DeviceAddress address = operand.bits = layout.tensor.address = tensor.address;
+  const bool is_foreign =
+      argument.buffer != nullptr && backend_of(*argument.buffer).get() != device_;
+  const bool is_unusable = address == 0 || (address & layout.misalignment) != 0 ||
+                           (tensor.read_only && layout.is_written);
+  if (is_foreign || (is_unusable && !operand.empty)) refuse_address(layout, argument);
+  if (operand.empty || argument.buffer != nullptr) return;
+  const auto footprint =
+      Footprint::of(address, layout.bytes, layout.is_written && layout.element_bits == 4);
+  // What this device reaches, its peers may not.
+  if ((layout.is_remote && !peers_.empty()) || !known_memory_.holds(footprint)) {
+    check_reach(layout, footprint, is_capturing);
+  }
+}
+
+void Binding::refuse_address(const Layout& layout, const Argument& argument) const {
+  const OperandSpec& spec = *layout.spec;
   if (argument.buffer != nullptr && backend_of(*argument.buffer).get() != device_) {
     const DeviceInfo& owner = backend_of(*argument.buffer)->info();
     refuse(spec,
            fmt::format("is a buffer of another device ({} #{}) than the launch's ({} #{})",
                        owner.name, owner.ordinal, device_->info().name, device_->info().ordinal));
   }
-  const TensorView& tensor = *std::get<const TensorView*>(argument.value);
-  const DeviceAddress address = operands_[operand].bits = layout.tensor.address = tensor.address;
-  if (operands_[operand].empty) return;
+  const DeviceAddress address = layout.tensor.address;
   if (address == 0) refuse(spec, "is not empty, but has a null address");
-  if ((address & (spec.alignment - 1)) != 0) {
+  if ((address & layout.misalignment) != 0) {
     refuse(spec,
            fmt::format("must be aligned to {} bytes, but is at {:#x}", spec.alignment, address));
   }
-  if (argument.buffer != nullptr) return;
-  if (tensor.read_only && layout.is_written) refuse(spec, "is written, but its view is read-only");
-  const auto footprint =
-      Footprint::of(address, layout.bytes, layout.is_written && layout.element_bits == 4);
-  // What this device reaches, its peers may not.
-  if ((layout.is_remote && !peers_.empty()) || !known_memory_.holds(footprint)) {
-    check_reach(position, footprint, is_capturing);
-  }
+  refuse(spec, "is written, but its view is read-only");
 }
 
-void Binding::check_reach(size_t position, Footprint footprint, bool is_capturing) {
-  const OperandSpec& spec = signature_->operands[passed_[position]];
+void Binding::check_reach(const Layout& layout, Footprint footprint, bool is_capturing) {
+  const OperandSpec& spec = *layout.spec;
   const Reach reach = reach_of(*device_, footprint, is_capturing);
   if (!reach.obstacle.empty()) refuse(spec, reach.obstacle);
   if (reach.end == 0) return;
   known_memory_.add({footprint.begin, reach.end});
-  if (!layouts_[position].is_remote) return;
+  if (!layout.is_remote) return;
   for (const Backend* peer : peers_) {
     if (reach_of(*peer, footprint, /*is_capturing=*/false).obstacle.empty()) continue;
     refuse(spec, fmt::format("is reached from {} #{}, which has no access to its memory; that of "
@@ -354,15 +359,14 @@ void Binding::refuse(const OperandSpec& spec, std::string_view complaint) const 
                       spec.declared_at);
 }
 
-void Binding::check_count(size_t given) const {
-  if (given == passed_.size()) return;
+void Binding::refuse_count(size_t given) const {
   std::vector<std::string_view> names;
-  names.reserve(passed_.size());
-  for (const size_t operand : passed_) names.emplace_back(signature_->operands[operand].name);
+  names.reserve(layouts_.size());
+  for (const Layout& layout : layouts_) names.emplace_back(layout.spec->name);
   throw ArgumentError(
       fmt::format("{}: takes {} argument{} ({}), but got {}{}", label_, names.size(),
                   names.size() == 1 ? "" : "s", fmt::join(names, ", "), given, footer_),
-      passed_.empty() ? SourceLine{} : signature_->operands[passed_.front()].declared_at);
+      layouts_.empty() ? SourceLine{} : layouts_.front().spec->declared_at);
 }
 
 uint64_t Binding::encode_scalar(const OperandSpec& spec, const Argument& argument) const {

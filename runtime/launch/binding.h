@@ -72,6 +72,11 @@ class Binding {
  private:
   struct Layout {
     TensorView tensor;
+    const OperandSpec* spec = nullptr;
+    size_t operand = 0;
+    // These repeat the spec, which would cost a launch several more cache lines.
+    uint64_t misalignment = 0;  ///< The bits that its address must not have.
+    bool is_scalar = false;
     bool is_constant = false;  ///< Its declaration uses no extent.
     bool is_written = false;
     bool is_remote = false;  ///< Other ranks reach it.
@@ -114,12 +119,13 @@ class Binding {
   }
 
   int64_t scratch_bytes(size_t operand);
-  void check_count(size_t given) const;
+  [[noreturn]] void refuse_count(size_t given) const;
   bool repeats_layouts(std::span<const Argument> arguments) const;
   void bind_layouts(std::span<const Argument> arguments);
-  void bind_layout(size_t position, const TensorView& tensor);
-  void bind_address(size_t position, const Argument& argument, bool is_capturing);
-  void check_reach(size_t position, Footprint footprint, bool is_capturing);
+  void bind_layout(Layout& layout, const TensorView& tensor);
+  void bind_address(Layout& layout, const Argument& argument, bool is_capturing);
+  [[noreturn]] void refuse_address(const Layout& layout, const Argument& argument) const;
+  void check_reach(const Layout& layout, Footprint footprint, bool is_capturing);
   void check_apart(Pair& pair);
   uint64_t encode_scalar(const OperandSpec& spec, const Argument& argument) const;
   const TensorView& checked_tensor(const OperandSpec& spec, const Argument& argument) const;
@@ -136,7 +142,6 @@ class Binding {
   std::string label_;
   std::string footer_;
   std::vector<const Backend*> peers_;
-  std::vector<size_t> passed_;  ///< The operand of each argument.
   std::vector<int64_t> extents_;
   std::vector<Operand> operands_;
   KnownMemory known_memory_;

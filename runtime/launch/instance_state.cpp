@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <fmt/format.h>
 #include <utility>
 
@@ -40,11 +39,11 @@ InstanceState::InstanceState(std::shared_ptr<const LoadedKernel> loaded, MeshSta
       first_rank_(processes != nullptr ? processes->first_rank : 0),
       number_(processes != nullptr ? processes->instances++ : 0),
       blocks_by_rank_(loaded_->ranks.size()) {
-  if (processes != nullptr && loaded_->reaches_peers())
-    peers_.emplace(*loaded_->kernel, *processes->heap);
+  if (processes != nullptr && loaded_->reaches_peers()) peers_.emplace(*loaded_, *processes->heap);
   for (int index = 0; index < std::ssize(loaded_->ranks); ++index) {
     ranks_.push_back(prepare_rank(index));
   }
+  for (size_t index = 0; index < ranks_.size(); ++index) lay_out_parameters(index);
   // The other processes write to this rank's record even if it never launches.
   if (processes != nullptr) watch(0, state_of(processes->streams.front()));
 }
@@ -68,8 +67,9 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   for (const LoadedKernel::Rank& peer : loaded_->ranks) {
     if (loaded_->is_collective() && peer.device != device) rank.binding.add_peer(*peer.device);
   }
-  rank.tensor_maps.resize(kernel.launch.tensor_maps.size());
-  rank.parameters.resize(loaded_->parameter_offsets.back());
+  for (const TensorMapRecipe& recipe : kernel.launch.tensor_maps) {
+    rank.tensor_maps.emplace_back(kernel, recipe, loaded_->ranks[index]);
+  }
 
   rank.binding.assume(loaded_->largest_extents);
   for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
@@ -191,23 +191,19 @@ void InstanceState::check_stream(size_t index, const StreamState& stream,
                     device.info().name, device.info().ordinal));
   }
   rank.stream = status != nullptr ? *status : stream.status();
-  rank.traps = stream.traps(rank.stream);
+  rank.traps = stream.traps(rank.stream) ? 1 : 0;
 }
 
 void InstanceState::bind_rank(size_t index, std::span<const Argument> arguments) {
   const CompiledKernel& kernel = *loaded_->kernel;
-  Backend& device = *loaded_->ranks[index].device;
   Rank& rank = ranks_[index];
   rank.binding.bind(arguments, rank.stream.is_capturing);
   for (const Scratch& scratch : rank.scratch) {
     rank.binding.bind_scratch(scratch.operand, *scratch.memory);
   }
   if (!kernel.launch.dynamic_semaphores.empty()) bind_semaphores(rank);
-  for (size_t map = 0; map < rank.tensor_maps.size(); ++map) {
-    const TensorMapRecipe& recipe = kernel.launch.tensor_maps[map];
-    rank.tensor_maps[map].update(recipe, kernel.signature.operands[recipe.operand], rank.binding,
-                                 rank.binding.operand(recipe.operand).bits,
-                                 loaded_->ranks[index].stand_in->address(), device);
+  for (TensorMapSlot& map : rank.tensor_maps) {
+    map.update(rank.binding, rank.binding.operand(map.operand()).bits);
   }
   blocks_by_rank_[index] =
       loaded_->fixed_blocks ? *loaded_->fixed_blocks : rank.binding.evaluate(kernel.launch.blocks);
@@ -237,9 +233,7 @@ void InstanceState::bind_among_processes(const Stream& stream,
     check_stream(0, state_of(stream), nullptr);
     bind_rank(0, arguments);
     const std::string places =
-        peers_ ? peers_->bind(rank.binding, rank.control_block ? rank.control_block->address() : 0,
-                              loaded_->ranks.front().stand_in->address(),
-                              *loaded_->ranks.front().device)
+        peers_ ? peers_->bind(rank.binding, rank.control_block ? rank.control_block->address() : 0)
                : "";
     call_digest_ = digest_call(places);
     return fmt::format("launches {} (instance {}){}{}", loaded_->kernel->name, number_,
@@ -281,81 +275,62 @@ DeviceAddress InstanceState::finished_ticket_address(size_t index) const {
                                 : offsetof(ControlBlock, finished_ticket));
 }
 
-uint64_t InstanceState::word_of(const Parameter& parameter, size_t index) const {
-  const Rank& rank = ranks_[index];
+size_t InstanceState::lay_out(ParameterBlock& block, size_t offset, const Parameter& parameter,
+                              size_t source) const {
+  const Rank& rank = ranks_[source];
   switch (parameter.kind) {
+    case Kind::tensor_map:
+      return block.follow(offset, rank.tensor_maps[parameter.index].map());
     case Kind::address:
     case Kind::scalar:
-      return rank.binding.operand(parameter.index).bits;
+      return block.follow(offset, rank.binding.operand(parameter.index).bits);
     case Kind::extent:
-      return rank.binding.extents()[parameter.index];
-    case Kind::sm_count:
-      return loaded_->sm_count;
-    case Kind::rank:
-      return loaded_->is_collective() ? first_rank_ + index : 0;
-    case Kind::deadline:
-      return loaded_->deadline_ns;
-    case Kind::control_block:
-      return rank.control_block->address();
-    case Kind::fault_report:
-      return rank.mailbox->address;
-    case Kind::fault_flags:
-      return loaded_->ranks[index].device->faults().flags_address();
+      return block.follow(offset, rank.binding.extents()[parameter.index]);
     case Kind::traps:
-      return rank.traps ? 1 : 0;
+      return block.follow(offset, rank.traps);
     case Kind::ticket:
-      return ticket_of(rank);
-    case Kind::bank_size:
-      return loaded_->kernel->launch.bank_size(rank.semaphore_room);
+      return block.follow(offset, rank.ticket);
     case Kind::used_counters:
-      return rank.used_counters;
+      return block.follow(offset, rank.used_counters);
     case Kind::call_digest:
-      return call_digest_;
+      return block.follow(offset, call_digest_);
+    case Kind::sm_count:
+      return block.fix(offset, loaded_->sm_count);
+    case Kind::rank:
+      return block.fix(offset, loaded_->is_collective() ? first_rank_ + source : 0);
+    case Kind::deadline:
+      return block.fix(offset, loaded_->deadline_ns);
+    case Kind::control_block:
+      return block.fix(offset, rank.control_block->address());
+    case Kind::fault_report:
+      return block.fix(offset, rank.mailbox->address);
+    case Kind::fault_flags:
+      return block.fix(offset, loaded_->ranks[source].device->faults().flags_address());
+    case Kind::bank_size:
+      return block.fix(offset, loaded_->kernel->launch.bank_size(rank.semaphore_room));
     case Kind::print_log:
-      return rank.print_log->address();
+      return block.fix(offset, rank.print_log->address());
     case Kind::profile_log:
-      return rank.profile_log->address();
+      return block.fix(offset, rank.profile_log->address());
     case Kind::profile_end:
-      return rank.profile_log->end();
-    default:
-      throw InternalError("a kernel parameter is not a word");
+      return block.fix(offset, rank.profile_log->end());
   }
+  throw InternalError("a kernel parameter is of no known kind");
 }
 
-// Whether it is the same in every launch of an instance.
-static constexpr bool is_fixed(Kind kind) {
-  return kind == Kind::sm_count || kind == Kind::rank || kind == Kind::deadline ||
-         kind == Kind::fault_report || kind == Kind::fault_flags;
-}
-
-inline std::byte* InstanceState::pack(size_t position, size_t source, bool is_mapped,
-                                      std::byte* to) const {
-  const Parameter& parameter = loaded_->kernel->launch.parameters[position];
-  const auto append = [&](const auto& value) {
-    std::memcpy(to, &value, sizeof value);
-    return to + sizeof value;
-  };
-  if (parameter.kind != Kind::tensor_map) {
-    return append(is_mapped ? peers_->word(position, source) : word_of(parameter, source));
-  }
-  return append(is_mapped ? peers_->map(position, source)
-                          : ranks_[source].tensor_maps[parameter.index].map());
-}
-
-void InstanceState::pack_parameters(size_t index) {
+void InstanceState::lay_out_parameters(size_t index) {
   const std::span<const Parameter> parameters = loaded_->kernel->launch.parameters;
-  const std::span<const size_t> offsets = loaded_->parameter_offsets;
-  std::byte* const block = ranks_[index].parameters.data();
-  const bool has_fixed_ones = std::exchange(ranks_[index].has_fixed_parameters, true);
+  ParameterBlock& block = ranks_[index].parameters;
   for (size_t position = 0; position < parameters.size(); ++position) {
-    if (has_fixed_ones && is_fixed(parameters[position].kind)) continue;
-    std::byte* next = block + offsets[position];
-    if (!parameters[position].of_every_rank || !loaded_->is_collective()) {
-      pack(position, index, /*is_mapped=*/false, next);
+    const Parameter& parameter = parameters[position];
+    size_t offset = loaded_->parameter_offsets[position];
+    if (!parameter.of_every_rank || !loaded_->is_collective()) {
+      lay_out(block, offset, parameter, index);
       continue;
     }
     for (int source = 0; source < loaded_->kernel->signature.ranks; ++source) {
-      next = pack(position, source, peers_.has_value(), next);
+      offset = peers_ ? peers_->lay_out(block, offset, position, source)
+                      : lay_out(block, offset, parameter, source);
     }
   }
 }
@@ -375,7 +350,8 @@ void InstanceState::enqueue(size_t index, StreamState& stream,
   const LoadedKernel::Rank& loaded = loaded_->ranks[index];
   const int64_t blocks = blocks_by_rank_[index];
   const bool takes_turn = rank.control_block && blocks > 0 && !rank.stream.is_capturing;
-  pack_parameters(index);
+  rank.ticket = rank.stream.is_capturing ? -launches_ : launches_;
+  rank.parameters.pack();
   std::unique_lock<std::mutex> log_lock;
   if (rank.print_log) log_lock = rank.print_log->claim(stream.id());
   try {
@@ -384,7 +360,7 @@ void InstanceState::enqueue(size_t index, StreamState& stream,
       stream.queue().wait_until(finished_ticket_address(index), rank.faults->last_ticket);
     }
     stream.queue().launch(*loaded.module, {blocks, first_rank_ + static_cast<int>(index),
-                                           rank.parameters, &rank.binding});
+                                           rank.parameters.bytes(), &rank.binding});
     if (loaded.follower && blocks > 0) enqueue_follower(index, stream);
   } catch (const Error&) {
     // Other ranks are now a launch ahead of this one until a reset.
@@ -407,9 +383,9 @@ void InstanceState::enqueue(size_t index, StreamState& stream,
 void InstanceState::enqueue_follower(size_t index, StreamState& stream) {
   const Rank& rank = ranks_[index];
   const DeviceAddress own = rank.control_block->address();
-  std::array<uint64_t, format_1::own_words + max_ranks> words{
-      rank.mailbox->address, rank.traps ? 1U : 0U, static_cast<uint64_t>(ticket_of(rank)),
-      finished_ticket_address(index), own};
+  std::array<uint64_t, format_1::own_words + max_ranks> words{rank.mailbox->address, rank.traps,
+                                                              static_cast<uint64_t>(rank.ticket),
+                                                              finished_ticket_address(index), own};
   const size_t count = loaded_->reaches_peers() ? loaded_->kernel->signature.ranks : 1;
   for (size_t other = 0; other < count; ++other) {
     words.at(format_1::own_words + other) =

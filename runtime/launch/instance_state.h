@@ -13,6 +13,7 @@
 #include "inlay/runtime/device/stream_state.h"
 #include "inlay/runtime/launch/binding.h"
 #include "inlay/runtime/launch/loaded_kernel.h"
+#include "inlay/runtime/launch/parameter_block.h"
 #include "inlay/runtime/launch/peer_arguments.h"
 #include "inlay/runtime/launch/tensor_map.h"
 
@@ -40,7 +41,7 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
 
   /// What the first rank was last launched with, until the next launch.
   Launch last_launch() const {
-    return {blocks_by_rank_.front(), first_rank_, ranks_.front().parameters};
+    return {blocks_by_rank_.front(), first_rank_, ranks_.front().parameters.bytes()};
   }
   bool owns_device_memory() const;
   bool has_failed() const;
@@ -59,8 +60,7 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   struct Rank {
     Binding binding;
     std::vector<TensorMapSlot> tensor_maps{};
-    std::vector<std::byte> parameters{};
-    bool has_fixed_parameters = false;
+    ParameterBlock parameters{};
     std::vector<Scratch> scratch{};
     std::shared_ptr<Allocation> control_block{};  ///< Null for a kernel without a workspace.
     int64_t semaphore_room = 0;                   ///< In each dynamic array.
@@ -72,7 +72,8 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
 
     // Of the launch under way.
     StreamStatus stream{};
-    bool traps = false;
+    uint64_t traps = 0;
+    int64_t ticket = 0;
     int64_t used_counters = 0;
     StreamKey watched_by{};
     StreamKey ticket_stream{};  ///< Where the launch of FaultRecord::last_ticket went.
@@ -87,14 +88,10 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   void check_ranks_agree() const;
   uint32_t digest_call(std::string_view places) const;
   DeviceAddress finished_ticket_address(size_t index) const;
-  int64_t ticket_of(const Rank& rank) const {
-    return rank.stream.is_capturing ? -launches_ : launches_;
-  }
-  uint64_t word_of(const Parameter& parameter, size_t index) const;
-  /// Writes one rank's value of a parameter, and returns its end. `is_mapped` takes it from
-  /// `peers_`.
-  std::byte* pack(size_t position, size_t source, bool is_mapped, std::byte* to) const;
-  void pack_parameters(size_t index);
+  void lay_out_parameters(size_t index);
+  /// Puts rank `source`'s value of a parameter at `offset`, and returns its end.
+  size_t lay_out(ParameterBlock& block, size_t offset, const Parameter& parameter,
+                 size_t source) const;
   void watch(size_t index, StreamState& stream);
   void enqueue(size_t index, StreamState& stream, std::span<const Argument> arguments);
   void enqueue_follower(size_t index, StreamState& stream);
@@ -108,7 +105,7 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   std::vector<Rank> ranks_;
   std::vector<int64_t> blocks_by_rank_;
   int64_t launches_ = 0;
-  uint32_t call_digest_ = 0;
+  uint64_t call_digest_ = 0;
   std::atomic<int64_t> graph_nodes_ = 0;  ///< Launches in graphs. Each holds the instance.
 };
 

@@ -6,17 +6,18 @@ namespace inlay::detail {
 
 using Kind = Parameter::Kind;
 
-PeerArguments::PeerArguments(const CompiledKernel& kernel, const SymmetricHeap& heap)
-    : kernel_(&kernel), heap_(&heap) {
-  for (const Parameter& parameter : kernel.launch.parameters) {
-    const size_t ranks = parameter.of_every_rank ? kernel.signature.ranks : 0;
-    arrays_.push_back({std::vector<uint64_t>(ranks),
-                       std::vector<TensorMapSlot>(parameter.kind == Kind::tensor_map ? ranks : 0)});
+PeerArguments::PeerArguments(const LoadedKernel& loaded, const SymmetricHeap& heap)
+    : kernel_(loaded.kernel.get()), heap_(&heap) {
+  for (const Parameter& parameter : kernel_->launch.parameters) {
+    auto& [words, maps] = arrays_.emplace_back();
+    words.resize(parameter.of_every_rank ? kernel_->signature.ranks : 0);
+    if (parameter.kind != Kind::tensor_map) continue;
+    maps.assign(words.size(),
+                {*kernel_, kernel_->launch.tensor_maps[parameter.index], loaded.ranks.front()});
   }
 }
 
-std::string PeerArguments::bind(const Binding& binding, DeviceAddress control_block,
-                                DeviceAddress stand_in, Backend& device) {
+std::string PeerArguments::bind(const Binding& binding, DeviceAddress control_block) {
   std::string places;
   for (size_t position = 0; position < arrays_.size(); ++position) {
     const Parameter& parameter = kernel_->launch.parameters[position];
@@ -30,9 +31,7 @@ std::string PeerArguments::bind(const Binding& binding, DeviceAddress control_bl
       continue;
     }
 
-    const TensorMapRecipe* recipe =
-        maps.empty() ? nullptr : &kernel_->launch.tensor_maps[parameter.index];
-    const int index = recipe != nullptr ? recipe->operand : parameter.index;
+    const int index = maps.empty() ? parameter.index : maps.front().operand();
     const OperandSpec& spec = kernel_->signature.operands[index];
     const Binding::Operand& operand = binding.operand(index);
     const auto place = operand.empty ? std::nullopt : heap_->find(operand.bits);
@@ -46,9 +45,7 @@ std::string PeerArguments::bind(const Binding& binding, DeviceAddress control_bl
                             place->allocation);
     }
     translate(place);
-    for (size_t rank = 0; rank < maps.size(); ++rank) {
-      maps[rank].update(*recipe, spec, binding, words[rank], stand_in, device);
-    }
+    for (size_t rank = 0; rank < maps.size(); ++rank) maps[rank].update(binding, words[rank]);
   }
   return places;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "inlay/runtime/launch/parameter_block.h"
 #include "inlay/runtime/launch/tensor_map.h"
 #include "inlay/runtime/mesh/processes/symmetric_heap.h"
 
@@ -14,17 +15,17 @@ namespace inlay::detail {
 class PeerArguments {
  public:
   /// Both have to outlive it.
-  PeerArguments(const CompiledKernel& kernel, const SymmetricHeap& heap);
+  PeerArguments(const LoadedKernel& loaded, const SymmetricHeap& heap);
 
   /// Throws ArgumentError for an operand that peers cannot reach. Returns the places of the
   /// caller's operands, in words, for the ranks to compare.
-  std::string bind(const Binding& binding, DeviceAddress control_block, DeviceAddress stand_in,
-                   Backend& device);
+  std::string bind(const Binding& binding, DeviceAddress control_block);
 
-  // Of the parameter at `position`, which is of every rank.
-  uint64_t word(size_t position, size_t rank) const { return arrays_[position].words[rank]; }
-  const TensorMap& map(size_t position, size_t rank) const {
-    return arrays_[position].maps[rank].map();
+  /// Has `block` follow a rank's value of the parameter at `position`, which is of every rank.
+  size_t lay_out(ParameterBlock& block, size_t offset, size_t position, size_t rank) const {
+    const auto& [words, maps] = arrays_[position];
+    return maps.empty() ? block.follow(offset, words[rank])
+                        : block.follow(offset, maps[rank].map());
   }
 
  private:

@@ -20,21 +20,22 @@ DType transferred_type(DType dtype) {
   return dtype == e4m3 || dtype == e5m2 || bit_width(dtype) == 4 ? u8 : dtype;
 }
 
-bool is_constant(const TensorMapRecipe& recipe) {
-  return recipe.base_offset.as_constant() && are_constant(recipe.sizes) &&
-         are_constant(recipe.byte_strides);
-}
-
-// What no launch changes.
-TensorMapDescription outline(const TensorMapRecipe& recipe, const OperandSpec& spec) {
-  TensorMapDescription map{.dtype = transferred_type(spec.dtype),
-                           .rank = static_cast<int>(recipe.sizes.size()),
-                           .swizzle_bytes = recipe.swizzle_bytes};
-  std::ranges::copy(recipe.box, map.box.begin());
-  return map;
-}
-
 }  // namespace
+
+TensorMapSlot::TensorMapSlot(const CompiledKernel& kernel, const TensorMapRecipe& recipe,
+                             const LoadedKernel::Rank& rank)
+    : recipe_(&recipe),
+      spec_(&kernel.signature.operands[recipe.operand]),
+      device_(rank.device.get()),
+      stand_in_(rank.stand_in->address()),
+      operand_(recipe.operand),
+      description_{.dtype = transferred_type(spec_->dtype),
+                   .rank = static_cast<int>(recipe.sizes.size()),
+                   .swizzle_bytes = recipe.swizzle_bytes},
+      is_constant_(recipe.base_offset.as_constant() && are_constant(recipe.sizes) &&
+                   are_constant(recipe.byte_strides)) {
+  std::ranges::copy(recipe.box, description_.box.begin());
+}
 
 inline void TensorMapSlot::set(uint64_t& field, uint64_t value) {
   is_encoded_ &= field == value;
@@ -49,16 +50,16 @@ void TensorMapSlot::describe_nothing() {
   }
 }
 
-inline bool TensorMapSlot::describe(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                                    const Binding& binding) {
-  if (binding.operand(recipe.operand).empty) return false;
+inline bool TensorMapSlot::describe(const Binding& binding) {
+  const TensorMapRecipe& recipe = *recipe_;
+  if (binding.operand(operand_).empty) return false;
   for (int dim = 0; dim < description_.rank; ++dim) {
     const int64_t size = binding.evaluate(recipe.sizes[dim]);
     if (size <= 0) return false;
     if (size > max_size) {
-      binding.refuse(spec, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
-                                       "size {}",
-                                       size));
+      binding.refuse(*spec_, fmt::format("is copied by TMA, whose sizes are at most 2^32, but has "
+                                         "size {}",
+                                         size));
     }
     set(description_.sizes[dim], size);
   }
@@ -69,9 +70,10 @@ inline bool TensorMapSlot::describe(const TensorMapRecipe& recipe, const Operand
       stride = Target::tma_unit;
     }
     if (!is_legal_stride(stride)) {
-      binding.refuse(spec, fmt::format("is copied by TMA, whose strides are multiples of 16 bytes "
-                                       "below 2^40, but has a stride of {} bytes",
-                                       stride));
+      binding.refuse(*spec_,
+                     fmt::format("is copied by TMA, whose strides are multiples of 16 bytes "
+                                 "below 2^40, but has a stride of {} bytes",
+                                 stride));
     }
     set(description_.byte_strides[dim - 1], stride);
   }
@@ -79,32 +81,28 @@ inline bool TensorMapSlot::describe(const TensorMapRecipe& recipe, const Operand
   return true;
 }
 
-void TensorMapSlot::update(const TensorMapRecipe& recipe, const OperandSpec& spec,
-                           const Binding& binding, DeviceAddress address, DeviceAddress stand_in,
-                           Backend& backend) {
-  const bool stays = is_constant_ && has_elements_ && !binding.operand(recipe.operand).empty;
-  if (generation_ != binding.generation() && !stays) {
-    if (generation_ == 0) {
-      description_ = outline(recipe, spec);
-      is_constant_ = is_constant(recipe);
-    }
-    has_elements_ = describe(recipe, spec, binding);
+void TensorMapSlot::refuse_base(const Binding& binding, DeviceAddress base) const {
+  binding.refuse(*spec_, fmt::format("is copied by TMA, which starts at a multiple of 16 bytes, "
+                                     "but the copied view is at {:#x}",
+                                     base));
+}
+
+void TensorMapSlot::update(const Binding& binding, DeviceAddress address) {
+  if (generation_ != binding.generation() &&
+      (!is_constant_ || !has_elements_ || binding.operand(operand_).empty)) {
+    has_elements_ = describe(binding);
     if (!has_elements_) describe_nothing();
     generation_ = binding.generation();
   }
-  const DeviceAddress base = has_elements_ ? address + base_offset_ : stand_in;
-  if (base % Target::tma_unit != 0) {
-    binding.refuse(spec, fmt::format("is copied by TMA, which starts at a multiple of 16 bytes, "
-                                     "but the copied view is at {:#x}",
-                                     base));
-  }
+  const DeviceAddress base = has_elements_ ? address + base_offset_ : stand_in_;
+  if (base % Target::tma_unit != 0) refuse_base(binding, base);
   if (is_encoded_ && base == description_.base) return;
   description_.base = base;
   // Either call may throw.
   if (std::exchange(is_encoded_, false)) {
-    backend.move_base(map_, description_);
+    device_->move_base(map_, description_);
   } else {
-    backend.encode(map_, description_);
+    device_->encode(map_, description_);
   }
   is_encoded_ = true;
 }
