@@ -9,6 +9,13 @@ namespace inlay {
 
 using detail::Builder;
 
+Slice slice(const Term& start, const Term& size) { return {start, size}; }
+
+Index::Index(const Value& position, Here here) : Index(std::in_place, Term(position, here)) {}
+Index::Index(const Slice& range, Here here) : what_(range), here_(here) {}
+Index::Index(Whole, Here here) : what_(whole), here_(here) {}
+Index::Index(std::in_place_t, const Term& position) : what_(position), here_(position.here()) {}
+
 detail::Handle apply_indices(detail::Handle ref, std::initializer_list<Index> indices) {
   int64_t dim = 0;
   for (const Index& index : indices) {
@@ -29,6 +36,8 @@ detail::Handle apply_indices(detail::Handle ref, std::initializer_list<Index> in
 Shape Ref::shape(Here here) const { return Builder(here).shape(handle_); }
 
 Value Ref::size(int64_t dim, Here here) const { return {Builder(here).size(handle_, dim), i64}; }
+
+Ref Ref::operator[](const Index& index) const { return (*this)[{index}]; }
 
 Ref Ref::operator[](std::initializer_list<Index> indices) const {
   return {apply_indices(handle_, indices), dtype_};

@@ -17,7 +17,7 @@ struct Slice {
 
 /// In shared memory and accumulators the size is a constant, and the slice lies inside its ref.
 /// In global memory it may overhang: what is outside loads as zero and is not stored.
-inline Slice slice(const Term& start, const Term& size) { return {start, size}; }
+Slice slice(const Term& start, const Term& size);
 
 /// All of a dimension.
 inline constexpr struct Whole {
@@ -26,14 +26,15 @@ inline constexpr struct Whole {
 /// What to take of one dimension: a position, which drops it, a slice, or `whole`.
 class Index {
  public:
-  Index(const Value& position, Here here = Here::current())
-      : what_(Term(position, here)), here_(here) {}
+  Index(const Value& position, Here here = Here::current());
   Index(std::integral auto position, Here here = Here::current())
-      : what_(Term(position, here)), here_(here) {}
-  Index(const Slice& range, Here here = Here::current()) : what_(range), here_(here) {}
-  Index(Whole, Here here = Here::current()) : what_(whole), here_(here) {}
+      : Index(std::in_place, Term(position, here)) {}
+  Index(const Slice& range, Here here = Here::current());
+  Index(Whole, Here here = Here::current());
 
  private:
+  Index(std::in_place_t, const Term& position);
+
   // Applies to the leading dimensions of `ref`, one index for each.
   friend detail::Handle apply_indices(detail::Handle ref, std::initializer_list<Index> indices);
 
@@ -55,7 +56,7 @@ class Ref {
   Value size(int64_t dim, Here here = Here::current()) const;
 
   /// `x[i]`, `x[slice(i, 8)]`, `x[{whole, slice(j, 64)}]`. Further dimensions are taken whole.
-  Ref operator[](const Index& index) const { return (*this)[{index}]; }
+  Ref operator[](const Index& index) const;
   Ref operator[](std::initializer_list<Index> indices) const;
 
   /// A slice of any one dimension.

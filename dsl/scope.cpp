@@ -23,6 +23,8 @@ detail::Builder Scope::builder(Here here) const {
   return builder;
 }
 
+void Scope::on_exit(std::function<void()> closing) { closings_.push_back(std::move(closing)); }
+
 Ref Scope::shared(std::string_view name, DType dtype, const Shape& shape,
                   const SharedOptions& options, Here here) {
   return {builder(here).allocate(detail::Storage::shared, name, dtype, shape, options.swizzle),

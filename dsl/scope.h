@@ -43,7 +43,7 @@ class Scope {
   Ref accumulator(DType dtype, const Shape& shape, Here here = Here::current());
 
   /// Records `closing` after the scope's body, as a destructor would run.
-  void on_exit(std::function<void()> closing) { closings_.push_back(std::move(closing)); }
+  void on_exit(std::function<void()> closing);
 
  private:
   friend void run_scoped(const std::function<void(Scope&)>& body, Here here);

@@ -23,6 +23,9 @@ detail::Handle as_count(const Term& term, const char* what) {
 
 }  // namespace
 
+SemaphoreShape::SemaphoreShape(const Sizes& sizes) : Sizes(sizes) {}
+SemaphoreShape::SemaphoreShape(const Shape& shape) : Sizes(shape.begin(), shape.end()) {}
+
 Barrier Barrier::operator[](const Term& index) const {
   const Value position = index.integer("an index");
   return {Builder(index.here()).index(handle_, 0, handle_of(position)), parities_, position,
@@ -65,6 +68,8 @@ void sync_cluster(Here here) { Builder(here).sync(detail::SyncTeam::cluster); }
 void fence_async_proxy(MemorySpace space, Here here) {
   Builder(here).proxy_fence(space == MemorySpace::global);
 }
+
+Semaphore Semaphore::operator[](const Index& index) const { return (*this)[{index}]; }
 
 Semaphore semaphores(std::string_view name, const SemaphoreShape& shape, Here here) {
   const detail::CalledFrom caller(here);

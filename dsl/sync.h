@@ -60,7 +60,7 @@ class Semaphore {
  public:
   explicit Semaphore(detail::Handle handle) : handle_(handle) {}
 
-  Semaphore operator[](const Index& index) const { return (*this)[{index}]; }
+  Semaphore operator[](const Index& index) const;
   Semaphore operator[](std::initializer_list<Index> indices) const {
     return Semaphore(apply_indices(handle_, indices));
   }
@@ -74,8 +74,8 @@ class Semaphore {
 /// Sizes as an operand has them, or a Shape.
 struct SemaphoreShape : Sizes {
   using Sizes::Sizes;
-  SemaphoreShape(const Sizes& sizes) : Sizes(sizes) {}
-  SemaphoreShape(const Shape& shape) : Sizes(shape.begin(), shape.end()) {}
+  SemaphoreShape(const Sizes& sizes);
+  SemaphoreShape(const Shape& shape);
 };
 
 /// Declares an array of semaphores, or one if the shape is empty. Each rank has its own. Extents

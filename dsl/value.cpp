@@ -132,6 +132,10 @@ Value Value::with_layout(TileLayout layout, Here here) const {
   return {Builder(here).require_layout(handle_, layout == TileLayout::accumulator), dtype_};
 }
 
+Term::Term(const Value& value, Here here) : what_(value), here_(here) {}
+Term::Term(const Term& other) = default;
+Term& Term::operator=(const Term& other) = default;
+
 Value Term::value() const {
   if (is_value()) return std::get<Value>(what_);
   if (std::holds_alternative<bool>(what_)) return value(boolean);

@@ -91,11 +91,14 @@ struct Values : std::vector<Value> {
 /// a float may round to a narrower float. By itself it is an i64, an f32 or a bool.
 class Term {
  public:
-  Term(const Value& value, Here here = Here::current()) : what_(value), here_(here) {}
+  Term(const Value& value, Here here = Here::current());
   Term(std::integral auto number, Here here = Here::current())
       : what_(widen(number)), here_(here) {}
   Term(std::floating_point auto number, Here here = Here::current())
       : what_(static_cast<double>(number)), here_(here) {}
+  Term(const Term& other);
+  Term& operator=(const Term& other);
+  ~Term() = default;
 
   Here here() const { return here_; }
   bool is_value() const { return std::holds_alternative<Value>(what_); }

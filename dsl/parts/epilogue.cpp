@@ -17,6 +17,14 @@ void require_rank(const char* function, const Ref& ref, size_t rank, Here here) 
 
 }  // namespace
 
+OutputPiece::OutputPiece(const Value& sums, std::optional<Value> gated_sums, const Slice& rows,
+                         const Slice& columns, std::optional<Ref> out)
+    : sums(sums),
+      rows(rows),
+      columns(columns),
+      gated_sums_(std::move(gated_sums)),
+      out_(std::move(out)) {}
+
 Epilogue::Body Epilogue::declare(const OutputShape& shape) const {
   const Body body = declare_ ? declare_(shape) : Body();
   if (!body) fail_recording("the epilogue is an empty function", here_);

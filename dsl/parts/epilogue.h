@@ -21,12 +21,7 @@ struct OutputShape {
 class OutputPiece {
  public:
   OutputPiece(const Value& sums, std::optional<Value> gated_sums, const Slice& rows,
-              const Slice& columns, std::optional<Ref> out = std::nullopt)
-      : sums(sums),
-        rows(rows),
-        columns(columns),
-        gated_sums_(std::move(gated_sums)),
-        out_(std::move(out)) {}
+              const Slice& columns, std::optional<Ref> out = std::nullopt);
 
   /// After any scales, in f32; or of an i8 product without scales, in i32.
   Value sums;

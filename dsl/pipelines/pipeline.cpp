@@ -88,6 +88,8 @@ Var counter(Here here) { return Var({constant(i32, {0, here}), here}); }
 
 }  // namespace
 
+StageSources::StageSources(const std::vector<Ref>& views) : vector(views.begin(), views.end()) {}
+
 Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock> blocks,
                    const PipelineOptions& options, Here here)
     : blocks_(std::move(blocks)),

@@ -59,7 +59,7 @@ using StageSource = std::variant<Ref, Value>;
 /// One for each StagedBlock, or for each part of one.
 struct StageSources : std::vector<StageSource> {
   using vector::vector;
-  StageSources(const std::vector<Ref>& views) : vector(views.begin(), views.end()) {}
+  StageSources(const std::vector<Ref>& views);
 };
 
 /// The last warpgroup of the axis is the producer. The ring carries on from one `run` to the next,

@@ -7,6 +7,17 @@
 
 namespace inlay {
 
+LoopGrid::LoopGrid(std::initializer_list<Term> sizes) : sizes(sizes) {}
+LoopGrid::LoopGrid(std::vector<Term> sizes, Shape tiling)
+    : sizes(std::move(sizes)), tiling(std::move(tiling)) {}
+
+LoopGrid tiled(std::vector<Term> sizes, Shape tiling) {
+  return {std::move(sizes), std::move(tiling)};
+}
+
+Axes::Axes(const Axis& axis) : axes{axis} {}
+Axes::Axes(std::initializer_list<Axis> axes) : axes(axes) {}
+
 using detail::Builder;
 using detail::grid_size;
 

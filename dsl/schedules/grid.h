@@ -13,23 +13,20 @@ namespace inlay {
 
 /// The index space of an `nd_loop`: `{rows, columns}`, or one that `tiled` makes.
 struct LoopGrid {
-  LoopGrid(std::initializer_list<Term> sizes) : sizes(sizes) {}
-  LoopGrid(std::vector<Term> sizes, Shape tiling = {})
-      : sizes(std::move(sizes)), tiling(std::move(tiling)) {}
+  LoopGrid(std::initializer_list<Term> sizes);
+  LoopGrid(std::vector<Term> sizes, Shape tiling = {});
 
   std::vector<Term> sizes;
   Shape tiling{};
 };
 
 /// A grid that is walked tile by tile, and row-major within each. The tiling divides the sizes.
-inline LoopGrid tiled(std::vector<Term> sizes, Shape tiling) {
-  return {std::move(sizes), std::move(tiling)};
-}
+LoopGrid tiled(std::vector<Term> sizes, Shape tiling);
 
 /// The axes that share a loop: one, several with the last varying fastest, or `{}` for none.
 struct Axes {
-  Axes(const Axis& axis) : axes{axis} {}
-  Axes(std::initializer_list<Axis> axes) : axes(axes) {}
+  Axes(const Axis& axis);
+  Axes(std::initializer_list<Axis> axes);
 
   std::vector<Axis> axes;
 };

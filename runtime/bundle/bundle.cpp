@@ -107,6 +107,10 @@ const CompiledKernel& Bundle::find(std::string_view name, const Settings& parame
                                   matching.size(), spell(name, parameters), listing(matching)));
 }
 
+CompiledKernel Bundle::find(std::string_view name, const Settings& parameters) const&& {
+  return find(name, parameters);
+}
+
 void Bundle::add(BundleEntry entry) {
   detail::check_well_formed(entry.kernel);
   for (const BundleEntry& other : entries_) {

@@ -32,9 +32,7 @@ class Bundle {
   /// Throws ArgumentError, which lists the candidates.
   const CompiledKernel& find(std::string_view name, const Settings& parameters = {}) const&;
   /// Of a temporary, a copy.
-  CompiledKernel find(std::string_view name, const Settings& parameters = {}) const&& {
-    return find(name, parameters);
-  }
+  CompiledKernel find(std::string_view name, const Settings& parameters = {}) const&&;
   /// In the order that they were added.
   std::span<const BundleEntry> entries() const { return entries_; }
 

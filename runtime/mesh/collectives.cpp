@@ -185,6 +185,11 @@ class Call {
 
 }  // namespace
 
+LocalTensors::LocalTensors(const Buffer& only) : each{only} {}
+LocalTensors::LocalTensors(const TensorView& only) : each{only} {}
+LocalTensors::LocalTensors(const std::vector<Buffer>& all) : each(all.begin(), all.end()) {}
+LocalTensors::LocalTensors(const std::vector<TensorView>& all) : each(all.begin(), all.end()) {}
+
 detail::BareCollectives::BareCollectives() { ++bare_scopes; }
 detail::BareCollectives::~BareCollectives() { --bare_scopes; }
 

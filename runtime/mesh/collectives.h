@@ -16,10 +16,10 @@ namespace inlay {
 
 /// A tensor for each of a mesh's local ranks. It borrows them. Functions take it; never name one.
 struct LocalTensors {
-  LocalTensors(const Buffer& only) : each{only} {}
-  LocalTensors(const TensorView& only) : each{only} {}
-  LocalTensors(const std::vector<Buffer>& all) : each(all.begin(), all.end()) {}
-  LocalTensors(const std::vector<TensorView>& all) : each(all.begin(), all.end()) {}
+  LocalTensors(const Buffer& only);
+  LocalTensors(const TensorView& only);
+  LocalTensors(const std::vector<Buffer>& all);
+  LocalTensors(const std::vector<TensorView>& all);
 
   std::vector<Argument> each;
 };
