@@ -71,9 +71,18 @@ void Mainloop::run(const TileProduct& product, const std::function<void(const Re
     fail_recording("`scale` needs MainloopOptions::promoted");
   if (hooks.fetch_b && tiling_.gated)
     fail_recording("a gated b has two halves, and `fetch_b` gives one view");
+  const auto require_type = [](const char* name, const Ref& operand, DType dtype) {
+    if (operand.dtype() == dtype) return;
+    fail_recording(fmt::format("{0} is {1}, and MainloopOptions::{0}_dtype is {2}", name,
+                               to_string(operand.dtype()), to_string(dtype)));
+  };
+  if (!hooks.fetch_a) require_type("a", product.a, options_.a_dtype);
+  if (!hooks.fetch_b) require_type("b", product.b, options_.b_dtype);
   if (!hooks.fetch_a && !hooks.fetch_b) {
     const Value agree = product.a.size(1) == product.b.size(0);
-    const char* rule = "a is [m, k] and b is [k, n]; pass a b that is stored as [n, k] transposed";
+    const char* rule =
+        "a is [m, k] and b is [k, n], with the same k; pass a b that is stored as [n, k] "
+        "transposed";
     if (agree.as_constant() == 0) fail_recording(rule);
     device_assert(agree, rule);
   }

@@ -1,6 +1,9 @@
 #include "inlay/dsl/parts/masking.h"
 
+#include <fmt/ranges.h>
+
 #include "inlay/dsl/array.h"
+#include "inlay/dsl/debug.h"
 
 namespace inlay::parts {
 
@@ -15,8 +18,9 @@ Visibility::Visibility(const Term& first_row, const Term& queries, const Term& k
 
 // The rows of a tile that overhang its sequence get the last query's window.
 KeyRange Visibility::keys_of(const Value& query) const {
-  const KeyRange range = window_ ? window_(min(query, last_key_)) : KeyRange();
-  const Value last = causal_ ? min(query, last_key_) : last_key_;
+  const auto inside = [&] { return min(query.as(i32), last_key_); };
+  const KeyRange range = window_ ? window_(inside()) : KeyRange();
+  const Value last = causal_ ? inside() : last_key_;
   return {range.first ? std::optional(max(*range.first, 0)) : std::nullopt,
           range.last ? min(*range.last, last) : last};
 }
@@ -26,11 +30,17 @@ Value Visibility::sees_any(const Value& query) const {
   return first_of(range) <= *range.last;
 }
 
-Value Visibility::mask(const Value& queries, const Value& first_key, int64_t count) const {
+Value Visibility::mask(const Value& queries, const Term& first_key, int64_t count,
+                       Here here) const {
+  const detail::CalledFrom caller(here);
+  const Shape shape = queries.shape();
+  if (shape.size() != 2 || shape[1] != 1)
+    fail_recording(fmt::format("a mask takes queries of [rows, 1], not {}", shape));
+  const Value first = first_key.integer("a key", i32);
   const KeyRange range = keys_of(queries);
-  const Value column = iota({queries.shape().front(), count}, 1);
-  const Value is_early_enough = column <= max(*range.last, -1) - first_key;
-  return range.first ? is_early_enough & (column >= *range.first - first_key) : is_early_enough;
+  const Value column = iota({shape[0], count}, 1);
+  const Value is_early_enough = column <= max(*range.last, -1) - first;
+  return range.first ? is_early_enough & (column >= *range.first - first) : is_early_enough;
 }
 
 KeyRange Visibility::seen_by_any(const Value& first_query, const Value& last_query) const {

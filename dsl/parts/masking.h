@@ -16,8 +16,8 @@ struct KeyRange {
 
 namespace parts {
 
-/// Positions are i32. Every range that it returns has a last, and lies within the sequence unless
-/// it is empty.
+/// Positions are i32, and it converts those that it is given. Every range that it returns has a
+/// last, and lies within the sequence unless it is empty.
 class Visibility {
  public:
   using Window = std::function<KeyRange(const Value& query)>;
@@ -34,7 +34,8 @@ class Visibility {
   KeyRange keys_of(const Value& query) const;
   Value sees_any(const Value& query) const;
   /// Whether each of [rows, 1] queries sees each of `count` keys.
-  Value mask(const Value& queries, const Value& first_key, int64_t count) const;
+  Value mask(const Value& queries, const Term& first_key, int64_t count,
+             Here here = Here::current()) const;
 
   // These ask only the first and the last of a run of queries, which is enough unless an end of the
   // window turns round between them.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <limits>
 #include <numbers>
 
@@ -29,7 +30,8 @@ Value add_rows(Value sums, const Value& tile) {
 
 // A finite floor for the peak keeps a row whose scores are all hidden from becoming NaN.
 OnlineSoftmax::OnlineSoftmax(const SoftmaxOptions& options, Here here)
-    : is_fused_(options.is_fused),
+    : rows_(options.rows),
+      is_fused_(options.is_fused),
       scale_(options.scale),
       rate_(scale_ * std::numbers::log2e),
       takes_huge_peaks_(!is_fused_ || options.passes_huge_peaks || rate_ > 1),
@@ -46,7 +48,13 @@ OnlineSoftmax::OnlineSoftmax(const SoftmaxOptions& options, Here here)
       here);
 }
 
-OnlineSoftmax::Block OnlineSoftmax::add(const Value& x) const {
+OnlineSoftmax::Block OnlineSoftmax::add(const Value& x, Here here) const {
+  const detail::CalledFrom caller(here);
+  if (is_finished_) fail_recording("a softmax takes no scores after `finish`");
+  if (const Shape shape = x.shape(); x.dtype() != f32 || shape.size() != 2 || shape[0] != rows_) {
+    fail_recording(fmt::format("this softmax takes scores of f32[{}, keys], not {}{}", rows_,
+                               to_string(x.dtype()), shape));
+  }
   const Value peak = max(peak_.load(), reduce_max(x, each_row));
   const auto weight = [&](const Value& y) { return exp2((y - peak) * rate_, Precision::fast); };
   Block block = is_fused_ ? add_fused(x, peak) : Block{weight(x), weight(peak_.load())};
@@ -76,22 +84,22 @@ void OnlineSoftmax::finish() {
   is_finished_ = true;
 }
 
-Value OnlineSoftmax::is_empty() const {
-  if (!is_finished_) fail_recording("a softmax has its totals only after `finish`");
+Value OnlineSoftmax::is_empty(Here here) const {
+  if (!is_finished_) fail_recording("a softmax has its totals only after `finish`", here);
   return total_.load() == 0;
 }
 
 Value OnlineSoftmax::has_huge_peak() const { return abs(peak_.load() * rate_) >= 0x1p21; }
 
-Value OnlineSoftmax::normaliser() const {
-  return select(is_empty(), 0, reciprocal(total_.load(), Precision::fast));
+Value OnlineSoftmax::normaliser(Here here) const {
+  return select(is_empty(here), 0, reciprocal(total_.load(), Precision::fast));
 }
 
-Value OnlineSoftmax::log_sum_exp() const {
+Value OnlineSoftmax::log_sum_exp(Here here) const {
   const Value value =
       fma(peak_.load(), scale_,
           fma(slip_.load(), -std::numbers::ln2, log(total_.load(), Precision::fast)));
-  return select(is_empty(), -std::numeric_limits<double>::infinity(), value);
+  return select(is_empty(here), -std::numeric_limits<double>::infinity(), value);
 }
 
 }  // namespace inlay::parts

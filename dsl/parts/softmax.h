@@ -29,22 +29,23 @@ class OnlineSoftmax {
 
   explicit OnlineSoftmax(const SoftmaxOptions& options, Here here = Here::current());
 
-  /// Takes f32 scores, in which minus infinity hides a key.
-  Block add(const Value& x) const;
+  /// Takes f32 scores with the same rows, in which minus infinity hides a key.
+  Block add(const Value& x, Here here = Here::current()) const;
   /// Call it after the last block. The functions below are an error before that.
   void finish();
 
   Value peak() const { return peak_.load(); }
   /// It is true of an empty row.
   Value has_huge_peak() const;
-  Value is_empty() const;
+  Value is_empty(Here here = Here::current()) const;
   /// What multiplies the weights in the end; 0 for a row without a key.
-  Value normaliser() const;
-  Value log_sum_exp() const;
+  Value normaliser(Here here = Here::current()) const;
+  Value log_sum_exp(Here here = Here::current()) const;
 
  private:
   Block add_fused(const Value& x, const Value& peak) const;
 
+  int64_t rows_;
   bool is_fused_;
   bool is_finished_ = false;
   double scale_;

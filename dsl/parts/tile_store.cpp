@@ -93,6 +93,10 @@ void TileStore::write(const Ref& accumulator, const Ref& out, const TileCorner& 
                       Here here) const {
   const detail::CalledFrom caller(here);
   tiling_.require_accumulator(accumulator);
+  if (out.dtype() != options_.dtype) {
+    fail_recording(fmt::format("the output is {}, and TileStoreOptions::dtype is {}",
+                               to_string(out.dtype()), to_string(options_.dtype)));
+  }
   const TileCorner own{shifted(corner.row, tiling_.own_row()),
                        shifted(corner.column, tiling_.own_column() / tiling_.halves())};
   if (deferred_) {

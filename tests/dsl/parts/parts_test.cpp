@@ -145,6 +145,7 @@ TEST_CASE("parts that do not fit together are refused") {
   };
   CHECK_CONTAINS(complaint({.store = {.dtype = f32, .subtile_n = 48}}), "64 x 48 does not divide");
   CHECK_CONTAINS(complaint({.shape = {.n = 128, .gated = true}}), "needs an epilogue");
+  CHECK_CONTAINS(complaint({.store = {.dtype = f16}}), "TileStoreOptions::dtype is f16");
   CHECK_CONTAINS(complaint({.shape = {.k = 0}}), "sizes are positive");
   CHECK_CONTAINS(complaint({.options = {.promoted = {128, 64}}}), "a promoted part");
   const auto scaling = [](const parts::Tiling&, const Ref&, const Ref&) {
@@ -164,6 +165,31 @@ TEST_CASE("parts that do not fit together are refused") {
       "is multicast");
 }
 
+TEST_CASE("a softmax and a mask refuse tiles that would broadcast, at the author's line") {
+  const auto complaint = [](const Body& body) {
+    const std::string message = message_of<KernelError>([&] { record("misused", body); });
+    CHECK_CONTAINS(message, "parts_test.cpp");
+    return message;
+  };
+  const auto scores = [](const Shape& shape) { return full(f32, shape, 1); };
+  for (const Shape& shape : {Shape{1, 64}, Shape{32, 64}, Shape{64}, Shape{64, 1, 64}}) {
+    CHECK_CONTAINS(complaint([&] { parts::OnlineSoftmax({}).add(scores(shape)); }),
+                   "f32[64, keys]");
+    CHECK_CONTAINS(
+        complaint([&] { parts::Visibility(0, 64, 64, true).mask(iota(shape, 0), 0, 64); }),
+        "queries of [rows, 1]");
+  }
+  CHECK_CONTAINS(complaint([&] { parts::OnlineSoftmax({}).add(scores({64, 8}).as(f16)); }),
+                 "not f16[64, 8]");
+  CHECK_CONTAINS(complaint([] { parts::OnlineSoftmax({}).normaliser(); }), "only after `finish`");
+  CHECK_CONTAINS(complaint([&] {
+                   parts::OnlineSoftmax softmax({});
+                   softmax.finish();
+                   softmax.add(scores({64, 8}));
+                 }),
+                 "no scores after `finish`");
+}
+
 TEST_CASE("a part that is misused is refused") {
   const auto complaint =
       [](const std::function<void(Scope&, const parts::Tiling&, const Ref&)>& body) {
@@ -180,6 +206,12 @@ TEST_CASE("a part that is misused is refused") {
                    parts::Mainloop(scope, tiling).run({x, x, zero, zero}, [](const Ref&) {});
                  }),
                  "b is [k, n]");
+  CHECK_CONTAINS(
+      complaint([](Scope& scope, const parts::Tiling& tiling, const Ref& x) {
+        const Value zero = constant(i64, 0);
+        parts::Mainloop(scope, tiling, {.b_dtype = f16}).run({x, x, zero, zero}, [](const Ref&) {});
+      }),
+      "b is bf16, and MainloopOptions::b_dtype is f16");
   CHECK_CONTAINS(
       complaint([](Scope& scope, const parts::Tiling& tiling, const Ref& x) {
         const parts::TileStart start{constant(i64, 0)};

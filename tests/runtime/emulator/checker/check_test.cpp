@@ -432,6 +432,18 @@ TEST_CASE("a failed assertion is a finding, and a mistake of the host is an exce
   CHECK_THROWS_AS(check(forgets_x), ArgumentError);
 }
 
+TEST_CASE("a position outside an operand is a finding") {
+  const int64_t page = GENERATE(-1, 3, 4, 1000);
+  const CheckReport report = check_once(record("pages", [&] {
+    const Value zero = input("table", i32, {}).load();
+    output("out", f32, {128}).store(input("cache", f32, {4, 128})[zero + page].load());
+  }));
+  REQUIRE(report.is_clean() == (page == 3));
+  if (page == 3) return;
+  CHECK_CONTAINS(only_finding(report, FindingKind::fault).text,
+                 "dimension 0 of 'cache' at index " + std::to_string(page));
+}
+
 TEST_CASE("a fault comes before the race that its skipped wait allows") {
   const auto hand_over = [](int awaited) {
     return check_once(record("hand_over", [&] {
