@@ -164,6 +164,7 @@ void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
 // A healthy instance may be in another thread's hands, or in step with other ranks.
 void FaultBoard::clear_failed() {
   std::unique_lock lock(mutex_);
+  posted_ = nullptr;
   read_reports();
   std::vector<std::shared_ptr<FaultRecord>> records = unheard_;
   if (last_heard_) records.push_back(last_heard_);

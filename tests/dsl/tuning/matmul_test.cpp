@@ -29,11 +29,11 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
   const TuningFile file(path);
   const Device gpu = on_gpu() ? Device::cuda() : Device::emulator();
   const MatmulProblem problem{.m = 16, .n = 128, .k = 64, .b_layout = BLayout::nk, .gated = true};
-  const auto default_on = [&](MatmulProblem each, int sm_count) {
+  const auto on_sms = [&](MatmulProblem each, int sm_count) {
     each.target = target_of(Mesh({gpu}), sm_count);
-    return default_matmul_config(each);
+    return each;
   };
-  CHECK(tuned_matmul_config(problem, gpu, 0, file) == default_on(problem, 0));
+  CHECK(tuned_matmul_config(problem, gpu, 0, file) == default_matmul_config(on_sms(problem, 0)));
   box.output_of({"tune", "matmul", "m=016", "n=128", "k=64", "b_layout=nk", "epilogue=swiglu",
                  "out_dtype=bf16", "tile_k=16", "split_k=2", "--device", device, "--sms", "2",
                  "--tuning-file", path});
@@ -43,12 +43,12 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
   first.tile_k = 16;
   first.split_k = 2;
   if (!on_gpu()) CHECK(winner == first);
-  CHECK(winner != default_on(problem, 2));
-  CHECK(std::ranges::count(matmul_space(problem, {{"tile_k", "16"}, {"split_k", "2"}}),
+  CHECK(winner != default_matmul_config(on_sms(problem, 2)));
+  CHECK(std::ranges::count(matmul_space(on_sms(problem, 2), {{"tile_k", "16"}, {"split_k", "2"}}),
                            to_matmul_settings(winner)) == 1);
-  CHECK(tuned_matmul_config(problem, gpu, 0, file) == default_on(problem, 0));
+  CHECK(tuned_matmul_config(problem, gpu, 0, file) == default_matmul_config(on_sms(problem, 0)));
   const MatmulProblem other{.m = 16, .n = 128, .k = 64, .b_layout = BLayout::nk};
-  CHECK(tuned_matmul_config(other, gpu, 2, file) == default_on(other, 2));
+  CHECK(tuned_matmul_config(other, gpu, 2, file) == default_matmul_config(on_sms(other, 2)));
 }
 
 TEST_CASE("C++ finds a collective matmul's winner, which is kept whole") {

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "inlay/runtime/cuda/graph.h"
+#include "inlay/runtime/device/fault_board.h"
 #include "inlay/tests/runtime/mesh/nccl/fake_job.h"
 
 namespace inlay::test {
@@ -49,6 +50,27 @@ TEST_CASE_METHOD(FakeJob, "a collective that is cut short on a host's stream tra
   fake_nccl().has_lost_a_peer = own_rank() == 2;
   CHECK_THROWS_AS((graph.launch(borrowed), borrowed.synchronize()), PeerError);
   if (own_rank() == 0) CHECK(has_trapped);
+}
+
+TEST_CASE_METHOD(FakeJob, "a collective that is cut short is a fault of its device until cleared") {
+  if (!is_a_rank_of({3}, /*killed=*/1)) return;
+  const Mesh mesh = Mesh::from_environment({}, {.compare_calls = false});
+  const Device& device = mesh.device(own_rank());
+  const Stream& own = mesh.stream(own_rank());
+  const Buffer x = filled(mesh, 1, 1);
+  const Graph graph = Graph::capture(own, [&] { all_reduce(mesh, x, x); });
+  mesh.reset();
+  if (own_rank() == 1) raise(SIGKILL);
+  fake_nccl().has_lost_a_peer = own_rank() == 2;
+  graph.launch(own);
+  while (!detail::backend_of(device)->faults().is_raised()) std::this_thread::yield();
+  if (own_rank() == 0) {
+    CHECK_THROWS_AS(x.read(), PeerError);
+  } else {
+    device.clear_faults();
+  }
+  CHECK_NOTHROW(x.read());
+  CHECK_THROWS_AS(mesh.synchronize(), PeerError);
 }
 
 TEST_CASE_METHOD(FakeJob, "what a failed kernel wrote does not reach the other ranks") {

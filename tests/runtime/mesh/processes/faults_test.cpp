@@ -196,6 +196,8 @@ void kill_one(CollectivePath path, bool compare_calls, const char* what) {
     mesh.synchronize();
   };
   timed_message_of<E>(what, keep_launching);
+  // The launches that were queued fail too, and each call until they end may say so.
+  mesh.device(own_rank()).clear_faults();
   out.read();
 
   const Mesh alone({mesh.device(own_rank())});
