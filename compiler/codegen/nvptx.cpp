@@ -8,7 +8,6 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -28,6 +27,8 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+
+#include "inlay/compiler/codegen/back_end_passes.h"
 
 namespace inlay::ir {
 namespace {
@@ -104,7 +105,11 @@ void optimize(llvm::Function& entry, llvm::TargetMachine& machine) {
   passes.addPass(llvm::PromotePass());
   passes.addPass(llvm::EarlyCSEPass());
   passes.addPass(llvm::InstCombinePass());
-  passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LoopRotatePass()));
+  passes.run(entry, functions);
+  passes = llvm::FunctionPassManager();
+  // Each rotation walks the whole dominator tree.
+  if (!is_large(entry))
+    passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LoopRotatePass()));
   passes.addPass(llvm::SimplifyCFGPass());
   passes.addPass(llvm::ADCEPass());
   passes.run(entry, functions);
@@ -161,6 +166,7 @@ struct Generator {
     optimize(entry, *machine);
     expand_magnitudes(entry);
     hide_negations(entry);
+    passes.suit(entry);
 
     if (assembly == Assembly::llvm) {
       out << *code;
@@ -178,7 +184,7 @@ struct Generator {
   std::unique_ptr<llvm::TargetMachine> machine;
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream out{text};
-  llvm::legacy::PassManager passes;
+  BackEndPasses passes;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "inlay/compiler/lowering/addressing.h"
 
-#include "inlay/compiler/analysis/signature.h"
-
 namespace inlay::ir {
 
 Addresses::Addresses(Emitter& b, const AccessedView& accessed, const Holder& holder)
@@ -74,9 +72,7 @@ void Addresses::place_in_global(ArrayRef<Step> steps, Place& place) {
   const auto stride = [&](size_t dim) {
     return b_.mul(b_.scalar(operand_.getStrides()[dim]), std::max(bits / 8, 1));
   };
-  const auto start = [&] {
-    return b_.parameter(Emitter::ParameterKind::address, signature_index(operand_), accessed_.rank);
-  };
+  const auto start = [&] { return b_.global_address(operand_, accessed_.rank); };
   Value& address = known_address(steps, {});
   if (!address) {
     address = bits < 8 ? b_.int64(0) : start();

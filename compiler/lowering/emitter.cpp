@@ -1,5 +1,6 @@
 #include "inlay/compiler/lowering/emitter.h"
 
+#include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/ir/diagnostics.h"
 
 namespace inlay::ir {
@@ -61,6 +62,13 @@ Value Emitter::sum(ArrayRef<Value> terms, unsigned bits) {
   Value total = constant(getIntegerType(bits), 0);
   for (const Value term : terms) total = add(resize(scalar(term), bits), total);
   return total;
+}
+
+Value Emitter::global_address(OperandOp operand, Value rank) {
+  // Finding the index takes a walk over the kernel's constants.
+  const auto [index, is_new] = operands_.try_emplace(operand);
+  if (is_new) index->second = signature_index(operand);
+  return parameter(ParameterKind::address, index->second, rank);
 }
 
 Value Emitter::shared_address(const View& view, ArrayRef<Value> root_coordinates) {

@@ -37,6 +37,8 @@ class Emitter : public FunctionBuilder {
 
   /// The sum of the kernel's scalars `terms`, as an integer of `bits` bits.
   Value sum(ArrayRef<Value> terms, unsigned bits);
+  /// Of an operand's first element, on a rank or on this one.
+  Value global_address(OperandOp operand, Value rank);
   /// The address of an element of a shared view's root, before any swizzle permutes it.
   Value shared_address(const View& view, ArrayRef<Value> root_coordinates);
   /// That address for the first element of a view.
@@ -73,6 +75,7 @@ class Emitter : public FunctionBuilder {
  private:
   DenseMap<Value, SmallVector<Value>> values_;
   DenseMap<Operation*, int> shared_buffers_;
+  DenseMap<Operation*, int> operands_;
 };
 
 }  // namespace inlay::ir

@@ -50,7 +50,7 @@ class IndexGuard {
         for (Block& inner : region) visit(inner);
       }
     }
-    checked_.truncate(outer);
+    while (checked_.size() > outer) checked_.pop_back();
   }
 
  private:
@@ -76,7 +76,7 @@ class IndexGuard {
       const int64_t root_size = view.root_type().getShape()[dim];
       Check check{bound.starts, bound.size ? 0 : root_size};
       check.first.append({size, bound.size});
-      if (llvm::is_contained(checked_, check)) continue;
+      if (checked_.contains(check)) continue;
       const Value limit = bound.size ? bound.size : b_.int64(root_size);
       const Value index = b_.add_all(bound.starts, b_.int64(0));
       const Value last = b_.sub(limit, size ? size : b_.int64(1));
@@ -90,7 +90,7 @@ class IndexGuard {
       if (const SetVector<Operation*> slice = masking_slice(op); !slice.empty()) {
         check_where_used(slice, check_if);
       } else {
-        checked_.push_back(check);
+        checked_.insert(check);
         check_if(b_.truth(true));
       }
     }
@@ -138,7 +138,7 @@ class IndexGuard {
   IntegerBuilder b_;
   int64_t cluster_size_;
   Facts facts_ = Facts::with_variables();
-  SmallVector<Check> checked_;  // On every path to here.
+  SetVector<Check> checked_;  // On every path to here.
 };
 
 }  // namespace

@@ -40,6 +40,9 @@ LogicalResult specialize_warpgroups(KernelOp kernel);
 /// Checks the run-time indices that are not proved to be in bounds.
 LogicalResult guard_indices(KernelOp kernel, const CompileOptions& options);
 
+/// Of checks in a row whose indices differ by constants, keeps the lowest and the highest.
+LogicalResult merge_checks(KernelOp kernel);
+
 /// Gives the copies that TMA cannot do to the warpgroup's threads, with a remark that says why.
 LogicalResult route_copies(KernelOp kernel);
 

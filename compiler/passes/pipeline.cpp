@@ -59,6 +59,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("specialize-warpgroups", specialize_warpgroups);
   add("canonicalize-roles", createCanonicalizerPass());
   own("guard-indices", [options](KernelOp kernel) { return guard_indices(kernel, options); });
+  own("merge-checks", merge_checks);
   own("route-copies", route_copies);
   own("order-accesses", order_accesses);
   own("lower-copies", lower_copies);

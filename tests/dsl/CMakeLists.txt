@@ -12,6 +12,7 @@ inlay_add_test(dsl ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   schedules/grid_test.cpp
   guarded_test.cpp
   indexed_test.cpp
+  large_kernel_test.cpp
   math_test.cpp
   misuse_test.cpp
   ptx_test.cpp

@@ -35,7 +35,7 @@ bool is_accepted(const char* name, const Body& action) {
 
 template <typename... Types>
 struct Arguments {
-  Arguments(Types... each) : all(std::move(each)...) {}
+  Arguments(const Types&... each) : all(each...) {}
 
   std::tuple<Types...> all;
 };
