@@ -74,6 +74,39 @@ RegisterLayout RegisterLayout::coalesced(std::span<const int64_t> shape, int ele
   return layout;
 }
 
+// A warp is 8 x 4 blocks, so an instruction takes whole sectors whichever way it runs.
+std::optional<RegisterLayout> RegisterLayout::blocked(std::span<const int64_t> shape,
+                                                      int element_bits) {
+  constexpr int64_t row = 0;
+  constexpr int64_t column = 1;
+  if (shape.size() != 2) return std::nullopt;
+  // Larger blocks of narrow elements would be too many registers in flight.
+  const int64_t longest = std::min<int64_t>(128 / element_bits, 8);
+  int64_t height = std::min(longest, lowest_bit(shape[row]) / 8);
+  int64_t width = std::min(longest, lowest_bit(shape[column]) / 4);
+  while (height * width * warpgroup_size > lowest_bit(shape[row]) * lowest_bit(shape[column]))
+    (height >= width ? height : width) /= 2;
+  if (height < 2 || width < 2) return std::nullopt;
+
+  const int64_t across = std::gcd(shape[column] / (4 * width), warps_per_warpgroup);
+  const int64_t down = warps_per_warpgroup / across;
+  RegisterLayout layout{.registers = {{width, column, 1}, {height, row, 1}},
+                        .lanes = {{4, column, width}, {8, row, height}}};
+  append(layout.warps, {across, column, 4 * width});
+  append(layout.warps, {down, row, 8 * height});
+  for (const auto& [dim, covered] :
+       {std::pair(column, 4 * width * across), {row, 8 * height * down}})
+    append(layout.registers, {shape[dim] / covered, dim, covered});
+  return layout;
+}
+
+RegisterLayout RegisterLayout::with_runs_along(int64_t dim) const {
+  RegisterLayout layout = *this;
+  std::ranges::stable_partition(
+      layout.registers, [&](const Digit& digit) { return digit.dim == dim && digit.stride == 1; });
+  return layout;
+}
+
 int64_t RegisterLayout::run_length(int64_t dim) const {
   if (registers.empty() || registers[0].dim != dim || registers[0].stride != 1) return 1;
   int64_t run = lowest_bit(registers[0].extent);

@@ -14,6 +14,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -49,6 +50,13 @@ struct RegisterLayout {
   static RegisterLayout accumulator(int64_t rows, int64_t columns);
   /// Neighbouring lanes hold neighbouring runs of up to 16 bytes along the last dimension.
   static RegisterLayout coalesced(std::span<const int64_t> shape, int element_bits);
+
+  /// For a matrix that is accessed along both its dimensions. Each thread holds small blocks, so it
+  /// transposes them by itself. Nothing unless the shape is a whole number of such blocks.
+  static std::optional<RegisterLayout> blocked(std::span<const int64_t> shape, int element_bits);
+
+  /// The same elements in each thread, with any runs along `dim` in consecutive registers.
+  RegisterLayout with_runs_along(int64_t dim) const;
 
   /// The length of the runs along `dim` that consecutive registers hold. It is a power of two, and
   /// each run starts at a multiple of it.

@@ -106,11 +106,13 @@ class PressureCheck {
       return check(op, "the operands of one wgmma, at launch,",
                    columns / 2 + Target::wgmma_spare_registers, entry_);
     }
-    if (!isa<LoadOp, GatherOp, RearrangeOp, IotaOp>(op)) return success();
-    // The elements of a gathered row share one index.
-    if (isa<RearrangeOp>(op) && llvm::all_of(op->getUsers(), llvm::IsaPred<GatherOp>))
-      return success();
+    // An iota is remade where it is used, and a broadcast repeats the registers of its source.
+    if (!isa<LoadOp, GatherOp, RearrangeOp>(op)) return success();
     const Type type = op->getResult(0).getType();
+    if (auto move = dyn_cast<RearrangeOp>(op);
+        move &&
+        ShapedType::getNumElements(shape_of(type)) > move.getSource().getType().getNumElements())
+      return success();
     const int64_t need = registers_for(shape_of(type), getElementTypeOrSelf(type));
     return need <= budget_ ? success()
                            : check(op, "the elements of " + describe(type), need, budget_);

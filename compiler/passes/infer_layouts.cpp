@@ -1,7 +1,8 @@
 // Tiles that meet in an elementwise op or a carry form a class with one layout. Accumulators and
 // explicit requests anchor it. A layout spreads from class to class through reductions, broadcasts
 // and transpositions, which then cost nothing; the largest class that none reaches is laid out for
-// coalesced access, and so on. Only an op that changes a shape ever moves elements between threads.
+// coalesced access, in blocks if it is accessed transposed too, and so on. Only an op that changes
+// a shape ever moves elements between threads.
 #include <unordered_map>
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -84,6 +85,7 @@ class Inference {
     int access_bits = 0;  // Of the widest element that is loaded or stored.
     SmallVector<const Link*> links;
     std::optional<layout::RegisterLayout> layout;
+    bool is_blocked = false;
   };
 
   Class& class_of(Value tile) {
@@ -175,11 +177,26 @@ class Inference {
 
   layout::RegisterLayout own_layout(Value tile) {
     const ArrayRef<int64_t> shape = shape_of(tile.getType());
-    const Class& tiles = class_of(tile);
+    Class& tiles = class_of(tile);
     if (tiles.anchor && tiles.anchor->kind == LayoutKind::accumulator) {
       return layout::RegisterLayout::accumulator(shape[0], shape[1]);
     }
+    if (!tiles.anchor && is_accessed_both_ways(tiles)) {
+      if (auto blocks = layout::RegisterLayout::blocked(shape, tiles.access_bits)) {
+        tiles.is_blocked = true;
+        return *blocks;
+      }
+    }
     return layout::RegisterLayout::coalesced(shape, tiles.access_bits > 0 ? tiles.access_bits : 32);
+  }
+
+  static bool transposes(const Link& link) { return link.new_dims == SmallVector<int64_t>{1, 0}; }
+
+  bool is_accessed_both_ways(const Class& tiles) {
+    return tiles.access_bits > 0 && llvm::any_of(tiles.links, [this](const Link* link) {
+             return transposes(*link) && class_of(link->to).access_bits > 0 &&
+                    !class_of(link->to).layout;
+           });
   }
 
   void spread(Value origin) {
@@ -189,6 +206,7 @@ class Inference {
         std::optional<layout::RegisterLayout>& next = class_of(link->to).layout;
         if (next) continue;
         next = layout::project(*from.layout, link->new_dims);
+        if (from.is_blocked && transposes(*link)) next = next->with_runs_along(1);
         reached.push_back(link->to);
       }
     }

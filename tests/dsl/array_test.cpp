@@ -386,4 +386,49 @@ TEST_CASE("an iota compares with any limit", "[device]") {
   CHECK_SAME(run(kernel, {{"limits", limits}}).at("out"), expected);
 }
 
+TEST_CASE("a transposition from memory to memory is right at any shape", "[device]") {
+  std::mt19937_64 random(GENERATE(range(0, 24)));
+  const DType dtype = pick(random, {i4, i8, bf16, f32, i64});
+  const int64_t rows = pick<int64_t>(random, {16, 32, 48, 64, 96, 128});
+  const int64_t columns = pick<int64_t>(random, {8, 16, 24, 32, 64, 96});
+  const int64_t m = rows * 2 - pick<int64_t>(random, {0, 8, 14});
+  const int64_t n = columns * 2 - pick<int64_t>(random, {0, 2, 8});
+  CAPTURE(to_string(dtype), rows, columns, m, n);
+  const Kernel kernel = record("transpose", [&] {
+    const Ref x = input("x", dtype, {m, n});
+    const Ref y = output("y", dtype, {n, m});
+    const Slice i = slice(grid_axis("i", 2) * rows, rows);
+    const Slice j = slice(grid_axis("j", 2) * columns, columns);
+    y[{j, i}].store(transpose(x[{i, j}].load()));
+  });
+  const Numbers x = small_integers(m * n, random, 7);
+  CHECK_SAME(run(kernel, {{"x", x}}).at("y"), transpose(x, m, n));
+}
+
+TEST_CASE("a transposition loads and stores vectors, without shared memory") {
+  const DType dtype = GENERATE(bf16, f32);
+  const int64_t side = GENERATE(64, 128);
+  const CompiledKernel compiled = compile(record("transpose", [&] {
+    output("y", dtype, {side, side}).store(transpose(input("x", dtype, {side, side}).load()));
+  }));
+  CHECK(compiled.launch.shared_bytes == 0);
+  CHECK_CONTAINS(compiled.ptx, "ld.global.v4.b32");
+  CHECK_CONTAINS(compiled.ptx,
+                 dtype == bf16 && side == 64 ? "st.global.v2.b32" : "st.global.v4.b32");
+  for (const char* narrow : {"ld.global.b", "st.global.b"})
+    CHECK(compiled.ptx.find(narrow) == std::string::npos);
+}
+
+TEST_CASE("an iota and a broadcast may be larger than the registers", "[device]") {
+  constexpr int64_t size = 32'768;
+  const Kernel kernel = record("wide", [&] {
+    const Value x = input("x", bf16, {size}).load();
+    output("total", f32, {}).store(sum(select(iota({size}) < 30'000, x, 0).as(f32)));
+    output("table", i32, {256, 128}).store(iota({256, 1}, 0) * 128 + iota({1, 128}, 1));
+  });
+  const Arrays out = run(kernel, {{"x", Numbers(size, 1)}});
+  CHECK(out.at("total") == Numbers{30'000});
+  CHECK_SAME(out.at("table"), counting(size));
+}
+
 }  // namespace inlay::test

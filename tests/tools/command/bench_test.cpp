@@ -216,7 +216,7 @@ TEST_CASE("any text stays one valid JSON string") {
 TEST_CASE("bench compile needs no GPU") {
   const Sandbox box;
   const std::string json = box.output_of({"bench", "compile", "--json"});
-  CHECK(std::ranges::count(json, '\n') == 5);
+  CHECK(std::ranges::count(json, '\n') == 9);
   check_mentions(json, {R"("stage": "compile", "time_us": )", R"("peak_mb": )", R"("operations": )",
                         R"("device": "emulator", "stage": "emulate", "time_us": )"});
   box.check_refused({"bench", "compile", "m=8"}, "takes only --json");

@@ -72,6 +72,35 @@ void time_scaling(bool json) {
   }
 }
 
+Kernel unrolled(int64_t copies, bool has_loops) {
+  return record("unrolled", [&] {
+    const Ref x = input("x", f32, {extent("rows"), 128});
+    const Ref y = output("y", f32, {extent("out_rows"), 128});
+    const Value trips = scalar("trips", i64);
+    const auto add = [&](const auto& row) { y[row].store(x[row].load() + 1); };
+    for (int64_t copy = 0; copy < copies; ++copy) {
+      has_loops ? loop(trips, [&](const Value& trip) { add(trip + copy); }) : add(copy);
+    }
+  });
+}
+
+void time_unrolled(bool json) {
+  for (const auto& [what, copies] : {std::pair<std::string, int>{"stores", 1000},
+                                     {"loops", 300},
+                                     {"stores", 10'000},
+                                     {"loops", 3000}}) {
+    const double time = wall_time_us([&] { compile(unrolled(copies, what == "loops")); });
+    const double megabytes = peak_resident_megabytes();
+    if (json) {
+      JsonObject object = stage_json("unrolled", {{what, std::to_string(copies)}}, "host", time);
+      fmt::print("{}\n", object.number("peak_mb", megabytes).str());
+    } else {
+      fmt::print("{} unrolled {}: {:.0f} ms, peak memory {:.0f} MB\n", copies, what, time / 1e3,
+                 megabytes);
+    }
+  }
+}
+
 void time_emulator(const KernelDescription& matmul, bool json) {
   const Settings sizes = cube("512");
   const Job job = make_job(matmul, sizes, {});
@@ -100,6 +129,7 @@ void bench_compile(bool json) {
   const KernelDescription matmul = find_kernel("matmul");
   time_compiler(matmul, json);
   time_scaling(json);
+  time_unrolled(json);
   time_emulator(matmul, json);
 }
 
