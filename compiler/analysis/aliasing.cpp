@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "inlay/compiler/analysis/view.h"
+#include "inlay/compiler/ir/checker_notes.h"
 
 namespace inlay::ir {
 namespace {
@@ -85,7 +86,7 @@ bool is_unchanged_between(Value ref, Operation* first, Operation* last) {
       return !only_looks && View(use.ref()).root == root;
     };
     return effects.releases != Who::nobody || effects.in_flight == Work::barrier ||
-           effects.is_opaque || llvm::any_of(effects.uses, disturbs);
+           (effects.is_opaque && !is_register_note(op)) || llvm::any_of(effects.uses, disturbs);
   });
 }
 

@@ -14,6 +14,18 @@ inline void create_note(OpBuilder& builder, Location loc, StringRef name, Value 
                    /*leader_only=*/false);
 }
 
+/// Stands for an access to a buffer that has moved from shared memory into registers.
+inline void create_register_note(OpBuilder& builder, Location loc, StringRef name, int64_t buffer) {
+  RunPtxOp::create(builder, loc, (note_prefix + name + " " + Twine(buffer) + ";").str(),
+                   ValueRange(), /*leader_only=*/false);
+}
+
+inline bool is_register_note(Operation* op) {
+  auto ptx = dyn_cast<RunPtxOp>(op);
+  return ptx && op->getNumOperands() == 0 && ptx.getText().starts_with(note_prefix) &&
+         ptx.getText().find_first_of("\r\n") == StringRef::npos;
+}
+
 /// A note accesses nothing, and orders nothing.
 inline bool is_note(Operation* op) {
   auto ptx = dyn_cast<RunPtxOp>(op);

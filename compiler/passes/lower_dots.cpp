@@ -76,6 +76,48 @@ void free_layout(Operation* access, const DenseSet<Value>& sums) {
   }
 }
 
+// The checker watches only memory, and still has to find a read that comes before any write.
+void note_accesses(Value buffer, int64_t number) {
+  OpBuilder b(buffer.getDefiningOp());
+  create_register_note(b, buffer.getLoc(), "unset", number);
+  for (Operation* access : buffer.getUsers()) {
+    if (isa<LoadOp>(access) && access->use_empty()) continue;
+    b.setInsertionPoint(access);
+    const char* name = isa<LoadOp>(access) ? "get" : isa<StoreOp>(access) ? "set" : "unset";
+    create_register_note(b, access->getLoc(), name, number);
+  }
+}
+
+// The stores of what is computed from a product element by element, and so has its layout.
+SmallVector<StoreOp> stores_of(DotOp dot) {
+  SmallVector<StoreOp> stores;
+  SetVector<Operation*> reached;
+  reached.insert(dot);
+  for (size_t at = 0; at < reached.size(); ++at) {
+    for (Operation* user : reached[at]->getUsers()) {
+      if (auto store = dyn_cast<StoreOp>(user)) stores.push_back(store);
+      if (user->hasTrait<OpTrait::Elementwise>()) reached.insert(user);
+    }
+  }
+  return stores;
+}
+
+// A buffer that a dot reads is best left where wgmma can reach it.
+bool is_multiplied(Value ref) {
+  const auto is_dot = llvm::IsaPred<DotOp>;
+  return llvm::any_of(ref.getUsers(), [&](Operation* access) {
+    return llvm::any_of(access->getUsers(), [&](Operation* user) {
+      return is_dot(user) || (isa<RearrangeOp>(user) && llvm::any_of(user->getUsers(), is_dot));
+    });
+  });
+}
+
+bool is_only_used_whole(Value ref) {
+  return ref.getDefiningOp<AllocOp>() && llvm::all_of(ref.getUsers(), [](Operation* op) {
+           return isa<LoadOp, StoreOp>(op) || is_note(op);
+         });
+}
+
 // Memory that only this warpgroup uses, and only whole, may as well be registers.
 void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
   llvm::MapVector<Value, Space> homes;
@@ -94,23 +136,54 @@ void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
   }
   const bool has_room =
       kernel.axis_size(Level::warpgroup) == 1 && registers <= max_accumulator_registers;
-  const auto is_whole_access = [](Operation* op) {
-    return isa<LoadOp, StoreOp>(op) || is_note(op);
-  };
+  // What room is left goes to the buffers that are updated in other ways, as by `x + dot() *
+  // scale`.
+  for (const DotOp dot : dots) {
+    for (StoreOp store : stores_of(dot)) {
+      const Value ref = store.getRef();
+      const RefType type = ref_type(ref);
+      const int64_t need = ShapedType::getNumElements(type.getShape()) / layout::warpgroup_size;
+      if (type.getSpace() == Space::shared && Target::fits_accumulator(type.getShape()) &&
+          registers + need <= max_accumulator_registers && is_only_used_whole(ref) &&
+          !is_multiplied(ref) && homes.insert({ref, Space::variable}).second) {
+        registers += need;
+      }
+    }
+  }
+  int64_t moved = 0;
   for (auto [ref, space] : homes) {
     const RefType type = ref_type(ref);
-    if (!ref.getDefiningOp<AllocOp>() || type.getSpace() == Space::accumulator ||
-        !llvm::all_of(ref.getUsers(), is_whole_access)) {
-      continue;
-    }
+    if (!is_only_used_whole(ref) || type.getSpace() == Space::accumulator) continue;
     if (type.getSpace() == Space::shared) {
       if (!has_room) continue;
+      note_accesses(ref, moved++);
       for (Operation* access : llvm::make_early_inc_range(ref.getUsers())) {
         is_note(access) ? access->erase() : free_layout(access, sums);
       }
     }
     ref.setType(RefType::get(ref.getContext(), space, type.getShape(), type.getElementType(), 0));
   }
+}
+
+// Whether wgmma can take a left operand from registers as it is: in 16 bits, and computed element
+// by element from an accumulator, whose layout it then has.
+bool is_ready_for_wgmma(Value tile) {
+  const ArrayRef<int64_t> shape = shape_of(tile.getType());
+  if (storage_bits(getElementTypeOrSelf(tile)) != 16 || shape[0] % Target::wgmma_rows != 0 ||
+      shape[1] % Target::wgmma_depth(16) != 0) {
+    return false;
+  }
+  SetVector<Value> sources;
+  sources.insert(tile);
+  for (size_t at = 0; at < sources.size(); ++at) {
+    Operation* op = sources[at].getDefiningOp();
+    if (auto load = dyn_cast_or_null<LoadOp>(op);
+        load && load.getRef().getType().getSpace() == Space::accumulator)
+      return true;
+    if (op != nullptr && op->hasTrait<OpTrait::Elementwise>())
+      sources.insert_range(op->getOperands());
+  }
+  return false;
 }
 
 class DotLowering : Product {
@@ -149,7 +222,9 @@ class DotLowering : Product {
 
   // Null if the sum is left in the accumulator that it was to be stored to.
   Value multiply_on_tensor_cores() {
-    const Value a = operands_.for_wgmma(b_, dot.getA(), 1, padded[0], dot.getAIsUnsigned());
+    const Value a = is_ready_for_wgmma(dot.getA())
+                        ? dot.getA()
+                        : operands_.for_wgmma(b_, dot.getA(), 1, padded[0], dot.getAIsUnsigned());
     const Value b = operands_.for_wgmma(b_, dot.getB(), 0, padded[1], dot.getBIsUnsigned());
     if (is_in_place && store.getRef().getType().getSpace() == Space::accumulator &&
         is_alive_at(store.getRef(), end)) {

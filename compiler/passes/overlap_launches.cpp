@@ -17,7 +17,7 @@ bool is_prologue(Operation* op) {
   return TypeSwitch<Operation*, bool>(op)
       .Case<AllocOp, InitBarriersOp, SyncOp, SetRegistersOp>([](auto) { return true; })
       .Case<LoadOp, StoreOp>([](auto access) { return is_in_registers(access.getRef()); })
-      .Case([](RunPtxOp ptx) { return is_note(ptx); })
+      .Case([](RunPtxOp ptx) { return is_note(ptx) || is_register_note(ptx); })
       .Case<InlinePtxOp, scf::YieldOp>([](auto) { return false; })
       .Default([](Operation* other) {
         return other->hasTrait<Declaration>() ||

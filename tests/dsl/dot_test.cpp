@@ -175,6 +175,59 @@ TEST_CASE("sums build up in carries, Vars, buffers and accumulators, in each war
   CHECK_SAME(run(kernel, {{"x", x}}).at("out"), expected);
 }
 
+TEST_CASE("a left operand that is computed from a product stays in registers", "[device]") {
+  const DType dtype = GENERATE(f16, bf16);
+  const auto [m, k, n] = GENERATE(table<int64_t, int64_t, int64_t>(
+      {{64, 16, 8}, {128, 48, 72}, {64, 64, 264}, {64, 24, 64}, {40, 32, 64}}));
+  const Kernel kernel = record("chain", [&, m = m, k = k, n = n] {
+    const Value q = input("q", dtype, {m, 16}).load();
+    const Ref keys = input("keys", dtype, {2, 16, k});
+    const Ref v = input("v", dtype, {k, n});
+    output("out", f32, {m, n})
+        .store(loop(2, full(f32, {m, n}, 0), [&](const Value& step, const Value& sums) {
+          return sums + dot(max(dot(q, keys[step].load()), 0).as(dtype), v.load());
+        }));
+  });
+  std::mt19937_64 random(26);
+  const Numbers q = small_integers(m * 16, random);
+  const Numbers keys = small_integers(32 * k, random);
+  const Numbers v = small_integers(k * n, random);
+  Numbers weights(m * k);
+  for (const auto first : {keys.begin(), keys.begin() + 16 * k}) {
+    const Numbers scores = product(q, Numbers(first, first + 16 * k), m, k, 16);
+    for (int64_t at = 0; at < m * k; ++at) weights[at] += std::max(scores[at], 0.0);
+  }
+  CHECK_SAME(run(kernel, {{"q", q}, {"keys", keys}, {"v", v}}).at("out"),
+             product(weights, v, m, n, k));
+  const bool fits_wgmma = m % 64 == 0 && k % 16 == 0;
+  CHECK((compile(kernel).ptx.find("%held") != std::string::npos) == fits_wgmma);
+}
+
+TEST_CASE("a buffer that is updated from a product in any way stays in registers", "[device]") {
+  const Kernel kernel = record("scaled", [] {
+    const Ref x = input("x", bf16, {64, 64});
+    const Ref out = output("out", f32, {64, 64});
+    run_scoped([&](Scope& scope) {
+      const Ref sums = scope.shared("sums", f32, {64, 64});
+      sums.store(x.load().as(f32));
+      loop(3, [&](const Value& step) {
+        sums.store(max(sums.load(), dot(x.load(), x.load()) * step.as(f32)) + 1);
+      });
+      out.store(sums.load());
+    });
+  });
+  std::mt19937_64 random(27);
+  const Numbers x = small_integers(4096, random);
+  const Numbers squared = product(x, x, 64, 64, 64);
+  Numbers expected = x;
+  for (const double step : {0, 1, 2}) {
+    for (size_t at = 0; at < x.size(); ++at)
+      expected[at] = std::max(expected[at], squared[at] * step) + 1;
+  }
+  CHECK_SAME(run(kernel, {{"x", x}}).at("out"), expected);
+  CHECK(dump(kernel, Emit::resources).find("sums") == std::string::npos);
+}
+
 TEST_CASE("a dot over staged blocks moves no data") {
   const std::string resources = dump(block_matmul({.m = 512, .n = 512, .k = 512}), Emit::resources);
   for (const char* buffer : {"dot's", "sums", "exchange", "copies by threads"}) {

@@ -90,6 +90,18 @@ void WarpWatch::enter_body() {
   findings_.coverage.enter_body(warp_.cta().program(), warp_.instruction());
 }
 
+void WarpWatch::note(RegisterNote kind, int64_t buffer) {
+  if (kind == RegisterNote::unset) written_buffers_.erase(buffer);
+  if (kind == RegisterNote::set) written_buffers_.insert(buffer);
+  if (kind != RegisterNote::get || written_buffers_.contains(buffer)) return;
+  findings_.add(FindingKind::uninitialized, &warp_.instruction(), nullptr, [&] {
+    return Explanation{
+        .problem = "a buffer is read before anything is written to it",
+        .parties = {access_by(event())},
+        .remedy = "a store to it; scratch and shared memory start out holding anything"};
+  });
+}
+
 void WarpWatch::arrive(size_t id, bool opens_phase) {
   if (opens_phase) cta_.named_phases[id] = std::make_shared<Releases>();
   named_phase_ = cta_.named_phases[id];

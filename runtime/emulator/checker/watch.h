@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "inlay/runtime/emulator/checker/accumulator_watch.h"
 #include "inlay/runtime/emulator/checker/barrier_watch.h"
@@ -25,6 +26,7 @@ class WarpWatch final : public WarpObserver {
   void fence_proxy(Space space) override;
   void enter_body() override;
   void note(Note kind, uint64_t at, uint64_t bytes) override { staleness.note(kind, at, bytes); }
+  void note(RegisterNote kind, int64_t buffer) override;
   void arrive(size_t id, bool opens_phase) override;
   void pass() override { acquire(named_phase_, event()); }
   void arrive_at_cluster() override;
@@ -77,6 +79,7 @@ class WarpWatch final : public WarpObserver {
   CtaWatch& cta_;
   Findings& findings_;
   const Warp& warp_;
+  std::set<int64_t> written_buffers_;  ///< Of those in registers.
   AccumulatorWatch accumulators_{*this};
   Moment now_;
   Knowledge knowledge_;

@@ -4,6 +4,8 @@
 //   discard address, bytes       From here on, this shared memory holds anything
 //   carry address, bytes         A copy follows that may move what nothing has written
 //   carried address, bytes       It is over. If it did, the memory holds anything
+//   unset number                 From here on, this buffer in registers holds anything
+//   set number, get number       All of it is written, or read
 #include "inlay/runtime/emulator/machine/access.h"
 #include "inlay/runtime/emulator/ptx/decoder.h"
 
@@ -16,6 +18,14 @@ Action decode_note(Decoder& d) {
     while (d.has_operand());
     return [](Warp& warp) {
       if (warp.observer) warp.observer->enter_body();
+    };
+  }
+  for (const auto& [name, access] : {std::pair("unset", RegisterNote::unset),
+                                     {"set", RegisterNote::set},
+                                     {"get", RegisterNote::get}}) {
+    if (!d.accept(name)) continue;
+    return [access, buffer = d.immediate(0, INT32_MAX)](Warp& warp) {
+      if (warp.observer) warp.observer->note(access, buffer);
     };
   }
   const auto kind = static_cast<Note>(d.require_one_of({"discard", "carry", "carried"}));

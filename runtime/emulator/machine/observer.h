@@ -27,6 +27,8 @@ enum class Failure : uint8_t {
 
 /// The compiler's notes on shared memory, which note_ops.cpp describes.
 enum class Note : uint8_t { discard, carry, carried };
+/// Those on a buffer that has moved into registers.
+enum class RegisterNote : uint8_t { unset, set, get };
 
 /// Of one warp. Each call is about its current instruction.
 class WarpObserver {
@@ -42,6 +44,7 @@ class WarpObserver {
   virtual void fence_proxy(Space space) = 0;
   virtual void enter_body() = 0;
   virtual void note(Note kind, uint64_t at, uint64_t bytes) = 0;  ///< `at` is an offset.
+  virtual void note(RegisterNote kind, int64_t buffer) = 0;
 
   // A named barrier, and the cluster's. A warp passes the phase that it last arrived in.
   virtual void arrive(size_t id, bool opens_phase) = 0;

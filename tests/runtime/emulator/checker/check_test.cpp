@@ -326,6 +326,37 @@ TEST_CASE("a block that a step leaves as an earlier one had it is stale") {
   }
 }
 
+TEST_CASE("sums that have moved into registers still have to be cleared") {
+  const bool is_scaled = GENERATE(false, true);
+  const DType dtype = GENERATE(bf16, e4m3, f32);
+  // Of the steps at which they are cleared.
+  const int64_t period = GENERATE(2, 4, 0);
+  const Kernel kernel = record("sums", [&] {
+    const Ref x = input("x", dtype, {64, 64});
+    const Ref out = output("out", f32, {2, 64, 64});
+    loop(2, [&](const Value& trip) {
+      run_scoped([&](Scope& scope) {
+        const Ref sums = scope.shared("sums", f32, {64, 64});
+        loop(2, [&](const Value& step) {
+          when(period > 0 ? (trip * 2 + step) % period == 0 : step == 1, [&] { sums.store(0); });
+          const Value part = dot(x.load(), x.load());
+          sums.store(sums.load() + (is_scaled ? part * 0.5 : part));
+        });
+        out[trip].store(sums.load());
+      });
+    });
+  });
+  CAPTURE(is_scaled, to_string(dtype), period);
+  CHECK(std::ranges::count(compile(kernel).launch.shared_buffers, "sums",
+                           &detail::SharedBuffer::name) == 0);
+  const CheckReport report = check_once(kernel, {.schedules = 1});
+  if (period == 2) {
+    CHECK(to_string(report).empty());
+  } else {
+    CHECK_CONTAINS(only_finding(report, FindingKind::uninitialized).text, "check_test.cpp");
+  }
+}
+
 TEST_CASE("an output's block holds nothing on its first visit, in whatever order that comes") {
   const bool starts_each = GENERATE(false, true);
   const int64_t width = GENERATE(128, 5);
