@@ -51,6 +51,7 @@ class Inference {
       int& bits = class_of(tile).access_bits;
       bits = std::max(bits, storage_bits(getElementTypeOrSelf(tile)));
     }
+    for (const Value tile : reshaped_) class_of(tile).is_reshaped = true;
     for (const Link& link : links_) class_of(link.from).links.push_back(&link);
 
     for (const auto& [tile, request] : requests_) class_of(tile).layout = own_layout(tile);
@@ -85,6 +86,7 @@ class Inference {
     int access_bits = 0;  // Of the widest element that is loaded or stored.
     SmallVector<const Link*> links;
     std::optional<layout::RegisterLayout> layout;
+    bool is_reshaped = false;  // Or reduced, either of which blocks could make an exchange.
     bool is_blocked = false;
   };
 
@@ -111,7 +113,10 @@ class Inference {
 
   void connect_move(RearrangeOp move) {
     const std::optional<SmallVector<int64_t>> source_dims = move.source_dims();
-    if (!source_dims || !is_tile(move)) return;
+    if (!source_dims || source_dims->size() != 2 || size_of(move) != size_of(move.getSource()))
+      reshaped_.push_back(move.getSource());
+    if (!is_tile(move)) return;
+    if (!source_dims) return reshaped_.push_back(move);
     links_.push_back({move, move.getSource(), *source_dims});
     // A source says nothing of the dimensions that a broadcast adds.
     if (size_of(move) != size_of(move.getSource())) return;
@@ -148,6 +153,7 @@ class Inference {
       if (wgmma.has_a_in_registers())
         requests_.emplace_back(wgmma.getA(), Request{LayoutKind::accumulator, op});
     } else if (auto reduction = dyn_cast<ReduceOp>(op)) {
+      reshaped_.push_back(reduction.getSource());
       if (is_tile(reduction))
         links_.push_back({reduction.getSource(), reduction, reduction.result_dims()});
     } else if (auto move = dyn_cast<RearrangeOp>(op)) {
@@ -193,9 +199,11 @@ class Inference {
   static bool transposes(const Link& link) { return link.new_dims == SmallVector<int64_t>{1, 0}; }
 
   bool is_accessed_both_ways(const Class& tiles) {
-    return tiles.access_bits > 0 && llvm::any_of(tiles.links, [this](const Link* link) {
-             return transposes(*link) && class_of(link->to).access_bits > 0 &&
-                    !class_of(link->to).layout;
+    const auto suits = [](const Class& each) {
+      return each.access_bits > 0 && !each.is_reshaped && !each.layout;
+    };
+    return suits(tiles) && llvm::any_of(tiles.links, [&](const Link* link) {
+             return transposes(*link) && suits(class_of(link->to));
            });
   }
 
@@ -217,6 +225,7 @@ class Inference {
   SmallVector<Link> links_;
   SmallVector<Value> tiles_;
   SmallVector<Value> accessed_;
+  SmallVector<Value> reshaped_;
   SmallVector<std::pair<Value, Request>> requests_;
 };
 

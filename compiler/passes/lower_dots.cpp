@@ -76,30 +76,55 @@ void free_layout(Operation* access, const DenseSet<Value>& sums) {
   }
 }
 
+// An op, and those that pass `follows` and use its results or theirs.
+SetVector<Operation*> reached_from(Operation* op, function_ref<bool(Operation*)> follows) {
+  SetVector<Operation*> reached;
+  reached.insert(op);
+  for (size_t at = 0; at < reached.size(); ++at) {
+    if (at == 0 || follows(reached[at])) reached.insert_range(reached[at]->getUsers());
+  }
+  return reached;
+}
+
+bool is_dead(Operation* load) {
+  const auto only_computes = [](Operation* op) {
+    return op->getNumResults() > 0 && op->getNumRegions() == 0 && isMemoryEffectFree(op);
+  };
+  return llvm::all_of(reached_from(load, only_computes).getArrayRef().drop_front(), only_computes);
+}
+
 // The checker watches only memory, and still has to find a read that comes before any write.
 void note_accesses(Value buffer, int64_t number) {
   OpBuilder b(buffer.getDefiningOp());
   create_register_note(b, buffer.getLoc(), "unset", number);
   for (Operation* access : buffer.getUsers()) {
-    if (isa<LoadOp>(access) && access->use_empty()) continue;
+    if (isa<LoadOp>(access) && is_dead(access)) continue;
     b.setInsertionPoint(access);
     const char* name = isa<LoadOp>(access) ? "get" : isa<StoreOp>(access) ? "set" : "unset";
     create_register_note(b, access->getLoc(), name, number);
   }
 }
 
-// The stores of what is computed from a product element by element, and so has its layout.
-SmallVector<StoreOp> stores_of(DotOp dot) {
+// The stores of what is computed from a tile element by element, and so has its layout.
+SmallVector<StoreOp> stores_of(Operation* source) {
+  const auto is_elementwise = [](Operation* op) { return op->hasTrait<OpTrait::Elementwise>(); };
   SmallVector<StoreOp> stores;
-  SetVector<Operation*> reached;
-  reached.insert(dot);
-  for (size_t at = 0; at < reached.size(); ++at) {
-    for (Operation* user : reached[at]->getUsers()) {
-      if (auto store = dyn_cast<StoreOp>(user)) stores.push_back(store);
-      if (user->hasTrait<OpTrait::Elementwise>()) reached.insert(user);
-    }
+  for (Operation* op : reached_from(source, is_elementwise)) {
+    if (auto store = dyn_cast<StoreOp>(op)) stores.push_back(store);
   }
   return stores;
+}
+
+// A buffer that is only passed through may be there to change a tile's layout.
+bool is_update(StoreOp store) {
+  return llvm::any_of(store.getRef().getUsers(), [&](Operation* access) {
+    return isa<LoadOp>(access) && llvm::is_contained(stores_of(access), store);
+  });
+}
+
+bool needs_coalesced_layout(Operation* op) {
+  auto request = dyn_cast<RequireLayoutOp>(op);
+  return isa<AtomicOp>(op) || (request && request.getKind() == LayoutKind::coalesced);
 }
 
 // A buffer that a dot reads is best left where wgmma can reach it.
@@ -138,14 +163,16 @@ void promote_sums(KernelOp kernel, ArrayRef<DotOp> dots) {
       kernel.axis_size(Level::warpgroup) == 1 && registers <= max_accumulator_registers;
   // What room is left goes to the buffers that are updated in other ways, as by `x + dot() *
   // scale`.
-  for (const DotOp dot : dots) {
+  // A change of layout would take as much shared memory again, and for the whole kernel.
+  const bool may_change_layout = has_op(kernel, needs_coalesced_layout);
+  for (const DotOp dot : may_change_layout ? ArrayRef<DotOp>() : dots) {
     for (StoreOp store : stores_of(dot)) {
       const Value ref = store.getRef();
       const RefType type = ref_type(ref);
       const int64_t need = ShapedType::getNumElements(type.getShape()) / layout::warpgroup_size;
       if (type.getSpace() == Space::shared && Target::fits_accumulator(type.getShape()) &&
           registers + need <= max_accumulator_registers && is_only_used_whole(ref) &&
-          !is_multiplied(ref) && homes.insert({ref, Space::variable}).second) {
+          !is_multiplied(ref) && is_update(store) && homes.insert({ref, Space::variable}).second) {
         registers += need;
       }
     }

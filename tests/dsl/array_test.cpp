@@ -419,6 +419,17 @@ TEST_CASE("a transposition loads and stores vectors, without shared memory") {
     CHECK(compiled.ptx.find(narrow) == std::string::npos);
 }
 
+TEST_CASE("a tile that is transposed and also reshaped or reduced takes no shared memory") {
+  const bool is_reduced = GENERATE(false, true);
+  const Kernel kernel = record("both", [&] {
+    const Value x = input("x", f32, {128, 128}).load();
+    output("y", f32, {128, 128}).store(transpose(x));
+    const Value other = is_reduced ? sum(x, {.dim = 1}) : reshape(x, {16'384});
+    output("z", f32, {other.shape()[0]}).store(other);
+  });
+  CHECK(compile(kernel).launch.shared_bytes == 0);
+}
+
 TEST_CASE("an iota and a broadcast may be larger than the registers", "[device]") {
   constexpr int64_t size = 32'768;
   const Kernel kernel = record("wide", [&] {

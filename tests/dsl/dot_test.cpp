@@ -228,6 +228,21 @@ TEST_CASE("a buffer that is updated from a product in any way stays in registers
   CHECK(dump(kernel, Emit::resources).find("sums") == std::string::npos);
 }
 
+TEST_CASE("a buffer that changes a product's layout stays in shared memory") {
+  const bool is_updated = GENERATE(false, true);
+  const Kernel kernel = record("staged", [&] {
+    const Value x = input("x", bf16, {64, 64}).load();
+    const Ref out = in_out("out", f32, {64, 64});
+    run_scoped([&](Scope& scope) {
+      const Ref staged = scope.shared("staged", f32, {64, 64});
+      staged.store(dot(x, x) * 2);
+      if (is_updated) staged.store(staged.load() * dot(x, x));
+      Elements(out).atomic_add(staged.load());
+    });
+  });
+  CHECK(dump(kernel, Emit::resources).find("exchange") == std::string::npos);
+}
+
 TEST_CASE("a dot over staged blocks moves no data") {
   const std::string resources = dump(block_matmul({.m = 512, .n = 512, .k = 512}), Emit::resources);
   for (const char* buffer : {"dot's", "sums", "exchange", "copies by threads"}) {

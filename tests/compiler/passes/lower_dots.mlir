@@ -14,6 +14,7 @@
 // CHECK: inlay.transpose %[[A]]
 // CHECK: inlay.wgmma %{{.*}}, %[[A]],
 // CHECK-NEXT: inlay.wgmma_wait 0
+// CHECK-NEXT: inlay.run_ptx "//inlay.set 0;"
 // CHECK-NEXT: }
 inlay.kernel "in place" {
   %a = inlay.alloc "a" : !block

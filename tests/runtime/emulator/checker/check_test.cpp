@@ -338,6 +338,7 @@ TEST_CASE("sums that have moved into registers still have to be cleared") {
       run_scoped([&](Scope& scope) {
         const Ref sums = scope.shared("sums", f32, {64, 64});
         loop(2, [&](const Value& step) {
+          [[maybe_unused]] const Value unused = sums.load() * 2;
           when(period > 0 ? (trip * 2 + step) % period == 0 : step == 1, [&] { sums.store(0); });
           const Value part = dot(x.load(), x.load());
           sums.store(sums.load() + (is_scaled ? part * 0.5 : part));
