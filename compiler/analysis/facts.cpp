@@ -4,6 +4,8 @@
 
 #include "llvm/Support/SaveAndRestore.h"
 
+#include "inlay/compiler/analysis/offset.h"
+
 namespace inlay::ir {
 namespace {
 
@@ -14,8 +16,6 @@ constexpr int max_depth = 200;
 // The position in a ring settles in three.
 constexpr int max_widenings = 6;
 constexpr int max_conjuncts = 4;  // In depth.
-
-__extension__ using Wide = __int128;
 
 Fact any_of_width(unsigned bits) { return {llvm::minIntN(bits), llvm::maxIntN(bits)}; }
 
@@ -48,16 +48,6 @@ Value upper_bound(Value index) {
   if (auto axis = index.getDefiningOp<AxisOp>()) return axis.getSize();
   if (auto loop = scf::getForInductionVarOwner(index)) return loop.getUpperBound();
   return {};
-}
-
-// A value as some other plus a constant.
-std::pair<Value, Wide> split_offset(Value value) {
-  Operation* op = value.getDefiningOp();
-  const auto offset = isa_and_present<arith::AddIOp, arith::SubIOp>(op)
-                          ? constant_of(op->getOperand(1))
-                          : std::nullopt;
-  if (!offset) return {value, 0};
-  return {op->getOperand(0), isa<arith::AddIOp>(op) ? Wide{*offset} : -Wide{*offset}};
 }
 
 // The part of a range in which it compares so with `bound`. It may be empty.

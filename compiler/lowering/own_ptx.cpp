@@ -1,5 +1,4 @@
 // The author's own PTX.
-#include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
 #include "inlay/compiler/lowering/ops.h"
@@ -11,7 +10,7 @@ namespace {
 Value global_address(Emitter& b, const View& view, Value rank) {
   auto operand = cast<OperandOp>(view.root);
   const int64_t element_bytes = storage_bits(operand.getType().getElementType()) / 8;
-  Value address = b.parameter(Emitter::ParameterKind::address, signature_index(operand), rank);
+  Value address = b.global_address(operand, rank);
   for (auto [dim, stride] : llvm::enumerate(operand.getStrides())) {
     const Value start = b.sum(view.starts(static_cast<int64_t>(dim)), 64);
     address = b.add(address, b.mul(start, b.mul(b.scalar(stride), element_bytes)));

@@ -3,6 +3,7 @@
 // for the next few, but not past anything that another warpgroup, a peer or the host could notice.
 #include <map>
 
+#include "inlay/compiler/analysis/offset.h"
 #include "inlay/compiler/passes/passes.h"
 
 namespace inlay::ir {
@@ -13,17 +14,11 @@ constexpr int64_t farthest_offset = int64_t{1} << 60;
 
 // A value as some other, which is null for a constant, plus an offset.
 std::pair<const void*, int64_t> base_and_offset(Value value) {
-  const auto small_constant = [](Value term) {
-    const std::optional<int64_t> known = constant_of(term);
-    return known && -farthest_offset < *known && *known < farthest_offset ? known : std::nullopt;
-  };
-  if (const std::optional<int64_t> known = small_constant(value)) return {nullptr, *known};
-  Operation* op = value.getDefiningOp();
-  if (isa_and_present<arith::AddIOp, arith::SubIOp>(op)) {
-    if (const std::optional<int64_t> offset = small_constant(op->getOperand(1)))
-      return {op->getOperand(0).getAsOpaquePointer(), isa<arith::AddIOp>(op) ? *offset : -*offset};
-  }
-  return {value.getAsOpaquePointer(), 0};
+  const std::optional<int64_t> known = constant_of(value);
+  const auto [base, offset] = known ? std::pair(Value(), Wide{*known}) : split_offset(value);
+  if (offset <= -farthest_offset || farthest_offset <= offset)
+    return {value.getAsOpaquePointer(), 0};
+  return {base.getAsOpaquePointer(), static_cast<int64_t>(offset)};
 }
 
 bool is_unnoticed(Operation* op) {

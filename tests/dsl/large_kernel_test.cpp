@@ -1,17 +1,12 @@
 // Unrolled kernels, whose index checks are merged, and which take a shorter way through LLVM.
 #include "inlay/tests/dsl/harness.h"
+#include "inlay/tests/support/text.h"
 
 namespace inlay::test {
 namespace {
 
-size_t count_of(const std::string& text, std::string_view part) {
-  size_t count = 0;
-  for (size_t at = 0; (at = text.find(part, at + 1)) != std::string::npos;) ++count;
-  return count;
-}
-
-size_t checks_of(const Kernel& kernel) {
-  return count_of(dump_after(kernel, "merge-checks"), "inlay.check_index");
+int64_t checks_of(const Kernel& kernel) {
+  return occurrences(dump_after(kernel, "merge-checks"), "inlay.check_index");
 }
 
 TEST_CASE("hundreds of stores, loops, branches or scopes give the right result", "[device]") {

@@ -122,10 +122,4 @@ std::string outline(const Profile& profile, const Profile::Track& track) {
   return text + std::string(depth, ')');
 }
 
-int64_t occurrences(std::string_view text, std::string_view part) {
-  int64_t count = 0;
-  for (size_t at = text.find(part); at != text.npos; at = text.find(part, at + 1)) ++count;
-  return count;
-}
-
 }  // namespace inlay::test

@@ -7,6 +7,7 @@
 #include "inlay/inlay.h"
 #include "inlay/tests/support/catch.h"
 #include "inlay/tests/support/devices.h"
+#include "inlay/tests/support/text.h"
 
 namespace inlay::test {
 
@@ -28,7 +29,5 @@ void check_behaves_alike(const Kernel& kernel, const CompileOptions& options);
 
 /// As in "a(b b) c". It checks that each span lies inside its parent and after its siblings.
 std::string outline(const Profile& profile, const Profile::Track& track);
-
-int64_t occurrences(std::string_view text, std::string_view part);
 
 }  // namespace inlay::test
