@@ -1,6 +1,7 @@
 """Times launches by replaying CUDA graphs of them, so that the host's work is left out."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -52,3 +53,10 @@ class Replay:
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) * 1000 / self._launches
+
+
+def medians_by_turns(rotations: Sequence[Sequence[Launch]], rounds: int = 9) -> list[float]:
+    """The time of one launch of each rotation, in microseconds."""
+    replays = [Replay(rotation) for rotation in rotations]
+    times = [[replay.launch_us() for replay in replays] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]

@@ -66,7 +66,6 @@ _PROTOTYPES = {
     "inlay_instance_free": (None, c_void_p),
     "inlay_launch": (c_int, c_void_p, c_void_p, POINTER(_Argument), c_size_t),
     "inlay_synchronize": (c_int, c_void_p, c_void_p),
-    "inlay_set_fault_policy": (c_int, c_int, c_int),
 }
 
 
