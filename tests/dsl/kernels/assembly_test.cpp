@@ -167,7 +167,7 @@ TEST_CASE("the driver assembles the library kernels without a spill or a warning
   check_library([](const Kernel& kernel) {
     PrepareOptions options;
     for (const ExtentSpec& extent : kernel.signature().extents)
-      options.largest_extents[extent.name] = 128;
+      options.largest_extents[extent.name] = std::min<int64_t>(extent.max, 128);
     const MeshInstance instance = jit(kernel, test_mesh(kernel.signature().ranks), options);
     return read_assembler_log(instance.load_log(), instance.kernel());
   });
