@@ -22,9 +22,8 @@ Expected times(const Expected& sum, double factor) {
 class ProductRow {
  public:
   ProductRow(const Inputs& inputs, const OutputElement& out)
-      : inputs_(inputs),
-        p_(checked(described_problem(inputs.parameters()))),
-        row_(out[p_.batch ? 1 : 0]) {
+      : inputs_(inputs), p_(described_problem(inputs.parameters())), row_(out[p_.batch ? 1 : 0]) {
+    if (p_.groups > 0 || p_.weight_dtype) p_.b_layout = BLayout::nk;
     if (p_.batch) matrix_ = out[0];
     if (p_.scatters) {
       const InputArray& places = inputs["out_rows"];

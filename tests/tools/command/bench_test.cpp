@@ -242,6 +242,11 @@ TEST_CASE("bench times each kind of kernel on a GPU", "[.gpu]") {
   CHECK(std::ranges::count(narrow, '\n') == 4);
   CHECK(narrow.find("null") == std::string::npos);
 
+  const std::string blocks = box.output_of(
+      {"bench", "block_matmul", "m=384", "n=512", "k=640", "dtype=bf16,tf32,f32", "--json"});
+  CHECK(std::ranges::count(blocks, '\n') == 3);
+  CHECK(blocks.find("null") == std::string::npos);
+
   CHECK_CONTAINS(box.output_of({"bench", "all_gather_matmul", "m=256", "--ranks", "2"}),
                  "x the speed of matmuls alone");
   box.output_of({"dump", "matmul", "-o", "own.mlir"});

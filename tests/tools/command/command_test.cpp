@@ -87,6 +87,13 @@ TEST_CASE("run checks the library kernels on random data", "[device]") {
                  "all 262144 elements match the reference, in each of 2 launches");
 }
 
+TEST_CASE("run checks block_matmul in the types that matmul lacks", "[device]") {
+  const std::string dtype = GENERATE("f32", "tf32", "e4m3", "i8", "i4");
+  CHECK_CONTAINS(Sandbox().output_of(on_test_device(
+                     {"run", "block_matmul", "m=64", "n=64", "k=64", "dtype=" + dtype})),
+                 "all 4096 elements match the reference");
+}
+
 TEST_CASE("run takes sizes from files, and shards and joins whole arrays", "[device]") {
   const Sandbox box;
   const IntegerMatmul matmul(box, 192, 72, 40);
