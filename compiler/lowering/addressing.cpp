@@ -98,12 +98,32 @@ void Addresses::place_in_global(ArrayRef<Step> steps, Place& place) {
   place.address = place.offset == known ? address : b_.add(address, rest);
 }
 
-// Whole panels and whole groups of eight rows leave the swizzle alone, so they are immediates.
+// How much of a register's column leaves every thread within the 16 bytes that the rest picks.
+int64_t Addresses::within_chunk(int64_t column) const {
+  const int64_t chunk = 128 / view_.shared_layout().element_bits();
+  const layout::Tile& tile = holder_.tile();
+  if (accessed_.indices.size() == view_.root_dims.size() ||
+      aligned_run(accessed_.ref, b_.facts) % chunk != 0)
+    return 0;
+  int64_t reach = 0;
+  for (const layout::Digit& digit :
+       llvm::concat<const layout::Digit>(tile.layout.lanes, tile.layout.warps)) {
+    if (digit.dim == std::ssize(tile.shape) - 1)
+      reach += (digit.extent - 1) * (digit.stride % chunk);
+  }
+  // A pair of nibbles shares an address.
+  const int64_t part = column % chunk / 2 * 2;
+  return reach + column % chunk < chunk ? part : 0;
+}
+
+// Whole panels, whole groups of eight rows and steps within 16 bytes leave the swizzle alone, so
+// they are immediates.
 void Addresses::place_in_shared(ArrayRef<Step> steps, Place& place) {
   const layout::SharedLayout layout = view_.shared_layout();
   layout::Coordinates residue(steps.size());
   if (layout.swizzle() != 0) {
-    residue.back() = steps.back().constant % layout.panel_columns();
+    residue.back() =
+        steps.back().constant % layout.panel_columns() - within_chunk(steps.back().constant);
     residue.end()[-2] = steps.end()[-2].constant % layout::swizzle_rows;
   }
   const bool is_packed = layout.element_bits() < 8;

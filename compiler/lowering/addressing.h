@@ -43,6 +43,7 @@ class Addresses {
   Value is_within_view(int64_t root_dim, Value index);
   Value& known_address(ArrayRef<Step> steps, const layout::Coordinates& residue);
   void place_in_global(ArrayRef<Step> steps, Place& place);
+  int64_t within_chunk(int64_t column) const;
   void place_in_shared(ArrayRef<Step> steps, Place& place);
 
   Emitter& b_;
