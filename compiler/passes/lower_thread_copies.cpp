@@ -1,6 +1,7 @@
 // A copy by threads becomes loops over subtiles, each of which a warpgroup loads and then stores.
 // The subtiles are disjoint, so they need none of the barriers that order-accesses would give them.
 #include <bit>
+#include <deque>
 
 #include "inlay/compiler/analysis/view.h"
 #include "inlay/compiler/ir/integer_builder.h"
@@ -13,6 +14,7 @@ constexpr int64_t max_access_bits = 128;
 constexpr int64_t max_registers_in_flight = 32;
 // What a copy takes of a warpgroup whose budget does not say how much it can spare.
 constexpr int64_t usual_registers_in_flight = 16;
+constexpr int64_t most_overlapped_subtiles = 8;
 
 class SubtileCopy {
  public:
@@ -37,7 +39,16 @@ class SubtileCopy {
     // Unrolled, a loop has more in flight than a tight budget was counted for.
     may_unroll_ = !budget || registers == max_registers_in_flight;
     subtile_elements_ = accesses * run_ * layout::warpgroup_size * width_;
+    // Narrow loads take about as long to issue as to arrive, so a subtile is stored while the next
+    // is on its way.
+    if (is_load_ && run_ * bits < 32 && registers == max_registers_in_flight &&
+        ShapedType::getNumElements(ref_type(shared_).getShape()) <=
+            most_overlapped_subtiles * subtile_elements_) {
+      subtile_elements_ /= 2;
+      ahead_ = 1;
+    }
     copy_in_subtiles(global, b_.permute(shared_, order));
+    store_all_but(0);
   }
 
  private:
@@ -53,6 +64,11 @@ class SubtileCopy {
       const Value part = b_.slice(global, dim, start, size);
       copy_in_subtiles(part, b_.slice(shared, dim, start, size));
     };
+    if (ahead_ > 0) {
+      for (int64_t start = 0; start < shape[dim]; start += step)
+        copy_part(b_.int64(start), std::min(step, shape[dim] - start));
+      return;
+    }
     const Value zero = b_.int64(0);
     const Value trips = b_.int64(shape[dim] / step);
     auto loop = scf::ForOp::create(b_, zero, trips, b_.int64(1));
@@ -76,9 +92,15 @@ class SubtileCopy {
     const Value subtile = LoadOp::create(b_, type, is_load_ ? global : shared);
     if (update_) {
       ThreadReduceOp::create(b_, subtile, global, update_);
-    } else {
-      StoreOp::create(b_, subtile, is_load_ ? shared : global);
+      return;
     }
+    loaded_.emplace_back(subtile, is_load_ ? shared : global);
+    store_all_but(ahead_);
+  }
+
+  void store_all_but(size_t newest) {
+    for (; loaded_.size() > newest; loaded_.pop_front())
+      StoreOp::create(b_, loaded_.front().first, loaded_.front().second);
   }
 
   IntegerBuilder b_;
@@ -88,6 +110,8 @@ class SubtileCopy {
   UpdateAttr update_;
   int64_t width_;
   bool may_unroll_ = true;
+  size_t ahead_ = 0;
+  std::deque<std::pair<Value, Value>> loaded_;  // Subtiles, and where they are still to go.
   int64_t run_ = 1;
   int64_t subtile_elements_ = 0;
 };
