@@ -14,7 +14,7 @@ Kernel two_matmuls(int64_t m, int64_t width, int64_t inner) {
     const parts::Tiling tiling({.m = 64, .n = 128, .k = 64});
     // Each counts the consumers' tiles of `hidden` that are stored, in one row of tiles.
     const Semaphore stored = semaphores("stored", {ceil_div(m, tiling.cta_m())});
-    const int64_t tiles_in_row = ceil_div(inner, tiling.cta_n()) * parts::consumers;
+    const int64_t tiles_in_row = ceil_div(inner, tiling.cta_n()) * tiling.consumers;
 
     run_scoped([&](Scope& scope) {
       const parts::Mainloop mainloop(scope, tiling);

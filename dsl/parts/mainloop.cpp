@@ -25,21 +25,24 @@ std::vector<StagedBlock> staged_blocks(const Tiling& t, const MainloopOptions& o
   const bool is_kn = options.b_layout == BLayout::kn;
   const int64_t b_row = is_kn ? t.n / t.halves() : t.k;
   const bool is_km = options.a_layout == ALayout::km;
-  return {{.name = "a stages",
-           .dtype = options.a_dtype,
-           .shape = is_km ? Shape{t.k, t.cta_m()} : Shape{t.cta_m(), t.k},
-           .swizzle =
-               find_swizzle((is_km ? t.m : t.k) * bit_width(options.a_dtype), "a tile of a", here),
-           .multicast = shared_along(MatmulDimension::n),
-           .cache = options.a_cache},
-          {.name = "b stages",
-           .dtype = options.b_dtype,
-           .shape = is_kn ? Shape{t.k, t.cta_n()} : Shape{t.cta_n(), t.k},
-           .swizzle = find_swizzle(b_row * bit_width(options.b_dtype), "a tile of b", here),
-           .multicast = shared_along(MatmulDimension::m),
-           .cache = options.b_cache,
-           .parts = b_parts(t),
-           .parts_dim = is_kn ? 1 : 0}};
+  std::vector<StagedBlock> blocks{
+      {.name = "a stages",
+       .dtype = options.a_dtype,
+       .shape = is_km ? Shape{t.k, t.cta_m()} : Shape{t.cta_m(), t.k},
+       .swizzle =
+           find_swizzle((is_km ? t.m : t.k) * bit_width(options.a_dtype), "a tile of a", here),
+       .multicast = shared_along(MatmulDimension::n),
+       .cache = options.a_cache},
+      {.name = "b stages",
+       .dtype = options.b_dtype,
+       .shape = is_kn ? Shape{t.k, t.cta_n()} : Shape{t.cta_n(), t.k},
+       .swizzle = find_swizzle(b_row * bit_width(options.b_dtype), "a tile of b", here),
+       .multicast = shared_along(MatmulDimension::m),
+       .cache = options.b_cache,
+       .parts = b_parts(t),
+       .parts_dim = is_kn ? 1 : 0}};
+  blocks.insert(blocks.end(), options.extras.begin(), options.extras.end());
+  return blocks;
 }
 
 // ptxas would start a part's wgmma before it has scaled the last part, and spill that. It moves
@@ -49,12 +52,16 @@ void keep_order() {
       "{ .reg .pred deep; .reg .b32 z; mov.u32 z, %ctaid.z; setp.ne.u32 deep, z, 0; @deep exit; }");
 }
 
-// As the stage holds it.
+// As the stage holds it, and back.
 StageSource turned(const StageSource& source, bool is_transposed) {
   if (!is_transposed) return source;
   if (const auto* view = std::get_if<Ref>(&source)) return view->transposed();
   if (const auto* tile = std::get_if<Value>(&source)) return transpose(*tile);
   fail_recording("Elements gather the rows of an a that is stored as [m, k], or of a b as [k, n]");
+}
+
+void prefetch_views(const StageSources& sources) {
+  for (const StageSource& source : sources) prefetch(std::get<Ref>(source));
 }
 
 MainloopOptions checked(const MainloopOptions& options, const TileShape& tile, Here here) {
@@ -81,7 +88,9 @@ Mainloop::Mainloop(Scope& scope, const Tiling& tiling, const MainloopOptions& op
                  .loader_registers = options.producer_registers,
                  .take_turns = tiling.ping_pong,
                  .stagger = tiling.ping_pong ? 0 : options.stagger},
-                here) {}
+                here) {
+  if (tiling.own_k() < tiling.k) shared_sums_.emplace(scope, tiling, here);
+}
 
 void Mainloop::run(const TileProduct& product, const std::function<void(const Ref&)>& epilogue,
                    const MainloopHooks& hooks, Here here) const {
@@ -112,32 +121,34 @@ void Mainloop::run(const TileProduct& product, const std::function<void(const Re
   };
   const Value own_row = t.own_row();
   const Value own_column = t.own_column();
+  const Slice own_k = slice(t.own_depth(), t.own_k());
   const bool adds_integers = is_integer(options_.a_dtype) && !hooks.transform;
   run_scoped([&](Scope& scope) {
     const Ref accumulator =
         scope.accumulator(adds_integers && !hooks.scale ? i32 : f32, t.accumulator());
-    std::vector<Var> ahead;
-    const auto start = [&] {
-      if (!hooks.look_ahead) return;
-      for (const Value& value : hooks.look_ahead(k_of(constant(i64, 0)))) ahead.emplace_back(value);
-    };
     const auto each_step = [&](const Step& step) {
-      const Ref a = a_as_stored(step.blocks[0])[slice(own_row, t.m)];
-      const Ref b = as_stored(step.blocks[1])[{whole, slice(own_column, t.n)}];
-      Depth k{k_of(step.index)};
-      const Values next = hooks.look_ahead ? hooks.look_ahead(k_of(step.index + 1)) : Values();
-      for (size_t at = 0; at < ahead.size(); ++at) {
-        k.loaded.push_back(ahead[at].load());
-        ahead[at].store(next.at(at));
-      }
+      const Ref a = std::get<Ref>(
+          turned(step.blocks[0], options_.a_layout == ALayout::km))[{slice(own_row, t.m), own_k}];
+      const Ref b = std::get<Ref>(turned(
+          step.blocks[1], options_.b_layout == BLayout::nk))[{own_k, slice(own_column, t.n)}];
+      const Depth k{slice(k_of(step.index).start + own_k.start, own_k.size),
+                    own_k.start.value(),
+                    {step.blocks.begin() + 2, step.blocks.end()}};
       t.swap_operands ? multiply(accumulator, b.transposed(), a.transposed(), k, hooks)
                       : multiply(accumulator, a, b, k, hooks);
       if (hooks.each_step) hooks.each_step(step);
     };
-    pipeline_.run(
-        range ? range->steps : ceil_div(product.a.size(1), t.k),
-        [&](const Value& step) { return sources(product, k_of(step), hooks); }, each_step,
-        [&] { epilogue(accumulator); }, start);
+    const auto fetch = [&](const Value& step) {
+      if (options_.prefetches && !hooks.fetch_a && !hooks.fetch_b)
+        prefetch_views(sources(product, k_of(step + 1), {}));
+      return sources(product, k_of(step), hooks);
+    };
+    const auto finish = [&] {
+      const auto with_sums = [&] { epilogue(accumulator); };
+      shared_sums_ ? shared_sums_->join(accumulator, with_sums) : with_sums();
+    };
+    const Value steps = range ? range->steps : ceil_div(product.a.size(1), t.k);
+    pipeline_.run(steps, fetch, each_step, finish);
   });
 }
 
@@ -153,56 +164,59 @@ StageSources Mainloop::sources(const TileProduct& product, const Slice& k,
     const StageSource b = hooks.fetch_b ? hooks.fetch_b(k) : product.b[{k, slice(first, width)}];
     sources.push_back(turned(b, options_.b_layout == BLayout::nk));
   }
+  if (hooks.fetch_extras) std::ranges::copy(hooks.fetch_extras(k), std::back_inserter(sources));
   return sources;
 }
 
-// The tensor cores keep about 14 bits of a sum of 8-bit floats, so they only start it. While one
-// consumer adds its part to the totals, the other has them.
 void Mainloop::multiply(const Ref& accumulator, const Ref& left, const Ref& right, const Depth& k,
                         const MainloopHooks& hooks) const {
-  const Value held = hooks.transform ? hooks.transform(left, k) : Value();
-  if (options_.promoted.empty())
-    return hooks.transform ? wgmma(accumulator, held, right) : wgmma(accumulator, left, right);
-  if (hooks.transform)
-    fail_recording("`transform` scales its operand itself, and takes no promotion");
+  if (!options_.promoted.empty()) return multiply_in_parts(accumulator, left, right, k, hooks);
+  hooks.transform ? wgmma(accumulator, hooks.transform(left, k), right)
+                  : wgmma(accumulator, left, right);
+}
+
+// The tensor cores keep about 14 bits of a sum of 8-bit floats, so they only start it. While one
+// consumer adds its part to the totals, another has them.
+void Mainloop::multiply_in_parts(const Ref& accumulator, const Ref& left, const Ref& right,
+                                 const Depth& k, const MainloopHooks& hooks) const {
   const Shape shape = tiling_.accumulator();
   const int64_t part_rows = options_.promoted[0];
   const int64_t part_columns = options_.promoted[1];
-  for (int64_t first = 0; first < tiling_.k; first += promotion_depth) {
-    const Slice depth = slice(first, std::min(promotion_depth, tiling_.k - first));
+  if (hooks.transform && part_rows != shape[0])
+    fail_recording("with `transform`, a promoted part has all the accumulator's rows");
+  const int64_t band_rows = hooks.transform ? part_rows : 64;
+  const auto multiply_part = [&](Scope& scope, const Slice& depth, int64_t top,
+                                 const Slice& columns) {
+    const Depth own{slice(k.start + depth.start, depth.size), k.offset + depth.start, k.extras};
+    const Value held = hooks.transform ? hooks.transform(left[{whole, depth}], own) : Value();
+    // The first band is added while the next is multiplied.
+    std::vector<std::pair<Slice, Ref>> bands;
+    for (int64_t i = top; i < top + part_rows; i += band_rows) {
+      const Slice rows = slice(i, band_rows);
+      const Ref band = scope.accumulator(is_integer(right.dtype()) ? i32 : f32,
+                                         accumulator[{rows, columns}].shape());
+      hooks.transform ? wgmma(band, held, right[{depth, columns}])
+                      : wgmma(band, left[{rows, depth}], right[{depth, columns}]);
+      bands.emplace_back(rows, band);
+    }
+    for (const auto& [rows, band] : bands) {
+      const Value scale = hooks.scale ? hooks.scale(own, rows, columns) : Value();
+      const Ref totals = accumulator[{rows, columns}];
+      const Value part = band.load();
+      totals.store(hooks.scale ? fma(part.as(f32), scale, totals.load()) : totals.load() + part);
+    }
+  };
+  for (int64_t first = 0; first < tiling_.own_k(); first += promotion_depth) {
+    const Slice depth = slice(first, std::min(promotion_depth, tiling_.own_k() - first));
     for (int64_t top = 0; top < shape[0]; top += part_rows) {
       for (int64_t j = 0; j < shape[1]; j += part_columns) {
-        const Slice columns = slice(j, std::min(part_columns, shape[1] - j));
         if (hooks.scale && first + top + j > 0) keep_order();
         run_scoped([&](Scope& scope) {
-          // The first band is added while the next is multiplied.
-          std::vector<std::pair<Slice, Ref>> bands;
-          for (int64_t i = top; i < top + part_rows; i += 64) {
-            const Slice rows = slice(i, 64);
-            bands.emplace_back(rows, scope.accumulator(is_integer(left.dtype()) ? i32 : f32,
-                                                       accumulator[{rows, columns}].shape()));
-            wgmma(bands.back().second, left[{rows, depth}], right[{depth, columns}]);
-          }
-          for (const auto& [rows, band] : bands) {
-            const Ref totals = accumulator[{rows, columns}];
-            const Value part = band.load();
-            const Depth own{slice(k.start + first, depth.size), first, k.loaded};
-            totals.store(hooks.scale
-                             ? fma(part.as(f32), hooks.scale(own, rows, columns), totals.load())
-                             : totals.load() + part);
-          }
+          multiply_part(scope, depth, top, slice(j, std::min(part_columns, shape[1] - j)));
         });
       }
     }
   }
-}
-
-Ref Mainloop::as_stored(const Ref& b) const {
-  return options_.b_layout == BLayout::kn ? b : b.transposed();
-}
-
-Ref Mainloop::a_as_stored(const Ref& a) const {
-  return options_.a_layout == ALayout::mk ? a : a.transposed();
 }
 
 }  // namespace inlay::parts

@@ -2,6 +2,7 @@
 // and the consumers multiply them by wgmma.
 #pragma once
 
+#include "inlay/dsl/parts/shared_sums.h"
 #include "inlay/dsl/parts/tile.h"
 #include "inlay/dsl/pipelines/pipeline.h"
 #include "inlay/dsl/schedules/stream_k.h"
@@ -25,6 +26,10 @@ struct MainloopOptions {
   CachePolicy a_cache = CachePolicy::normal;
   CachePolicy b_cache = CachePolicy::normal;
   ALayout a_layout = ALayout::mk;
+  /// The producer asks the L2 cache for the next step's views, which pays if its threads copy them.
+  bool prefetches = false;
+  /// What each stage holds beside a and b, such as their scales. `fetch_extras` fills them.
+  std::vector<StagedBlock> extras{};
 };
 
 /// One CTA's tile of `a @ b`. What lies past an edge counts as zero.
@@ -38,8 +43,8 @@ struct TileProduct {
 
 /// A range of k that the consumers multiply.
 struct Depth : Slice {
-  int64_t offset = 0;  ///< From the start of its step.
-  Values loaded{};     ///< What `look_ahead` gave for that step.
+  Value offset{};             ///< From the start of its step.
+  std::vector<Ref> extras{};  ///< That step's, in shared memory.
 };
 
 /// Where a kernel adds its own work. Any may be empty. `k` is the range that a step covers.
@@ -48,9 +53,7 @@ struct MainloopHooks {
   /// an expert, and Elements gather single rows. A tile needs `producer_registers` to hold it.
   std::function<StageSource(const Slice& k)> fetch_a{};
   std::function<StageSource(const Slice& k)> fetch_b{};
-  /// In the consumers: loads small values that a step needs, such as scales. It runs one step
-  /// early, so also for a range past the last.
-  std::function<Values(const Slice& k)> look_ahead{};
+  std::function<StageSources(const Slice& k)> fetch_extras{};
   /// Turns the tensor cores' left operand, which is `a` or with `swap_operands` the transpose of
   /// `b`, into f16 or bf16 in registers. So weights are dequantised.
   std::function<Value(const Ref& left, const Depth& k)> transform{};
@@ -67,7 +70,7 @@ class Mainloop {
   Mainloop(Scope& scope, const Tiling& tiling, const MainloopOptions& options = {},
            Here here = Here::current());
 
-  /// Every warpgroup calls this. The consumers of the tile then run `epilogue`.
+  /// Every warpgroup calls this. The consumers that have the tile's sums then run `epilogue`.
   void run(const TileProduct& product, const std::function<void(const Ref& accumulator)>& epilogue,
            const MainloopHooks& hooks = {}, Here here = Here::current()) const;
 
@@ -79,14 +82,13 @@ class Mainloop {
                        const MainloopHooks& hooks) const;
   void multiply(const Ref& accumulator, const Ref& left, const Ref& right, const Depth& k,
                 const MainloopHooks& hooks) const;
-  /// A view of [k, n] as `b` is stored, and back.
-  Ref as_stored(const Ref& b) const;
-  /// The same for `a` as [m, k].
-  Ref a_as_stored(const Ref& a) const;
+  void multiply_in_parts(const Ref& accumulator, const Ref& left, const Ref& right, const Depth& k,
+                         const MainloopHooks& hooks) const;
 
   Tiling tiling_;
   MainloopOptions options_;
   Pipeline pipeline_;
+  std::optional<detail::SharedSums> shared_sums_;
 };
 
 }  // namespace inlay::parts

@@ -1,5 +1,5 @@
-// Hooks for a mainloop whose operands have a scale for each stretch of k. The consumers load the
-// scales themselves, a step ahead, so those need no layout of their own.
+// Hooks for a mainloop whose operands have a scale for each stretch of k. The producer's threads
+// bring the scales into the ring, so those need no layout of their own.
 #pragma once
 
 #include "inlay/dsl/parts/mainloop.h"
@@ -17,10 +17,11 @@ struct BlockScales {
   std::optional<Ref> a_rows{};
 };
 
-/// Sets `look_ahead` and `scale`. The tile's depth is a multiple of 128, and no promoted part spans
-/// two blocks of b, or both halves of a gated tile.
+/// The mainloop's `extras` for them. Each consumer's depth is a multiple of 128.
+std::vector<StagedBlock> block_scale_extras(const TileShape& tile, Here here = Here::current());
+/// Sets `fetch_extras` and `scale`. The tile starts at a multiple of its CTA's columns.
 void add_block_scales(MainloopHooks& hooks, const Tiling& tiling, const TileProduct& product,
-                      const BlockScales& scales, Here here = Here::current());
+                      const BlockScales& scales);
 
 /// What makes weights of b's codes: (code - zero) * scale.
 struct WeightScales {
@@ -28,11 +29,21 @@ struct WeightScales {
   std::optional<Ref>
       zeros{};          ///< The same, in the type of b. By default an unsigned type's middle.
   int64_t group = 128;  ///< It divides the tile's depth, or is a multiple. 0 is all of k.
+  /// The scales multiply the sums instead, which is less work for a thin product. It needs
+  /// `promoted` parts, and a group of 128 or 0.
+  bool scales_sums = false;
+  /// With that and 4-bit integers: the producer's threads copy a, in the order along k in which the
+  /// codes are quickest to unpack. It pays for a tile of 8 rows.
+  bool reorders = false;
 };
 
-/// Sets `look_ahead` and `transform`, for a tiling that swaps its operands. Each weight is rounded
-/// once, to the type of a.
+/// The mainloop's `extras` for them, with an a of `dtype`. The tile swaps its operands.
+std::vector<StagedBlock> weight_scale_extras(const TileShape& tile, DType dtype,
+                                             const WeightScales& weights,
+                                             Here here = Here::current());
+/// Sets `fetch_extras`, `transform` and perhaps `scale` and `fetch_a`. A weight is rounded at most
+/// once.
 void add_dequantization(MainloopHooks& hooks, const Tiling& tiling, const TileProduct& product,
-                        const WeightScales& weights, Here here = Here::current());
+                        const WeightScales& weights);
 
 }  // namespace inlay::parts

@@ -3,16 +3,17 @@
 #include <utility>
 
 #include "inlay/dsl/debug.h"
+#include "inlay/dsl/parts/shared_sums.h"
 
 namespace inlay::parts {
 namespace {
 
-// A warp's part of a strip this wide is contiguous, so each access fills its cache lines.
-constexpr int64_t strip_columns = 8;
+using detail::strip_columns;
 
-int64_t team_size(const TileShape& tile) {
-  return tile.cluster_size() * (tile.ping_pong ? 1 : consumers);
-}
+// The consumers of a CTA that have a part of each tile's sums.
+int64_t holders(const TileShape& tile) { return tile.cta_m() / tile.m * (tile.cta_n() / tile.n); }
+
+int64_t team_size(const TileShape& tile) { return tile.cluster_size() * holders(tile); }
 
 }  // namespace
 
@@ -28,8 +29,7 @@ Shape SplitK::semaphore_shape(const Tiling& tiling, int64_t most_ctas) {
 
 SplitK::SplitK(const Tiling& tiling, const Ref& scratch, const Semaphore& saved)
     : tiling_(tiling),
-      teammate_(tiling.ping_pong ? Value(tiling.cta)
-                                 : tiling.cta * consumers + tiling.warpgroup % consumers),
+      teammate_(tiling.cta * holders(tiling) + tiling.warpgroup % holders(tiling)),
       slots_(scratch),
       saved_(saved) {}
 
@@ -54,13 +54,6 @@ Value SplitK::join(const Ref& accumulator, const Share& k_range, Here here) {
   const detail::CalledFrom caller(here);
   tiling_.require_accumulator(accumulator);
   is_joined_ = true;
-  const auto for_each_strip = [&](const Value& slot, const auto& visit) {
-    const Ref strips = slots_[{slot, teammate_}];
-    for (int64_t strip = 0; strip < accumulator.shape()[1] / strip_columns; ++strip)
-      visit(accumulator[{whole, slice(strip * strip_columns, strip_columns)}], strips[strip]);
-  };
-  const auto save = [](const Ref& own, const Ref& saved) { saved.store(own.load()); };
-  const auto add = [](const Ref& own, const Ref& saved) { own.store(own.load() + saved.load()); };
   const Var finishes(k_range.parts == 1);
   when(k_range.parts > 1, [&] {
     const Semaphore saved = saved_[{k_range.split, teammate_}];
@@ -68,7 +61,9 @@ Value SplitK::join(const Ref& accumulator, const Share& k_range, Here here) {
     // The last part is mostly the last to be done, and can then stay in its registers.
     when(is_last, [&] { finishes.store(semaphore_claim(saved, (k_range.parts - 1).as(i32))); });
     when(~finishes.load(), [&] {
-      named_scope("save a part", [&] { for_each_strip(k_range.first_slot + k_range.part, save); });
+      named_scope("save a part", [&] {
+        detail::save_strips(accumulator, slots_[{k_range.first_slot + k_range.part, teammate_}]);
+      });
       semaphore_signal(saved);
       finishes.store(semaphore_claim(saved, k_range.parts.as(i32)));
     });
@@ -76,8 +71,10 @@ Value SplitK::join(const Ref& accumulator, const Share& k_range, Here here) {
       // Adding to -0 changes nothing, not even a sign.
       when(~is_last, [&] { accumulator.store(accumulator.dtype() == f32 ? Term(-0.0) : Term(0)); });
       loop({is_last.as(i64), k_range.parts}, [&](const Value& back) {
-        named_scope("add a part",
-                    [&] { for_each_strip(k_range.first_slot + k_range.parts - 1 - back, add); });
+        named_scope("add a part", [&] {
+          detail::add_strips(accumulator,
+                             slots_[{k_range.first_slot + k_range.parts - 1 - back, teammate_}]);
+        });
       });
     });
   });

@@ -7,8 +7,8 @@
 
 namespace inlay {
 
-/// A dimension of the output: its rows or its columns.
-enum class MatmulDimension : uint8_t { m, n };
+/// The output's rows or its columns; or, only for `wg_dimension`, the depth of the sums.
+enum class MatmulDimension : uint8_t { m, n, k };
 
 /// How `a` is stored: as [m, k], or as [k, m] like the activations in a weight's gradient.
 enum class ALayout : uint8_t { mk, km };
@@ -17,15 +17,13 @@ enum class BLayout : uint8_t { kn, nk };
 
 namespace parts {
 
-/// The warpgroups of a CTA that multiply. One more is the producer.
-inline constexpr int64_t consumers = 2;
-
-/// What one consumer warpgroup multiplies in a step, and where the others' tiles lie.
+/// One consumer warpgroup's tile, the depth of a step, and where the others' tiles lie.
 struct TileShape {
   int64_t m = 64;   ///< A multiple of 64.
   int64_t n = 256;  ///< A multiple of 8, up to 256.
   int64_t k = 64;   ///< A multiple of 32 bytes.
-  /// The consumers sit side by side along this dimension.
+  /// The consumers sit side by side along this dimension. Along k they share each step's depth,
+  /// and the first gets the tile's sums.
   MatmulDimension wg_dimension = MatmulDimension::m;
   /// Two CTAs sit side by side along this dimension, and multicast the operand that they share.
   std::optional<MatmulDimension> cluster_dimension{};
@@ -35,6 +33,8 @@ struct TileShape {
   bool swap_operands = false;
   /// Half of the `n` columns come from each half of `b`, and the epilogue joins them.
   bool gated = false;
+  /// The warpgroups of a CTA that multiply. One more is the producer.
+  int64_t consumers = 2;
 
   /// The columns of `b` that make one of the output.
   int64_t halves() const { return gated ? 2 : 1; }
@@ -45,6 +45,8 @@ struct TileShape {
   // A CTA's tile, in rows of `a` and columns of `b`.
   int64_t cta_m() const { return m * consumers_along(MatmulDimension::m); }
   int64_t cta_n() const { return n * consumers_along(MatmulDimension::n); }
+  /// What a consumer multiplies of a step's depth.
+  int64_t own_k() const { return k / consumers_along(MatmulDimension::k); }
   // A cluster's, in CTAs.
   int64_t cluster_m() const { return cluster_dimension == MatmulDimension::m ? 2 : 1; }
   int64_t cluster_n() const { return cluster_dimension == MatmulDimension::n ? 2 : 1; }
@@ -61,8 +63,10 @@ struct Tiling : TileShape {
   void require_accumulator(const Ref& given, Here here = Here::current()) const;
 
   // Where this consumer's tile starts within its CTA's, in rows of `a` and columns of `b`.
-  Value own_row() const { return warpgroup * (cta_m() - m); }
-  Value own_column() const { return warpgroup * (cta_n() - n); }
+  Value own_row() const { return warpgroup * (cta_m() > m ? m : 0); }
+  Value own_column() const { return warpgroup * (cta_n() > n ? n : 0); }
+  /// And within a step.
+  Value own_depth() const { return warpgroup * (k > own_k() ? own_k() : 0); }
 
   Axis cluster;
   Axis cta;  ///< Within its cluster.

@@ -64,7 +64,7 @@ TileStore::TileStore(Scope& scope, const Tiling& tiling, const TileStoreOptions&
   if (tiling.gated && !epilogue_)
     fail_recording("a gated tile needs an epilogue to join its halves");
   staging_ = scope.shared(
-      "out staging", options.dtype, {consumers, buffers(), rows, columns},
+      "out staging", options.dtype, {storers(), buffers(), rows, columns},
       {.swizzle = find_swizzle(columns * bit_width(options.dtype), "a subtile", here)});
   if (options.out_rows && options.moves_rows)
     fail_recording("rows that are scattered cannot be moved");
@@ -79,7 +79,7 @@ TileStore::TileStore(Scope& scope, const Tiling& tiling, const TileStoreOptions&
                Var(constant(i32, subtiles()))};
   for (int64_t subtile = 0; subtile < subtiles(); ++subtile)
     deferred_->subtiles.emplace_back(full(options.dtype, {rows, columns}, 0));
-  scope.on_exit([*this] { on_warpgroups({.count = consumers}, [&] { flush(); }); });
+  scope.on_exit([*this] { on_warpgroups({.count = storers()}, [&] { flush(); }); });
 }
 
 TileCorner TileStore::move_inside(const TileCorner& corner, const Ref& out) const {
@@ -199,7 +199,8 @@ Value TileStore::result(const Ref& accumulator, int64_t subtile, const Ref& out,
 
 void TileStore::send(int64_t subtile, const std::function<Value()>& value, const Ref& out,
                      const TileCorner& corner) const {
-  const Ref buffer = staging_[{tiling_.warpgroup, subtile % buffers()}];
+  const Ref buffer =
+      staging_[{storers() > 1 ? Value(tiling_.warpgroup) : constant(i64, 0), subtile % buffers()}];
   // After an odd number of subtiles, the last tile ended on the buffer that this one starts on.
   const bool follows_itself = subtile == 0 && subtiles() % 2 == 1;
   wait_smem_to_gmem_reads(follows_itself ? 0 : 1);

@@ -66,6 +66,9 @@ class TileStore {
   int64_t subtiles() const {
     return tiling_.m / options_.subtile_m * (out_n() / options_.subtile_n);
   }
+  int64_t storers() const {
+    return tiling_.consumers / tiling_.consumers_along(MatmulDimension::k);
+  }
   /// With two, a subtile is written while the one before is copied out.
   int64_t buffers() const { return subtiles() > 1 ? 2 : 1; }
   /// Where a subtile starts in its tile.

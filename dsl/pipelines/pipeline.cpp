@@ -117,12 +117,10 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
 }
 
 void Pipeline::run(const Term& steps, const MixedSources& sources,
-                   const std::function<void(const Step&)>& each_step, const Body& epilogue,
-                   const Body& prologue) const {
+                   const std::function<void(const Step&)>& each_step, const Body& epilogue) const {
   const detail::CalledFrom caller(steps.here());
   const Value count = steps.integer("a number of steps");
   const auto work = [&](const Body& after_last_step) {
-    if (prologue) prologue();
     named_scope("main loop", [&] { compute(count, each_step, after_last_step); });
     if (epilogue) named_scope("epilogue", epilogue);
   };

@@ -77,10 +77,9 @@ class Pipeline {
 
   /// Every warpgroup calls this: the producer runs `sources` and the others `each_step`. A stage is
   /// not refilled while that step's wgmma or copies still read it, and at the end none do. Then the
-  /// warpgroups that have computed run `epilogue`. They run `prologue` first, in the steps' region.
+  /// warpgroups that have computed run `epilogue`.
   void run(const Term& steps, const MixedSources& sources,
-           const std::function<void(const Step&)>& each_step, const Body& epilogue = {},
-           const Body& prologue = {}) const;
+           const std::function<void(const Step&)>& each_step, const Body& epilogue = {}) const;
 
   // Only those warpgroups run `body`.
   void on_loader(const Body& body, Here here = Here::current()) const;

@@ -49,8 +49,7 @@ class Partials {
   void await(const Value& first_cluster) const {
     const Value own = group(first_cluster);
     const Value ctas = ceil_div(tiling_.cluster.size() * tiling_.cta.size() - own, cta_groups);
-    semaphore_wait(arrived_[own], (senders_ * ctas * parts::consumers).as(i32),
-                   {.decrement = false});
+    semaphore_wait(arrived_[own], (senders_ * ctas * t_.consumers).as(i32), {.decrement = false});
   }
 
   void store_total(const Ref& sums, const Ref& out, const Value& row, const Value& column) const {

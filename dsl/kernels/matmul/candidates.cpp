@@ -1,9 +1,22 @@
 #include "inlay/dsl/kernels/matmul/candidates.h"
 
 #include <algorithm>
+#include <bit>
+#include <functional>
+#include <numeric>
 
 namespace inlay::detail {
 namespace {
+
+bool suits_weights(const MatmulProblem& problem, const TuningConfig& config) {
+  // A thin product is bound by memory, which is slow to give rows of 32 bytes.
+  if (config.tile_m < 128 && config.tile_k * bit_width(*problem.weight_dtype) < 512) return false;
+  const MatmulTiling t(problem, config);
+  if (t.tile().own_k() > 256) return false;
+  // The producer holds a step's scales, and the consumers the codes beside the weights.
+  return t.scale_bytes() <= 2048 &&
+         t.tile_registers() <= t.most_tile_registers() - (t.consumers > 2 ? 8 : 0);
+}
 
 // Stricter than the tiling, which also throws, and that takes too long for so many.
 bool is_worth_trying(const MatmulProblem& problem, const TuningConfig& config) {
@@ -13,17 +26,13 @@ bool is_worth_trying(const MatmulProblem& problem, const TuningConfig& config) {
   const int64_t piece = problem.piece_columns;
   if (out_columns % std::max(unit, piece) != 0) return false;
   if (find_conflict(problem, config) != nullptr) return false;
+  // Other widths straddle blocks, and are slower.
+  if (problem.a_scale == Scale::block && !std::has_single_bit<uint64_t>(out_columns)) return false;
   if (!config.swap_operands) return true;
   if (problem.a_layout == ALayout::km && config.tile_m % 32 != 0) return false;
-  // A thread holds the scales of a quarter of the rows, for two steps.
+  // A thread holds the scales of a quarter of the rows.
   if (problem.a_scale == Scale::block && config.tile_m * config.tile_n > 64 * 64) return false;
-  // A thin product is bound by memory, which is slow to give rows of 32 bytes.
-  if (problem.weight_dtype && config.tile_m < 128 &&
-      config.tile_k * bit_width(*problem.weight_dtype) < 512)
-    return false;
-  // Sums and dequantised weights share the registers, with the codes and scales beside them.
-  if (problem.weight_dtype && config.tile_n * (2 * config.tile_m + config.tile_k) > 256 * 168)
-    return false;
+  if (problem.weight_dtype && !suits_weights(problem, config)) return false;
   return piece % unit == 0 &&
          (problem.dtype != i8 || config.tile_m <= 24 || config.tile_m % 16 == 0);
 }
@@ -59,14 +68,30 @@ std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t mos
   const MatmulProblem whole = checked(problem);
   const int64_t depth = 1024 / bit_width(problem.dtype);
   std::vector<TuningConfig> configs;
+  // Scaling and dequantising have a cost for each step, and gaps that more consumers fill.
+  const bool has_scales = problem.weight_dtype || problem.a_scale == Scale::block;
+  const int64_t deepest = problem.weight_dtype ? 1024 : (has_scales ? 4 : 2) * depth;
   const auto add = [&](TuningConfig config) {
-    for (const int64_t tile_k : {depth, 2 * depth, 4 * depth}) {
-      config.tile_k = tile_k;
-      if ((tile_k == 4 * depth && !problem.weight_dtype) || !is_worth_trying(whole, config))
-        continue;
-      configs.push_back(config);
-      configs.emplace_back(config).wg_dimension = MatmulDimension::n;
-      if (is_plain) configs.emplace_back(config).ping_pong = true;
+    const bool is_thin = config.tile_m * config.tile_n <= 64 * 128;
+    // Smaller subtiles leave room for a stage that the largest tiles need.
+    if (problem.weight_dtype && config.tile_m >= 128 && config.tile_n == 64)
+      config.epi_tile_m = std::gcd<int64_t>(config.tile_m, config.tile_m > 192 ? 16 : 32);
+    if (problem.a_scale == Scale::block && !config.swap_operands && !is_thin &&
+        problem.piece_columns == 0)
+      config.epi_tile_n = std::min<int64_t>(32, config.tile_n / 2);
+    for (const int64_t consumers : {2, 4}) {
+      if (consumers > 2 && (!problem.weight_dtype || !is_thin)) break;
+      for (int64_t tile_k = depth; tile_k <= deepest; tile_k *= 2) {
+        config.consumers = consumers;
+        config.tile_k = tile_k;
+        std::vector<TuningConfig> ways(2, config);
+        ways.back().wg_dimension = MatmulDimension::n;
+        if (is_plain && consumers == 2) ways.emplace_back(config).ping_pong = true;
+        if (has_scales && is_thin && tile_k >= consumers * depth)
+          ways.emplace_back(config).wg_dimension = MatmulDimension::k;
+        std::ranges::copy_if(ways, std::back_inserter(configs),
+                             std::bind_front(is_worth_trying, std::cref(whole)));
+      }
     }
   };
   for (const bool swaps : {false, true}) {
@@ -76,9 +101,15 @@ std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t mos
         const bool is_round = columns <= 64 || columns % 16 == 0 || columns % 24 == 0;
         const int64_t sums = rows * columns;
         if (sums > most_sums || (!is_round && sums <= usual_sums)) continue;
-        add({.tile_m = swaps ? columns : rows,
-             .tile_n = swaps ? rows : columns,
-             .swap_operands = swaps});
+        TuningConfig config{.tile_m = swaps ? columns : rows,
+                            .tile_n = swaps ? rows : columns,
+                            .swap_operands = swaps};
+        add(config);
+        // With these subtiles, a last tile can move almost wholly inside.
+        config.epi_tile_m = 8;
+        if (swaps && !problem.m && problem.groups == 0 && !has_scales && rows == 64 &&
+            columns > 32 && columns <= 64)
+          add(config);
       }
     }
   }

@@ -17,6 +17,8 @@ using detail::MatmulTiling;
 constexpr int64_t most_sums = 96 * 192;
 // Splitting takes scratch, and the model is less sure of it and of clusters.
 constexpr double worth_splitting = 1.03;
+// Among variants it also takes scratch from the others, and serves a range of rows less evenly.
+constexpr double worth_splitting_a_variant = 1.08;
 constexpr double worth_a_cluster = 1.01;
 
 TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogue,
@@ -25,7 +27,7 @@ TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogu
   for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums, /*is_plain=*/true)) {
     MatmulTiling t(problem, tile);
     t.max_concurrent_steps = std::min(stages_that_fit(t), detail::most_stages);
-    if (t.max_concurrent_steps < 4) continue;
+    if (t.max_concurrent_steps < (t.weight_dtype ? 3 : 4)) continue;
     if (t.tile_m * t.tile_n > detail::usual_sums && (t.promotes() || has_epilogue || !t.m))
       continue;
     const auto leaves_sms_idle = [&](int64_t m) {
@@ -35,20 +37,26 @@ TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogu
                            std::ranges::any_of(rows, leaves_sms_idle);
     for (const auto cluster : detail::cluster_choices) {
       // It would part the neighbours that share `b`.
-      if (cluster == MatmulDimension::n && (rows.front() > t.tile().cta_m() || t.gathers)) continue;
+      if (cluster == MatmulDimension::n &&
+          ((rows.front() > t.tile().cta_m() && !t.weight_dtype) || t.gathers))
+        continue;
       for (const int64_t split_k : detail::split_choices) {
         if (split_k > 1 && !may_split) break;
         t.cluster_dimension = cluster;
         t.split_k = split_k;
-        const double time = estimate_microseconds(t, rows) * (split_k > 1 ? worth_splitting : 1) *
+        const double time = estimate_microseconds(t, rows) *
+                            (split_k == 1            ? 1
+                             : t.m || t.weight_dtype ? worth_splitting
+                                                     : worth_splitting_a_variant) *
                             (cluster ? worth_a_cluster : 1);
         if (time >= shortest) continue;
         shortest = time;
         best = t;
+        best.epi_tile_m = tile.epi_tile_m;
+        best.epi_tile_n = tile.epi_tile_n;
       }
     }
   }
-  best.epi_tile_m = best.epi_tile_n = 0;
   return best;
 }
 
@@ -61,30 +69,22 @@ TuningConfig default_for_weights(const MatmulProblem& problem) {
                       .wg_dimension = MatmulDimension::n,
                       .swap_operands = true};
   if (columns > 128) config.tile_m /= 2;
+  if (problem.m && *problem.m < config.tile_m)
+    config.tile_m = std::max<int64_t>(ceil_div(*problem.m, 32), 1) * 32;
   config.max_concurrent_steps =
       std::min<int64_t>(stages_that_fit(MatmulTiling(problem, config)), 8);
   return config;
 }
 
-}  // namespace
-
-TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
-  TuningConfig config = default_collective_matmul_config(problem, 1);
-  const std::vector<int64_t> rows = detail::typical_rows(problem);
-  const bool is_bounded = problem.m ? problem.n && problem.k : !rows.empty();
-  if (is_bounded && MatmulTiling(problem, config).loads_by_tma()) {
-    config = fastest_by_the_model(problem, has_epilogue || problem.gated, rows, config);
-  }
-  return detail::with_usual_schedule(problem, config);
-}
-
-TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {
+// A taller tile spares threads some copying of b, but leaves a collective too few registers.
+TuningConfig best_plain_tile(const MatmulProblem& problem, int ranks, bool may_be_tall) {
   using enum MatmulDimension;
   detail::require_ranks(ranks, INT32_MAX, problem.m);
   if (problem.weight_dtype) return default_for_weights(problem);
   // From the largest tile, which wins a tie.
-  const std::array<TuningConfig, 5> tiles{{
+  const std::array<TuningConfig, 6> tiles{{
       {.tile_n = 256, .max_concurrent_steps = 4},
+      {.tile_m = 128, .tile_n = 128, .max_concurrent_steps = 4},
       {.tile_n = 192, .max_concurrent_steps = 4},
       {.tile_n = 128, .max_concurrent_steps = 6},
       {.tile_n = 64, .max_concurrent_steps = 8, .wg_dimension = n},
@@ -97,6 +97,7 @@ TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int 
     config.tile_k = 1024 / bit_width(problem.dtype);
     if (detail::find_conflict(problem, config) != nullptr) continue;
     const MatmulTiling tiling(problem, config);
+    if (config.tile_m > 64 && (!may_be_tall || tiling.b_run_bits() == 128)) continue;
     config.max_concurrent_steps = std::min(config.max_concurrent_steps, stages_that_fit(tiling));
     if (config.max_concurrent_steps < 2) continue;
     // A producer that copies by itself needs the registers more than a large tile does.
@@ -110,6 +111,22 @@ TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int 
     const double sharing = config.cluster_dimension ? 0.987 : 1;
     return sharing * estimate_microseconds(MatmulTiling(problem, config), ranks);
   });
+}
+
+}  // namespace
+
+TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
+  TuningConfig config = best_plain_tile(problem, 1, /*may_be_tall=*/true);
+  const std::vector<int64_t> rows = detail::typical_rows(problem);
+  const bool is_bounded = problem.m ? problem.n && problem.k : !rows.empty();
+  if (is_bounded && MatmulTiling(problem, config).loads_by_tma()) {
+    config = fastest_by_the_model(problem, has_epilogue || problem.gated, rows, config);
+  }
+  return detail::with_usual_schedule(problem, config);
+}
+
+TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {
+  return best_plain_tile(problem, ranks, /*may_be_tall=*/false);
 }
 
 }  // namespace inlay

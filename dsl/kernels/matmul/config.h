@@ -109,6 +109,9 @@ struct TuningConfig {
   CachePolicy out_cache = CachePolicy::normal;
   /// Calls `hold_next_launch`, for launches that overlap.
   bool hold_next_launch = false;
+  /// From 2 to 4. More hide the time of dequantising or scaling, and have fewer registers each. The
+  /// collective matmuls have 2.
+  int64_t consumers = 2;
 
   bool operator==(const TuningConfig&) const = default;
 };

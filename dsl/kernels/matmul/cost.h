@@ -21,7 +21,7 @@ struct CostModel {
   /// For each row of 128 bytes past an operand's edge.
   double overhang_time = 0.0012;
   double bytes_into_sm = 185e3;
-  double bytes_into_sm_by_threads = 15e3;
+  double bytes_into_sm_by_threads = 15e3;  ///< Two bytes at a time.
   double bytes_out_of_sm = 67e3;
   double bytes_of_partial_sums = 59e3;
   double bytes_of_l2 = 10.6e6;
@@ -38,6 +38,26 @@ struct CostModel {
   double straddling_rows = 1.38;
   double multicast_reads = 0.79;
   double shared_reads = 0.338;
+
+  // These are from an H200.
+  /// That an SM takes for a thousand weights, and more if it scales each.
+  double weight_time = 0.016;
+  double weight_scale_time = 0.0005;
+  /// What a consumer's step takes of the SM beside its weights, and of the tensor cores.
+  double weight_step_time = 0.035;
+  double weight_step_stall = 0.042;
+  /// A lone consumer takes this many times as long over its weights, and this much more.
+  double weight_latency = 2.26;
+  double weight_step_latency = 0.15;
+  /// The share of the tensor cores' time in which no weight is dequantised.
+  double weights_stalled = 0.62;
+  double split_weight_steps = 1.03;
+  /// For each row whose block scales a step fetches: in the producer, and taken from the others.
+  double scale_row_time = 0.0031;
+  double scale_row_stall = 0.0007;
+  double scale_part_time = 0.054;
+  /// For consumers that sit along k, to add up a tile.
+  double sharing_time = 0.2;
 };
 
 /// `rounds` products of this size, in one launch. A dynamic size counts as 4,096.

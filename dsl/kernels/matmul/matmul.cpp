@@ -10,6 +10,7 @@
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/kernels/fitting.h"
 #include "inlay/dsl/kernels/matmul/candidates.h"
+#include "inlay/dsl/kernels/matmul/picks.h"
 #include "inlay/dsl/kernels/matmul/setup.h"
 #include "inlay/dsl/kernels/matmul/variants.h"
 #include "inlay/dsl/parts/group_scheduler.h"
@@ -22,36 +23,17 @@ namespace {
 using detail::MatmulOperands;
 using detail::MatmulTiling;
 
-// The places that a tile's rows have in `picks`, with -1 past its group's end.
-Value picked_rows(const Ref& picks, const parts::TileCorner& corner, int64_t rows) {
-  return picks[slice(0, *corner.end_row)][slice(corner.row.first, rows)].load({.fill = -1});
-}
-
-// What they pick outside is never touched, so this only has to tell the host.
-void check_picks(const MatmulOperands& x, const parts::TileCorner& corner, int64_t rows) {
-  const auto check = [&](const Ref& picks, const Ref& matrix, const char* message) {
-    const Value picked = picked_rows(picks, corner, rows);
-    const Value is_past = iota({rows}) >= *corner.end_row - corner.row.first;
-    device_assert(is_past | ((picked >= 0) & (picked < matrix.size(0))), message);
-  };
-  if (!x.a_rows && !x.out_rows) return;
-  when(corner.column.first == 0, [&] {
-    if (x.a_rows) check(*x.a_rows, x.a, "each of 'a_rows' is a row of a");
-    if (x.out_rows) check(*x.out_rows, x.out, "each of 'out_rows' is a row of out");
-  });
-}
-
 parts::MainloopHooks hooks_for(const MatmulTiling& t, const parts::Tiling& tiling,
                                const MatmulOperands& x, const parts::TileProduct& product,
                                const parts::TileCorner& corner) {
   parts::MainloopHooks hooks;
   if (x.a_rows) {
-    hooks.fetch_a = [a = x.a, rows = picked_rows(*x.a_rows, corner, tiling.cta_m())](
+    hooks.fetch_a = [a = x.a, rows = detail::picked_rows(*x.a_rows, corner, tiling.cta_m())](
                         const Slice& k) { return Elements(a[{whole, k}], {rows}); };
   }
   if (t.has_block_scales())
     add_block_scales(hooks, tiling, product, {*x.a_scale, *x.b_scale, x.a_rows});
-  if (x.scales) add_dequantization(hooks, tiling, product, {*x.scales, x.zeros, t.weight_group});
+  if (x.scales) add_dequantization(hooks, tiling, product, weight_scales(t, x));
   return hooks;
 }
 
@@ -163,6 +145,7 @@ void detail::multiply(const MatmulTiling& t, const parts::Tiling& tiling, const 
       p.mainloop.run(product, finish, hooks);
     };
     split ? split->for_each(tiles, x.k, t.split_k, compute_tile) : tiles.for_each(compute_tile);
+    if (x.out_rows) check_distinct_targets(scope, tiling, x);
   });
 }
 

@@ -51,18 +51,23 @@ class ProductRow {
     double sum = 0;
     double magnitudes = 0;
     double products = 0;
+    double rounding = 0;  // What it changes if the kernel rounds each weight.
     const int64_t depth = a.shape().end()[is_km ? -2 : -1] / parts;
     for (int64_t i = part * depth; i < (part + 1) * depth; ++i) {
       const double code = p_.b_layout == BLayout::kn ? of_b(b, i, column) : of_b(b, column, i);
-      const double product =
-          (is_km ? of_a(a, i, a_row_) : of_a(a, a_row_, i)) * weight(code, column, i);
+      const double factor = is_km ? of_a(a, i, a_row_) : of_a(a, a_row_, i);
+      const double exact = weight(code, column, i);
+      const double product = factor * exact;
+      if (p_.weight_dtype)
+        rounding += factor * (decode_element(p_.dtype, encode_element(p_.dtype, exact)) - exact);
       sum += product;
       products += std::abs(product);
       magnitudes += std::abs(sum) + std::abs(product);
     }
     if (!is_float(p_.dtype)) return {sum, 0};
     // A subnormal sum loses up to its last place at each step.
-    if (bit_width(p_.dtype) > 8) return {sum, magnitudes * 0x1p-23 + depth * 0x1p-149};
+    if (bit_width(p_.dtype) > 8)
+      return {sum, magnitudes * 0x1p-23 + depth * 0x1p-149 + std::abs(rounding)};
     // The tensor cores keep 14 bits of a sum of 8-bit floats, which each 32 products are added to.
     return {sum, magnitudes * (p_.fast_accumulation ? 0x1p-17 : 0x1p-23) + products * 0x1p-11};
   }
@@ -95,8 +100,7 @@ class ProductRow {
     const double middle =
         is_unsigned_integer(*p_.weight_dtype) ? 1 << (bit_width(*p_.weight_dtype) - 1) : 0;
     const double zero = p_.zeros ? of_b(inputs_["zeros"], column, group) : middle;
-    return decode_element(
-        p_.dtype, encode_element(p_.dtype, (code - zero) * of_b(inputs_["scales"], column, group)));
+    return (code - zero) * of_b(inputs_["scales"], column, group);
   }
 
   const Inputs& inputs_;

@@ -14,7 +14,7 @@ using Names = std::initializer_list<std::string_view>;
 template <typename Enum>
 const Names names_of;
 template <>
-const Names names_of<MatmulDimension>{"m", "n"};
+const Names names_of<MatmulDimension>{"m", "n", "k"};
 template <>
 const Names names_of<ALayout>{"mk", "km"};
 template <>
@@ -83,7 +83,7 @@ const std::vector<Field<TuningConfig>>& config_fields() {
       {"epi_tile_n", &C::epi_tile_n, "Columns of those pieces"},
       {"grid_tile_width", &C::grid_tile_width, "Width of the strips of tiles"},
       {"grid_minor_dim", &C::grid_minor_dim, "m or n: along which that width lies"},
-      {"wg_dimension", &C::wg_dimension, "m or n: along which two warpgroups sit"},
+      {"wg_dimension", &C::wg_dimension, "m, n or k: along which the warpgroups sit"},
       {"cluster_dimension", &C::cluster_dimension,
        "none, m or n: along which two blocks multicast"},
       {"stagger", &C::stagger, "The last steps that the warpgroups do one after the other"},
@@ -96,6 +96,7 @@ const std::vector<Field<TuningConfig>>& config_fields() {
       {"out_cache", &C::out_cache, "The same for out"},
       {"hold_next_launch", &C::hold_next_launch,
        "An overlapping launch starts only as all blocks finish"},
+      {"consumers", &C::consumers, "The compute warpgroups of a block"},
   };
   return fields;
 }

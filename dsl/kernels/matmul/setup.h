@@ -3,6 +3,7 @@
 
 #include "inlay/dsl/kernels/matmul/operands.h"
 #include "inlay/dsl/parts/mainloop.h"
+#include "inlay/dsl/parts/scaling.h"
 #include "inlay/dsl/parts/split_k.h"
 #include "inlay/dsl/parts/tile_scheduler.h"
 #include "inlay/dsl/parts/tile_store.h"
@@ -12,6 +13,7 @@ namespace inlay::detail {
 /// The most CTAs that a split along k has semaphores for.
 inline constexpr int64_t most_split_ctas = 256;
 
+parts::WeightScales weight_scales(const MatmulTiling& t, const MatmulOperands& x);
 parts::Tiling declare_axes(const MatmulTiling& t);
 
 struct MatmulParts {

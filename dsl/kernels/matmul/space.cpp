@@ -70,7 +70,7 @@ bool has_plain_twin(const MatmulProblem& problem, const Parameters& pinned, Tuni
   if (!config.swap_operands || pinned.has("swap_operands")) return false;
   const double time = estimate_microseconds({problem, config});
   const auto mirror = [](Dimension& each) {
-    each = each == Dimension::m ? Dimension::n : Dimension::m;
+    if (each != Dimension::k) each = each == Dimension::m ? Dimension::n : Dimension::m;
   };
   config.swap_operands = false;
   std::swap(config.tile_m, config.tile_n);
@@ -96,6 +96,7 @@ Configs staples(const MatmulProblem& problem, const Parameters& pinned) {
   const int64_t depth = 1024 / bit_width(problem.dtype);
   Configs kinds{{}, {.tile_m = 128, .tile_n = 128, .ping_pong = true}};
   if (bit_width(problem.dtype) == 8) {
+    if (problem.a_scale == Scale::block) kinds.push_back({.epi_tile_n = 32});
     kinds.push_back({.tile_m = 128, .tile_n = 192, .ping_pong = true});
     kinds.push_back({.tile_n = 192, .epi_tile_n = 32});
     kinds.push_back({.tile_m = 128, .tile_n = 96, .epi_tile_n = 32, .wg_dimension = Dimension::n});
@@ -144,12 +145,13 @@ Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned
     if (gains && !has_plain_twin(problem, pinned, *config)) by_time.emplace(time, *config);
   }
   // First the best of every kind, then the runners-up.
-  std::map<std::array<bool, 4>, int> seen;
+  std::map<std::array<bool, 5>, int> seen;
   std::multimap<int, TuningConfig> by_place;
   for (const auto& [time, c] : by_time) {
     if (time > hopeless * by_time.begin()->first) break;
-    by_place.emplace(
-        seen[{c.ping_pong, c.swap_operands, c.split_k > 1, c.cluster_dimension.has_value()}]++, c);
+    by_place.emplace(seen[{c.ping_pong, c.swap_operands, c.split_k > 1,
+                           c.cluster_dimension.has_value(), c.wg_dimension == Dimension::k}]++,
+                     c);
   }
   Configs best;
   for (const auto& [place, config] : by_place) {

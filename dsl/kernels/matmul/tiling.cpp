@@ -12,9 +12,6 @@
 namespace inlay::detail {
 namespace {
 
-// Of a thread's 232, what tiles may take and leave enough for addresses and counters.
-constexpr int64_t most_tile_registers = 192;
-
 void require(bool holds, const char* rule) {
   if (!holds) throw ConfigError(rule);
 }
@@ -82,15 +79,21 @@ const char* find_conflict(const MatmulProblem& p, const TuningConfig& c) {
   if (c.defer_stores && (p.batch || p.groups > 0)) return "a batch or groups cannot defer_stores";
   if (p.gathers && c.cluster_dimension == MatmulDimension::n)
     return "gathered rows are not multicast, so cluster_dimension cannot be n";
+  if (c.cluster_dimension == MatmulDimension::k || c.grid_minor_dim == MatmulDimension::k)
+    return "only wg_dimension can be k";
+  const bool is_along_k = c.wg_dimension == MatmulDimension::k && !c.ping_pong;
+  if (is_along_k && p.batch_invariant)
+    return "it changes the order of the sums, so a batch-invariant matmul's wg_dimension is not k";
   if (p.weight_dtype) {
     if (!c.swap_operands) return "weights are dequantised in registers, which needs swap_operands";
-    if (c.tile_k < 64 || (p.weight_group % c.tile_k != 0 && c.tile_k % p.weight_group != 0))
-      return "with quantised weights, tile_k is 64 or a multiple of that and of their group";
+    const int64_t depth = c.tile_k / (is_along_k ? c.consumers : 1);
+    const auto suits = [&](int64_t each) {
+      return p.weight_group % each == 0 || each % p.weight_group == 0;
+    };
+    if (depth < 64 || !suits(depth) || !suits(c.tile_k))
+      return "with quantised weights, tile_k and a consumer's share of it are 64 or more, and "
+             "divide the group or are multiples of it";
   }
-  const int64_t width = c.tile_n / (p.gated ? 2 : 1);
-  if (p.a_scale == Scale::block && width > 0 && parts::scale_block % width != 0 &&
-      width % parts::scale_block != 0)
-    return "with block scales, tile_n, or half of a gated one, divides 128 or is a multiple of it";
   return nullptr;
 }
 
@@ -130,11 +133,16 @@ MatmulProblem checked(MatmulProblem problem) {
 
 MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningConfig& config)
     : MatmulProblem(checked(problem)), TuningConfig(config) {
+  require_multiple("consumers", consumers, 1, 2, 4);
   // A wgmma has 64 rows and a multiple of 8 columns, and a staged row of `out` at least 16 bytes.
   const int64_t out_bits = bit_width(*out_dtype);
   const int64_t row_unit = swap_operands ? 8 : 64;
   const int64_t column_unit = swap_operands ? 64 : std::max<int64_t>(8, 128 / out_bits);
-  const int64_t depth_unit = promotes() ? parts::promotion_depth : 256 / bit_width(dtype);
+  // Along k, each consumer takes whole rows of the swizzle.
+  const int64_t sharers = tile().consumers_along(MatmulDimension::k);
+  const int64_t depth_unit = promotes() && !weight_dtype
+                                 ? parts::promotion_depth * sharers
+                                 : (sharers > 1 ? 1024 * sharers : 256) / bit_width(dtype);
   require_multiple("tile_m", tile_m, row_unit, row_unit, swap_operands ? 256 : 512);
   require_multiple("tile_n", tile_n, column_unit * tile().halves(), column_unit * tile().halves(),
                    swap_operands ? 512 : 256);
@@ -151,7 +159,7 @@ MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningConfig& con
   if (const char* conflict = find_conflict(*this, *this)) throw ConfigError(conflict);
   if (defer_stores) {
     require_multiple("with defer_stores, the registers of a tile's sums and results",
-                     tile_registers(), 1, 0, most_tile_registers);
+                     tile_registers(), 1, 0, most_tile_registers());
   }
 
   // By default a subtile's rows are as long as the widest swizzle that fits.
@@ -175,6 +183,8 @@ void MatmulTiling::require_collective(int ranks, int most_ranks) const {
           "a collective matmul has no batch, groups, quantised weights or transposed a");
   require(!ping_pong && !defer_stores && !swap_operands && split_k == 1,
           "a collective matmul takes none of ping_pong, defer_stores, swap_operands and split_k");
+  require(consumers == 2 && wg_dimension != MatmulDimension::k,
+          "a collective matmul has 2 consumers, along m or n");
   require_ranks(ranks, most_ranks, m);
 }
 
@@ -189,33 +199,46 @@ bool MatmulTiling::overhangs(MatmulDimension dimension) const {
                                 tile().cta_n() / tile().halves() * tile().cluster_n());
 }
 
-bool MatmulTiling::loads_by_tma() const {
-  const auto is_aligned = [&](int64_t elements) {
-    return elements * bit_width(b_dtype()) % 128 == 0;
-  };
-  const bool rows_suit = strided || (is_aligned((a_layout == ALayout::km ? m : k).value_or(0)) &&
-                                     is_aligned((b_layout == BLayout::kn ? n : k).value_or(0)));
-  const bool halves_suit = !gated || b_layout == BLayout::nk || (n ? is_aligned(*n / 2) : !strided);
-  return alignment >= 16 && rows_suit && halves_suit;
+int64_t MatmulTiling::a_run_bits() const {
+  const int64_t pitch = strided ? 0 : (a_layout == ALayout::km ? m : k).value_or(0);
+  return std::gcd(pitch * bit_width(dtype), std::min<int64_t>(alignment * 8, 128));
+}
+
+int64_t MatmulTiling::b_run_bits() const {
+  const bool is_kn = b_layout == BLayout::kn;
+  int64_t pitch = strided ? 0 : (is_kn ? n : k).value_or(0);
+  if (gated && is_kn) pitch = std::gcd(pitch, n ? *n / 2 : strided ? 1 : 0);
+  return std::gcd(pitch * bit_width(b_dtype()), std::min<int64_t>(alignment * 8, 128));
+}
+
+int64_t MatmulTiling::scale_bytes() const {
+  if (has_block_scales())
+    return (tile().cta_m() + tile().cta_n() / parts::scale_block + 4) * tile_k /
+           parts::scale_block * 4;
+  if (!weight_dtype) return 0;
+  return tile().cta_n() * (weight_group == 0 ? 1 : ceil_div(tile_k, weight_group)) *
+         (zeros ? 4 : 2);
 }
 
 int64_t MatmulTiling::tile_registers() const {
   const int64_t sums = tile_m * tile_n / 128;
   const int64_t results = defer_stores ? sums / tile().halves() * bit_width(*out_dtype) / 32 : 0;
-  const int64_t weights = weight_dtype ? tile_n * tile_k / 256 : 0;
+  const int64_t weights =
+      weight_dtype
+          ? tile_n * std::min(tile().own_k(), scales_sums() ? parts::promotion_depth : tile_k) / 256
+          : 0;
   return sums + results + weights + (promotes() ? promoted_rows() * promoted_columns() / 128 : 0);
 }
 
 // The promoted part and the totals have to fit a thread's registers together.
 int64_t MatmulTiling::promoted_rows() const {
-  const bool all_fit = !defer_stores && 2 * tile_m * tile_n / 128 <= most_tile_registers;
-  return all_fit ? tile().accumulator()[0] : 64;
+  const bool all_fit = !defer_stores && 2 * tile_m * tile_n / 128 <= most_tile_registers();
+  return all_fit || weight_dtype ? tile().accumulator()[0] : 64;
 }
 
 int64_t MatmulTiling::promoted_columns() const {
   int64_t columns = tile().accumulator()[1];
-  if (has_block_scales() && !swap_operands) columns = std::gcd(out_tile_n(), parts::scale_block);
-  const bool all_fit = tile_m * tile_n / 128 + columns / 2 <= most_tile_registers;
+  const bool all_fit = tile_m * tile_n / 128 + columns / 2 <= most_tile_registers();
   return all_fit ? columns : ceil_div(columns, 16) * 8;
 }
 

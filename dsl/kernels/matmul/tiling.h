@@ -20,23 +20,43 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   /// Throws ConfigError for what only the plain matmul can do, and for too many ranks.
   void require_collective(int ranks, int most_ranks) const;
 
+  // The most that one aligned access takes of a row, up to TMA's unit.
+  int64_t a_run_bits() const;
+  int64_t b_run_bits() const;
   /// Otherwise the producer's threads copy a or b themselves.
-  bool loads_by_tma() const;
+  bool loads_by_tma() const { return std::min(a_run_bits(), b_run_bits()) == 128; }
+  /// They pass through its registers, as the runs are too short for `cp.async` too.
+  bool waits_for_copies() const { return std::min(a_run_bits(), b_run_bits()) < 32; }
   DType b_dtype() const { return weight_dtype.value_or(dtype); }
   bool has_block_scales() const { return a_scale == Scale::block; }
   DType sum_dtype() const { return dtype == i8 ? i32 : f32; }
-  bool promotes() const { return (dtype == e4m3 || dtype == e5m2) && !fast_accumulation; }
+  /// The weights' scales multiply the sums, of which a thin tile has fewer.
+  bool scales_sums() const {
+    return weight_dtype && weight_group % parts::promotion_depth == 0 && !batch_invariant &&
+           tile_m <= 32;
+  }
+  bool reorders() const {
+    return scales_sums() && (weight_dtype == u4 || weight_dtype == i4) && tile().cta_m() == 8 &&
+           a_layout == ALayout::mk && cluster_dimension != MatmulDimension::n && loads_by_tma();
+  }
+  bool promotes() const {
+    return ((dtype == e4m3 || dtype == e5m2) && !fast_accumulation) || scales_sums();
+  }
   parts::TileShape tile() const {
     return {tile_m,    tile_n,        tile_k, wg_dimension, cluster_dimension,
-            ping_pong, swap_operands, gated};
+            ping_pong, swap_operands, gated,  consumers};
   }
   int64_t out_tile_n() const { return tile_n / tile().halves(); }
 
   // The part of the accumulator that is promoted at a time.
   int64_t promoted_rows() const;
   int64_t promoted_columns() const;
+  /// At most, in a stage.
+  int64_t scale_bytes() const;
   /// What a thread holds of tiles during a step.
   int64_t tile_registers() const;
+  /// What leaves it enough for addresses and counters.
+  int64_t most_tile_registers() const { return consumers == 2 ? 192 : consumers == 3 ? 128 : 80; }
 
   /// How many CTAs' tiles cover so many rows of `out`, whose width has to be known.
   int64_t block_tiles(int64_t rows) const {

@@ -10,11 +10,11 @@ namespace inlay::detail {
 namespace {
 
 // Past the last there are so many waves that one tile suits all.
-constexpr std::array<int64_t, 13> dense_rungs{8,   16,  32,  64,   128,  192, 256,
-                                              384, 512, 768, 1024, 1536, 2048};
+constexpr std::array<int64_t, 19> dense_rungs{8,   16,  32,  48,  64,  80,  96,   112,  128, 160,
+                                              192, 224, 256, 384, 512, 768, 1024, 1536, 2048};
 constexpr int64_t samples = 4;
 // What a variant has to gain, to be worth compiling. With another size open the model only guesses.
-constexpr double worth_a_variant = 1.025;
+constexpr double worth_a_variant = 1.015;
 constexpr double worth_a_guess = 1.4;
 constexpr double least_gain_us = 0.25;
 // Of all the variants together.
@@ -58,7 +58,8 @@ std::vector<int64_t> typical_rows(const MatmulProblem& problem) {
   const int64_t least = rung == rungs.begin() ? 0 : rung[-1];
   // The model tells apart no rows within the smallest tile's unit.
   const int64_t step = std::max((most - least) / samples, rungs.front());
-  std::vector<int64_t> rows{most};
+  // Engines pad their batches to round sizes, so the largest counts most.
+  std::vector<int64_t> rows(3, most);
   while (rows.back() - step > least) rows.push_back(rows.back() - step);
   // A tile overhangs the most there.
   if (rows.back() > least + 1) rows.push_back(least + 1);

@@ -1,9 +1,9 @@
-#include <array>
 #include <cstdlib>
 #include <fmt/format.h>
 
 #include "inlay/compiler/cache.h"
 #include "inlay/dsl/jit.h"
+#include "inlay/dsl/kernels/matmul/description.h"
 #include "inlay/tools/command/bench/host_benchmarks.h"
 #include "inlay/tools/command/bench/workload.h"
 #include "inlay/tools/command/files.h"
@@ -11,13 +11,14 @@
 namespace inlay::command {
 namespace {
 
-using Sizes = std::array<int, 3>;
-
-constexpr std::array<Sizes, 5> shapes{{{4096, 4096, 4096},
-                                       {2048, 6144, 4096},
-                                       {1024, 4096, 2048},
-                                       {3072, 2048, 5120},
-                                       {512, 8192, 1024}}};
+std::vector<Settings> latency_problems() {
+  using detail::matmul_shape;
+  Settings any_rows = matmul_shape(100, 4096, 4096, "nk");
+  any_rows["dynamic_m"] = "true";
+  return {matmul_shape(4096, 4096, 4096, "kn"), matmul_shape(2048, 6144, 4096, "kn"),
+          matmul_shape(1024, 4096, 2048, "kn"), matmul_shape(3072, 2048, 5120, "kn"),
+          matmul_shape(512, 8192, 1024, "kn"),  any_rows};
+}
 
 struct Latency {
   double to_code_us = 0;  ///< Cold, until there is PTX; from the disk, until there is a kernel.
@@ -96,9 +97,7 @@ void bench_latency(bool json) {
   first_result(other, {}, workload_for(other, {}).get(), /*is_cold=*/true);
 
   const KernelDescription matmul = find_kernel("matmul");
-  for (const auto& [m, n, k] : shapes) {
-    const Settings sizes{
-        {"m", std::to_string(m)}, {"n", std::to_string(n)}, {"k", std::to_string(k)}};
+  for (const Settings& sizes : latency_problems()) {
     const std::unique_ptr<Workload> workload = workload_for(matmul, sizes);
     const TemporaryFolder folder;
     for (const bool is_cold : {true, false}) {

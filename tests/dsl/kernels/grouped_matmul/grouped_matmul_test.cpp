@@ -48,6 +48,18 @@ TEST_CASE_METHOD(Routed, "bad offsets and rows are a fault that names them", "[d
                  "'" + name + "'");
 }
 
+TEST_CASE("two rows that are scattered to one are a fault", "[device]") {
+  std::mt19937_64 random(6);
+  ExactProduct product({.m = 4200, .n = 8, .k = 16, .groups = 2, .scatters = true}, random);
+  const Kernel kernel = product.kernel({});
+  product.inputs["offsets"] = {0, 2100, 4200};
+  Numbers& targets = product.inputs["out_rows"] = counting(4200);
+  const auto [first, second] = GENERATE(table<int, int>({{0, 1}, {2047, 2100}, {4199, 5}}));
+  targets[second] = targets[first];
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { product.run(kernel, /*is_checked=*/false); }),
+                 "no two of 'out_rows' are equal");
+}
+
 TEST_CASE_METHOD(Routed, "rows that are in no group are not read or written", "[device]") {
   product.inputs["offsets"] = {0, 5, 9, 20};
   product.inputs["out_rows"] = counting(20);

@@ -142,9 +142,16 @@ TuningConfig random_config_for(const MatmulProblem& problem, std::mt19937_64& ra
     if (problem.a_scale == Scale::block) config.tile_k = pick(random, {128, 256});
     if (problem.a_scale == Scale::block && random() % 3 == 0)
       config.tile_n = pick(random, {128, 256});
+    config.consumers = pick(random, {2, 2, 3, 4});
+    if (!config.ping_pong && random() % 3 == 0) {
+      config.wg_dimension = MatmulDimension::k;
+      config.tile_k = std::max<int64_t>(config.tile_k, 64) * config.consumers;
+    }
+    if (config.consumers > 2) config.defer_stores = false;
     if (detail::find_conflict(problem, config) != nullptr) continue;
     const detail::MatmulTiling tiling(problem, config);
-    if (tiling.tile_registers() <= 192 && stages_that_fit(tiling) >= config.max_concurrent_steps)
+    if (tiling.tile_registers() <= tiling.most_tile_registers() - (config.consumers > 2 ? 16 : 0) &&
+        stages_that_fit(tiling) >= config.max_concurrent_steps)
       return config;
   }
 }

@@ -75,8 +75,8 @@ TEST_CASE("problems that the tensor cores cannot take are refused") {
   CHECK_CONTAINS(with(&MatmulProblem::a_layout, ALayout::km), "a_layout must be mk");
   CHECK_CONTAINS(with(&MatmulProblem::groups, 2), "a problem for grouped_matmul, not matmul");
   CHECK_CONTAINS(with(&MatmulProblem::gathers, true), "need groups");
-  CHECK_CONTAINS(message_of<ConfigError>([&] { matmul(blocks, {.tile_n = 96, .tile_k = 128}); }),
-                 "divides 128");
+  CHECK_CONTAINS(message_of<ConfigError>([&] { matmul(blocks, {.tile_n = 96, .tile_k = 64}); }),
+                 "tile_k must be a multiple of 128");
   CHECK_CONTAINS(message_of<ConfigError>([] { all_gather_matmul({.m = 8, .batch = 2}, 2); }),
                  "no batch");
 

@@ -22,6 +22,45 @@ TEST_CASE("weights of each type and group are exact, dense and grouped", "[devic
   check_exact_product(problem, random);
 }
 
+TEST_CASE("thin products of weights are exact, however the consumers share them", "[device]") {
+  const int seed = GENERATE(range(0, seed_count(16)));
+  std::mt19937_64 random(seed);
+  const DType weights = std::array{u4, i4, u4, e2m1}.at(seed % 4);
+  const int64_t group = pick(random, {0, 128});
+  MatmulProblem problem{.m = pick(random, {1, 8, 13}),
+                        .n = pick(random, {72, 300}),
+                        .k = group == 0 ? pick(random, {96, 608}) : pick(random, {128, 1152}),
+                        .dtype = pick(random, {f16, bf16}),
+                        .groups = pick(random, {0, 0, 3}),
+                        .weight_dtype = weights,
+                        .weight_group = group,
+                        .zeros = weights == u4 && random() % 2 == 0};
+  problem.gathers = problem.groups > 0 && random() % 2 == 0;
+  TuningConfig config{.tile_m = seed < 12 ? 8 : 16,
+                      .tile_n = 64,
+                      .tile_k = pick(random, {64, 128, 256}),
+                      .max_concurrent_steps = 3,
+                      .wg_dimension = pick(random, {MatmulDimension::n, MatmulDimension::k}),
+                      .swap_operands = true,
+                      .split_k = pick(random, {1, 2}),
+                      .consumers = pick(random, {2, 4})};
+  if (config.wg_dimension == MatmulDimension::k) config.tile_k *= config.consumers;
+  const ExactProduct product(problem, random);
+  INFO(to_string(product.problem, config));
+  CHECK_SAME(product.run(product.kernel(config, seed % 2 == 0)), product.expected());
+}
+
+TEST_CASE("thin defaults for weights fit an SM at the widths of real models") {
+  const auto [m, n, groups] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{32, 24576, 0}, {1, 152064, 0}, {1, 24576, 8}}));
+  const MatmulProblem problem{.m = m, .n = n, .k = 4096, .groups = groups, .weight_dtype = u4};
+  MatmulProblem gated = problem;
+  gated.gated = true;
+  const Epilogue join([](const OutputPiece& x) { return x.sums * x.gated_sums(); });
+  for (const Kernel& kernel : {quantized_matmul(problem), quantized_matmul(gated, join)})
+    CHECK_NOTHROW(compile(kernel));
+}
+
 TEST_CASE("a large scale makes no NaN of what lies past k", "[device]") {
   const Kernel kernel = quantized_matmul(
       {.m = 1, .n = 8, .k = 48, .dtype = f16, .weight_dtype = u8, .weight_group = 0});
@@ -42,6 +81,16 @@ TEST_CASE("quantised problems that make no sense are refused") {
   CHECK_CONTAINS(
       message_of<ConfigError>([] { quantized_matmul({.weight_dtype = u4}, TuningConfig()); }),
       "needs swap_operands");
+  const auto config_refusal = [](const MatmulProblem& problem, const TuningConfig& config) {
+    return message_of<ConfigError>([&] { matmul(problem, config); });
+  };
+  using enum MatmulDimension;
+  CHECK_CONTAINS(config_refusal({}, {.consumers = 5}), "consumers must be");
+  CHECK_CONTAINS(config_refusal({}, {.consumers = 4}), "use a smaller tile");
+  CHECK_CONTAINS(config_refusal({}, {.grid_minor_dim = k}), "only wg_dimension can be k");
+  CHECK_CONTAINS(config_refusal({}, {.tile_k = 64, .wg_dimension = k}), "tile_k must be");
+  CHECK_CONTAINS(config_refusal({.batch_invariant = true}, {.tile_k = 128, .wg_dimension = k}),
+                 "batch-invariant");
 }
 
 // Weight (column, i) has the code (column + 3 * i) % 16, in groups of 32.
