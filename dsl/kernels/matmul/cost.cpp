@@ -251,10 +251,10 @@ double estimate_microseconds(const MatmulTiling& tiling, std::span<const int64_t
 int64_t stages_that_fit(const MatmulTiling& t) {
   // Less the barriers and the buffers' alignment.
   constexpr double shared_bytes = Target::shared_bytes - 1024;
-  const double staging = t.consumers / t.tile().consumers_along(MatmulDimension::k) *
-                             t.epilogue_buffers() *
-                             bytes(t.epi_tile_m, t.epi_tile_n, *t.out_dtype) +
-                         SharedSums::shared_bytes(t.tile());
+  const int64_t storers = t.consumers / t.tile().consumers_along(MatmulDimension::k);
+  const double staging =
+      storers * t.epilogue_buffers() * bytes(t.epi_tile_m, t.epi_tile_n, *t.out_dtype) +
+      SharedSums::shared_bytes(t.tile());
   // The scan of the offsets takes the room that the barriers otherwise have.
   const double table = t.groups > 0 ? parts::GroupScheduler::shared_bytes(t.groups) + 384 : 0;
   const double bitmap = t.scatters ? target_bitmap_bytes : 0;

@@ -1,5 +1,6 @@
 #include "inlay/dsl/kernels/matmul/picks.h"
 
+#include "inlay/dsl/array.h"
 #include "inlay/dsl/control.h"
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/indexed.h"
