@@ -1,7 +1,7 @@
 // A copy by threads becomes loops over subtiles, each of which a warpgroup loads and then stores.
 // The subtiles are disjoint, so they need none of the barriers that order-accesses would give them.
 #include <bit>
-#include <deque>
+#include <utility>
 
 #include "inlay/compiler/analysis/view.h"
 #include "inlay/compiler/ir/integer_builder.h"
@@ -45,10 +45,10 @@ class SubtileCopy {
         ShapedType::getNumElements(ref_type(shared_).getShape()) <=
             most_overlapped_subtiles * subtile_elements_) {
       subtile_elements_ /= 2;
-      ahead_ = 1;
+      overlaps_ = true;
     }
     copy_in_subtiles(global, b_.permute(shared_, order));
-    store_all_but(0);
+    store_loaded();
   }
 
  private:
@@ -64,7 +64,7 @@ class SubtileCopy {
       const Value part = b_.slice(global, dim, start, size);
       copy_in_subtiles(part, b_.slice(shared, dim, start, size));
     };
-    if (ahead_ > 0) {
+    if (overlaps_) {
       for (int64_t start = 0; start < shape[dim]; start += step)
         copy_part(b_.int64(start), std::min(step, shape[dim] - start));
       return;
@@ -94,13 +94,14 @@ class SubtileCopy {
       ThreadReduceOp::create(b_, subtile, global, update_);
       return;
     }
-    loaded_.emplace_back(subtile, is_load_ ? shared : global);
-    store_all_but(ahead_);
+    store_loaded();
+    loaded_ = {subtile, is_load_ ? shared : global};
+    if (!overlaps_) store_loaded();
   }
 
-  void store_all_but(size_t newest) {
-    for (; loaded_.size() > newest; loaded_.pop_front())
-      StoreOp::create(b_, loaded_.front().first, loaded_.front().second);
+  void store_loaded() {
+    const auto [subtile, target] = std::exchange(loaded_, {});
+    if (subtile) StoreOp::create(b_, subtile, target);
   }
 
   IntegerBuilder b_;
@@ -110,8 +111,8 @@ class SubtileCopy {
   UpdateAttr update_;
   int64_t width_;
   bool may_unroll_ = true;
-  size_t ahead_ = 0;
-  std::deque<std::pair<Value, Value>> loaded_;  // Subtiles, and where they are still to go.
+  bool overlaps_ = false;
+  std::pair<Value, Value> loaded_;  // A subtile, and where it is still to go.
   int64_t run_ = 1;
   int64_t subtile_elements_ = 0;
 };

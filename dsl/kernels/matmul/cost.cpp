@@ -149,9 +149,10 @@ class Estimate {
     if (wave.is_alone) multiplying += c_.lone_step_time;
     if (t_.weight_dtype) multiplying = with_dequantizing(multiplying);
     if (t_.has_block_scales()) multiplying = with_block_scales(multiplying, columns);
-    return exposed_past_an_edge * overhanging() +
+    const double past_edge = overhanging();
+    return exposed_past_an_edge * past_edge +
            soft_max({multiplying, wgmmas * (64 + columns) / 4 / cycles, loading(), fetching(wave),
-                     overhanging(), c_.load_latency / (t_.max_concurrent_steps - 1),
+                     past_edge, c_.load_latency / (t_.max_concurrent_steps - 1),
                      c_.step_overhead + wgmmas * c_.wgmma_overhead});
   }
 
