@@ -47,6 +47,10 @@ std::vector<StagedBlock> block_scale_extras(const TileShape& tile, Here here) {
 
 void add_block_scales(MainloopHooks& hooks, const Tiling& t, const TileProduct& product,
                       const BlockScales& scales) {
+  const Value is_aligned = product.column % half_width(t) == 0;
+  const char* rule = "a tile with block scales starts at a multiple of its CTA's columns";
+  if (is_aligned.as_constant() == 0) fail_recording(rule);
+  device_assert(is_aligned, rule);
   std::optional<Value> picked;
   if (scales.a_rows) picked = (*scales.a_rows)[slice(product.row, t.cta_m())].load();
   hooks.fetch_extras = [=](const Slice& k) {
@@ -142,6 +146,8 @@ void add_dequantization(MainloopHooks& hooks, const Tiling& tiling, const TilePr
     return concatenate(halves);
   };
   if (weights.reorders) {
+    if (product.b.dtype() != u4 && product.b.dtype() != i4)
+      fail_recording("`reorders` needs codes of u4 or i4");
     hooks.fetch_a = [=, gather = hooks.fetch_a](const Slice& k) {
       const auto load = [](const auto& source) {
         if constexpr (requires { source.load(); })

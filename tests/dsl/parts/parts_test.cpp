@@ -139,6 +139,32 @@ TEST_CASE_METHOD(Operands, "a mainloop scales each block of k by its hook", "[de
   CHECK_SAME(result(tile), product(a, scaled, m, n, k));
 }
 
+TEST_CASE("scales that would be applied wrongly are refused") {
+  const auto complaint = [](const auto& add) {
+    return message_of<KernelError>([&] {
+      record("scaled", [&] {
+        const Ref a = input("a", bf16, {m, k});
+        const Ref b = input("b", u8, {k, n});
+        const Ref scales = input("scales", f32, {m, 2});
+        const parts::Tiling tiling({.n = n, .k = 128}, 1);
+        MainloopHooks hooks;
+        add(hooks, tiling, parts::TileProduct{a, b, constant(i64, 0), constant(i64, 64)}, scales);
+      });
+    });
+  };
+  CHECK_CONTAINS(
+      complaint([](auto& hooks, const auto& tiling, const auto& tile, const Ref& scales) {
+        add_block_scales(hooks, tiling, tile, {scales, scales});
+      }),
+      "starts at a multiple of its CTA's columns");
+  CHECK_CONTAINS(
+      complaint([](auto& hooks, const auto& tiling, const auto& tile, const Ref& scales) {
+        add_dequantization(hooks, tiling, tile,
+                           {.scales = scales, .scales_sums = true, .reorders = true});
+      }),
+      "needs codes of u4 or i4");
+}
+
 TEST_CASE("parts that do not fit together are refused") {
   const auto complaint = [](const OneTile& tile) {
     return message_of<KernelError>([&] { tile.kernel(); });
