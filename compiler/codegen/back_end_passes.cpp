@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t most_address_terms = 256;
 constexpr size_t most_instructions = 12'000;
+constexpr int64_t longest_block = 512;
 
 bool is_address_term(const llvm::Instruction& instruction) {
   return instruction.getType()->isIntegerTy(64) &&
@@ -23,13 +24,27 @@ bool is_large(const llvm::Function& entry) {
   return entry.getInstructionCount() > most_instructions;
 }
 
+void split_long_blocks(llvm::Function& entry) {
+  llvm::SmallVector<llvm::Instruction*> starts;
+  for (llvm::BasicBlock& block : entry) {
+    int64_t length = 0;
+    for (llvm::Instruction& instruction :
+         llvm::make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())) {
+      if (++length % longest_block == 0) starts.push_back(&instruction);
+    }
+  }
+  // Each split moves all that follows it.
+  for (llvm::Instruction* start : llvm::reverse(starts)) start->getParent()->splitBasicBlock(start);
+}
+
 void BackEndPasses::suit(const llvm::Function& entry) {
   if (is_large(entry) ||
       llvm::count_if(llvm::instructions(entry), is_address_term) > most_address_terms)
     left_out_.push_back("slsr");
   if (is_large(entry))
-    left_out_.append({"nary-reassociate", "canon-freeze", "loop-reduce", "codegenprepare",
-                      "machine-cse", "machine-sink", "register-coalescer"});
+    left_out_.append({"early-cse", "nary-reassociate", "canon-freeze", "loop-reduce",
+                      "codegenprepare", "early-machinelicm", "machine-cse", "machine-sink",
+                      "register-coalescer"});
 }
 
 void BackEndPasses::add(llvm::Pass* pass) {

@@ -10,6 +10,9 @@ namespace inlay::ir {
 /// Whether such passes would take longer than all the others.
 bool is_large(const llvm::Function& entry);
 
+/// Instructions are selected a block at a time, in a graph that a long block makes slow.
+void split_long_blocks(llvm::Function& entry);
+
 class BackEndPasses final : public llvm::legacy::PassManager {
  public:
   /// Call it before any pass is added.

@@ -168,6 +168,7 @@ struct Generator {
     optimize(entry, *machine);
     expand_magnitudes(entry);
     hide_negations(entry);
+    if (is_large(entry)) split_long_blocks(entry);
     passes.suit(entry);
 
     if (assembly == Assembly::llvm) {

@@ -1,7 +1,5 @@
 #include "inlay/compiler/driver/pipeline.h"
 
-#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
-#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -82,8 +80,8 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
       [options, &launch](KernelOp kernel) { return lower_to_threads(kernel, options, launch); });
   add("merge-constants", std::make_unique<OwnPass>(merge_constants));
   add("convert-scf", std::make_unique<OwnPass>(flatten_control_flow));
-  add("convert-arith", createArithToLLVMConversionPass());
-  add("convert-cf", createConvertControlFlowToLLVMPass());
+  add("convert-arith", std::make_unique<OwnPass>(convert_arithmetic));
+  add("convert-cf", std::make_unique<OwnPass>(convert_branches));
   return stages;
 }
 

@@ -63,11 +63,15 @@ LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options);
 LogicalResult lower_to_threads(KernelOp kernel, const CompileOptions& options,
                                inlay::detail::LaunchRecipe& launch);
 
-/// Keeps one of each of that function's constants, at its start.
+/// Keeps one of each of that function's constants, at its start, and of each term of an address.
 LogicalResult merge_constants(ModuleOp module);
 
 /// Turns that function's loops and branches into blocks.
 LogicalResult flatten_control_flow(ModuleOp module);
+
+/// These turn the rest of its ops into the LLVM dialect's.
+LogicalResult convert_arithmetic(ModuleOp module);
+LogicalResult convert_branches(ModuleOp module);
 
 /// Adds to each op's location the body that it stands in.
 LogicalResult note_bodies(KernelOp kernel);
