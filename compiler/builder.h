@@ -261,7 +261,7 @@ class Builder {
   Handle claim(Handle semaphore, Handle value) const;
   void draw(Handle semaphore, Handle slot, Handle barrier) const;
   void run_ptx(std::string_view text, const Handles& inputs, bool leader_only) const;
-  void check(Handle condition, std::string_view message) const;
+  void check(Handle condition, std::string_view message, const Handles& shown) const;
   void print(const std::vector<std::string>& texts, const Handles& values,
              const std::vector<DType>& types) const;
 

@@ -52,7 +52,25 @@ void debug_print(std::string_view format, const std::vector<Term>& values, Here 
 
 void device_assert(const Term& condition, std::string_view message) {
   const Value all = reduce_min({condition.value(boolean), condition.here()});
-  Builder(condition.here()).check(handle_of(all), message);
+  Builder(condition.here()).check(handle_of(all), message, {});
+}
+
+void device_assert(const Term& condition, std::string_view message,
+                   const std::vector<Term>& values) {
+  const Builder builder(condition.here());
+  size_t places = 0;
+  for (size_t at = message.find("{}"); at != std::string_view::npos;
+       at = message.find("{}", at + 2))
+    ++places;
+  if (places != values.size() || places > 2) {
+    builder.fail(
+        fmt::format("an assertion shows up to 2 values; its message has a {{}} for {}, and gets {}",
+                    places, values.size()));
+  }
+  detail::Handles shown;
+  for (const Term& value : values) shown.push_back(handle_of(value.integer("a value to show")));
+  builder.check(handle_of(reduce_min({condition.value(boolean), condition.here()})), message,
+                shown);
 }
 
 void fail_recording(const std::string& message, Here here) { Builder(here).fail(message); }

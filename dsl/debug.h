@@ -18,6 +18,9 @@ void debug_print(std::string_view format, const std::vector<Term>& values = {},
 /// Unless a bool scalar, or every element of a tile, is true, the launch fails with a DeviceFault
 /// that has this message and line. The kernel itself runs on.
 void device_assert(const Term& condition, std::string_view message);
+/// The same, where each `{}` in the message stands for the next of at most two integer scalars.
+void device_assert(const Term& condition, std::string_view message,
+                   const std::vector<Term>& values);
 
 /// Throws a KernelError at the line of the kernel's author, for a helper that was misused.
 [[noreturn]] void fail_recording(const std::string& message, Here here = Here::current());

@@ -161,6 +161,8 @@ struct KernelDescription {
   /// The kernel's variants, in order, as what each changes of the parameters: one that narrows an
   /// extent, and a value of that extent to be tuned at. Each is built, and tuned, by itself.
   std::function<std::vector<Settings>(const Parameters&)> variants{};
+  /// Defaults that follow from the other parameters, for those that still have no value.
+  std::function<Settings(const Parameters&)> derive{};
 };
 
 /// Define one at namespace scope for each kernel of a file. Other programs ignore it.

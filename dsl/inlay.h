@@ -31,6 +31,7 @@
 #include "inlay/dsl/kernels/grouped_matmul/grouped_matmul.h"
 #include "inlay/dsl/kernels/matmul/matmul.h"
 #include "inlay/dsl/kernels/matmul/tuning.h"
+#include "inlay/dsl/kernels/paged_attention/paged_attention.h"
 #include "inlay/dsl/kernels/quantize/quantize.h"
 #include "inlay/dsl/kernels/quantized_matmul/checkpoints.h"
 #include "inlay/dsl/kernels/quantized_matmul/quantized_matmul.h"

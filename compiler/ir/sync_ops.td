@@ -93,7 +93,8 @@ def Inlay_DrawOp : Inlay_Op<"draw", [Releases<"leader">, InFlight<"barrier">,
 
 def Inlay_AssertOp : Inlay_Op<"assert"> {
   let summary = "Fails the launch with this message unless the condition holds, and carries on";
-  let arguments = (ins I1:$condition, StrAttr:$message);
+  let arguments = (ins I1:$condition, StrAttr:$message, Variadic<I64>:$shown);
+  let assemblyFormat = "$condition `,` $message (`showing` $shown^)? attr-dict";
   let hasVerifier = 0;
 }
 

@@ -57,8 +57,12 @@ void DeviceChecks::spin(const Fault& fault, function_ref<Poll()> poll) {
 }
 
 void DeviceChecks::check(AssertOp op) {
-  const Fault fault{FaultKind::assertion, message_index(op.getMessage()), b_.int64(0)};
-  b_.when(b_.negate(b_.scalar(op.getCondition())), [&] { faults_.report(fault, b_.int64(0)); });
+  const auto shown = [&](size_t at) {
+    return at < op.getShown().size() ? b_.scalar(op.getShown()[at]) : b_.int64(0);
+  };
+  const Fault fault{op.getShown().empty() ? FaultKind::assertion : FaultKind::assertion_with_values,
+                    message_index(op.getMessage()), shown(1)};
+  b_.when(b_.negate(b_.scalar(op.getCondition())), [&] { faults_.report(fault, shown(0)); });
 }
 
 void DeviceChecks::check(CheckIndexOp op) {

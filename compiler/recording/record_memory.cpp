@@ -264,8 +264,8 @@ void Builder::run_ptx(std::string_view text, const Handles& inputs, bool leader_
   at().create<ir::RunPtxOp>(text, inputs, leader_only);
 }
 
-void Builder::check(Handle condition, std::string_view message) const {
-  at().create<ir::AssertOp>(condition, message);
+void Builder::check(Handle condition, std::string_view message, const Handles& shown) const {
+  at().create<ir::AssertOp>(condition, message, shown);
 }
 
 }  // namespace inlay::detail

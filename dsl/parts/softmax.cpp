@@ -96,9 +96,11 @@ Value OnlineSoftmax::normaliser(Here here) const {
 }
 
 Value OnlineSoftmax::log_sum_exp(Here here) const {
-  const Value value =
-      fma(peak_.load(), scale_,
-          fma(slip_.load(), -std::numbers::ln2, log(total_.load(), Precision::fast)));
+  return fma(peak_.load(), scale_, log_total(here));
+}
+
+Value OnlineSoftmax::log_total(Here here) const {
+  const Value value = fma(slip_.load(), -std::numbers::ln2, log(total_.load(), Precision::fast));
   return select(is_empty(here), -std::numeric_limits<double>::infinity(), value);
 }
 

@@ -41,6 +41,8 @@ class OnlineSoftmax {
   /// What multiplies the weights in the end; 0 for a row without a key.
   Value normaliser(Here here = Here::current()) const;
   Value log_sum_exp(Here here = Here::current()) const;
+  /// That less `scale * peak()`, which a huge peak would absorb.
+  Value log_total(Here here = Here::current()) const;
 
  private:
   Block add_fused(const Value& x, const Value& peak) const;

@@ -36,10 +36,17 @@ Queue::Queue(Scope& scope, std::string_view name, DType dtype, const Shape& shap
 }
 
 void Queue::push(const Ref& source, Here here) const {
+  push_with(
+      [&](const Ref& stage, const Barrier& filled) { copy_gmem_to_smem(source, stage, filled); },
+      here);
+}
+
+void Queue::push_with(const std::function<void(const Ref&, const Barrier&)>& fill,
+                      Here here) const {
   const detail::CalledFrom caller(here);
   const RingStage stage = ring_.at(back_.load());
   const Barrier filled = ring_.acquire(stage);
-  copy_gmem_to_smem(source, buffers_[stage.index], filled);
+  fill(buffers_[stage.index], filled);
   advance(back_);
   has_pushed_.store(1);
 }

@@ -22,6 +22,9 @@ class Queue {
 
   /// Waits for a free stage, and starts a copy into it.
   void push(const Ref& source, Here here = Here::current()) const;
+  /// The same for a tile that `fill` brings, by copies or stores that make one arrival in all.
+  void push_with(const std::function<void(const Ref& stage, const Barrier& filled)>& fill,
+                 Here here = Here::current()) const;
   /// Waits until the oldest tile that this warpgroup has not popped has landed.
   Ref front(Here here = Here::current()) const;
   /// This warpgroup is done with that tile: no wgmma or copy of its may still read it.

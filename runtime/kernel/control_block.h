@@ -26,6 +26,7 @@ enum class FaultKind : uint32_t {
   concurrent_launch,
   different_call,  ///< `subject` is the rank whose arguments differ.
   loop_deadline,
+  assertion_with_values,  ///< `seen` and then `expected` take the places of its text's `{}`.
 };
 
 struct Fault {

@@ -23,6 +23,14 @@ std::string assertion_text(const LaunchRecipe& launch, uint32_t index) {
   return index < launch.assertions.size() ? launch.assertions[index] : "an assertion failed";
 }
 
+std::string with_values(std::string text, const Fault& fault) {
+  for (const int64_t value : {fault.seen, fault.expected}) {
+    if (const size_t at = text.find("{}"); at != std::string::npos)
+      text.replace(at, 2, std::to_string(value));
+  }
+  return text;
+}
+
 std::optional<std::string> describe_wait(const LaunchRecipe& launch, const CallSite& site,
                                          const Fault& fault) {
   const std::string counts = fmt::format("expected {}, saw {}", fault.expected, fault.seen);
@@ -48,6 +56,8 @@ std::string describe_mistake(const CompiledKernel& kernel, const Fault& fault) {
   switch (fault.kind) {
     case FaultKind::assertion:
       return ": " + assertion_text(kernel.launch, fault.subject);
+    case FaultKind::assertion_with_values:
+      return ": " + with_values(assertion_text(kernel.launch, fault.subject), fault);
     case FaultKind::out_of_bounds:
       return fmt::format(" is out of bounds: {} at index {}, and 0 to {} would fit",
                          assertion_text(kernel.launch, fault.subject), fault.seen, fault.expected);

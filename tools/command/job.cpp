@@ -167,7 +167,10 @@ Parameters parameters_with_defaults(const KernelDescription& description, const 
   for (const ParameterSpec& parameter : description.parameters) {
     if (!parameter.default_value.empty()) settings.emplace(parameter.name, parameter.default_value);
   }
-  return Parameters(std::move(settings), ranks.value_or(description.ranks), target);
+  const int rank_count = ranks.value_or(description.ranks);
+  if (description.derive)
+    settings.merge(description.derive(Parameters(settings, rank_count, target)));
+  return Parameters(std::move(settings), rank_count, target);
 }
 
 Job make_job(const KernelDescription& description, const Settings& given, std::optional<int> ranks,

@@ -15,8 +15,9 @@ struct AttentionProblem {
   int64_t heads = 1;
   /// It divides `heads`, and consecutive heads share one. By default it is `heads`.
   std::optional<int64_t> kv_heads{};
-  int64_t dim = 128;  ///< 64, 128 or 256.
-  DType dtype = f16;  ///< f16 or bf16.
+  int64_t dim = 128;                   ///< Of q and k: a multiple of 8, up to 256.
+  std::optional<int64_t> value_dim{};  ///< Of v and out, likewise. By default it is `dim`.
+  DType dtype = f16;                   ///< f16 or bf16.
   /// A query sees the keys up to its own position. The last query's is that of the last key.
   bool causal = false;
   std::optional<double> scale{};  ///< 1 / sqrt(dim) by default.
@@ -50,7 +51,7 @@ struct Scores {
   Value query;   ///< [rows, 1], counted so that the last query is where the last key is.
   Value key;     ///< [1, columns].
   Value sequence;
-  Value head;
+  Value head;  ///< In `paged_attention`, [rows, 1] if several heads share their keys.
 };
 
 /// Changes to what attention computes. Any may be empty.
@@ -67,7 +68,8 @@ struct AttentionVariant {
 /// Called as the kernel is recorded, so it may declare operands, which come last in a launch.
 using DeclareVariant = std::function<AttentionVariant()>;
 
-/// Operands: q [batch, q_len, heads, dim], k and v [batch, kv_len, kv_heads, dim], and out, as q.
+/// Operands: q [batch, q_len, heads, dim], k and v [batch, kv_len, kv_heads, dim], and out, as q;
+/// the last two have `value_dim` columns.
 /// Then lse [batch, heads, q_len] in f32, if it is asked for. Packed, they have no batch dimension,
 /// and q_offsets and kv_offsets follow, each of batch + 1 i32. Throws ConfigError.
 Kernel attention(const AttentionProblem& problem, const AttentionConfig& config,

@@ -10,17 +10,23 @@
 #include "inlay/dsl/declarations.h"
 
 namespace inlay::detail {
-namespace {
 
-// Positions and their differences then fit an i32.
-constexpr int64_t longest = 1 << 30;
-// TMA takes strides below 2^40 bytes.
-constexpr int64_t widest_stride = (int64_t{1} << 39) - 8;
+// The rest is left to the queries and the output.
+int64_t cached_keys(const Target& target, int64_t bytes_of_key) {
+  const uint64_t share = std::clamp<int64_t>(target.l2_bytes, 0, INT32_MAX) * 2 / 3;
+  return static_cast<int64_t>(std::bit_floor(share)) / bytes_of_key;
+}
 
-// For a position that is inside though the compiler cannot prove it. A guard takes registers.
-Ref unguarded(const Ref& array, const Value& position) { return array[slice(position, 1)][0]; }
-
-}  // namespace
+// Only the first group may be smaller, as it takes a whole one to even out the end.
+std::array<Value, 2> last_tiles_first(const Value& number, const Value& streams, const Value& tiles,
+                                      const Value& most_together) {
+  const Value group = min(most_together, streams);
+  const Value from_end = streams * tiles - 1 - number;
+  const Value first = from_end / (group * tiles) * group;
+  const Value within = from_end - first * tiles;
+  const Value width = min(group, streams - first);
+  return {first + within % width, within / width};
+}
 
 AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_rows)
     : p_(problem), tile_rows_(tile_rows) {
@@ -32,7 +38,7 @@ AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_row
     for (const Term& size : rest) sizes.push_back(size);
     return sizes;
   };
-  const auto tokens = [&](const char* name, const Value& length, int64_t heads) {
+  const auto tokens = [&](const char* name, const Value& length, int64_t heads, int64_t dim) {
     const auto stride = [&](const char* of) {
       return extent(fmt::format("{}_{}_stride", name, of),
                     {.multiple_of = 8, .max = widest_stride});
@@ -43,13 +49,13 @@ AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_row
       for (const char* of : {"token", "head"}) options.strides.emplace_back(stride(of));
       options.strides.emplace_back(constant(i64, 1));
     }
-    return input(name, p_.dtype, batched({length, heads, p_.dim}), options);
+    return input(name, p_.dtype, batched({length, heads, dim}), options);
   };
-  q_ = tokens("q", q_len, p_.heads);
-  k_ = tokens("k", kv_len, *p_.kv_heads);
-  v_ = tokens("v", kv_len, *p_.kv_heads);
-  out_ = output("out", p_.dtype, batched({q_len, p_.heads, p_.dim}));
-  allow_in_place(out_, q_);
+  q_ = tokens("q", q_len, p_.heads, p_.dim);
+  k_ = tokens("k", kv_len, *p_.kv_heads, p_.dim);
+  v_ = tokens("v", kv_len, *p_.kv_heads, *p_.value_dim);
+  out_ = output("out", p_.dtype, batched({q_len, p_.heads, *p_.value_dim}));
+  if (p_.value_dim == p_.dim) allow_in_place(out_, q_);
   if (p_.log_sum_exp) lse_ = output("lse", f32, batched({p_.heads, q_len}), {.alignment = 4});
   streams_ = batch * p_.heads;
   sequences_ = batch;
@@ -88,26 +94,16 @@ void AttentionBatch::check_offsets() const {
 Value AttentionBatch::group_size() const {
   const int64_t sharing = p_.heads / *p_.kv_heads;
   if (p_.packed) return constant(u32, std::max<int64_t>(sharing, 8));
-  // The rest is left to the queries and the output.
-  const auto cached_bytes = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(p_.target.l2_bytes, 0, INT32_MAX) * 2 / 3));
-  return max(cached_bytes / (4 * p_.dim) / max(k_.size(1).as(u32), 1) * sharing, 1);
+  const int64_t keys = cached_keys(p_.target, 2 * (p_.dim + *p_.value_dim));
+  return max(keys / max(k_.size(1).as(u32), 1) * sharing, 1);
 }
 
-// The tiles of a stream run together, and share its keys and values in the L2 cache. A causal mask
-// gives the last tiles the most work, so they go first, within a group of streams. Only the first
-// group may be smaller, as it takes a whole one to even out the end. The divisions are 32 bits wide
-// to be quick.
+// The tiles of a stream run together, and share its keys and values in the L2 cache. The divisions
+// are 32 bits wide to be quick.
 std::array<Value, 2> AttentionBatch::stream_and_tile(const Value& number) const {
   const Value tiles = tiles_.as(u32);
   if (!p_.causal) return {number.as(u32) / tiles, number.as(u32) % tiles};
-  const Value streams = streams_.as(u32);
-  const Value group = min(group_size(), streams);
-  const Value from_end = streams * tiles - 1 - number.as(u32);
-  const Value first = from_end / (group * tiles) * group;
-  const Value within = from_end - first * tiles;
-  const Value width = min(group, streams - first);
-  return {first + within % width, within / width};
+  return last_tiles_first(number.as(u32), streams_.as(u32), tiles, group_size());
 }
 
 QueryTile AttentionBatch::tile(const Value& number) const {

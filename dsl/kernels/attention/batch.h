@@ -8,6 +8,25 @@
 
 namespace inlay::detail {
 
+/// Of a sequence. Positions and their differences then fit an i32.
+inline constexpr int64_t longest = 1 << 30;
+/// In elements. TMA takes strides below 2^40 bytes.
+inline constexpr int64_t widest_stride = (int64_t{1} << 39) - 8;
+
+/// The element at a position that is inside though the compiler cannot prove it. A guard would take
+/// registers.
+inline Ref unguarded(const Ref& array, const Value& position) {
+  return array[slice(position, 1)][0];
+}
+
+/// How many keys, with their values, may be in use at once and stay in the L2 cache.
+int64_t cached_keys(const Target& target, int64_t bytes_of_key);
+
+/// The stream and the tile that are done as `number`. A causal mask gives the last tiles the most
+/// work, so they go first, within a group of streams that run together. All are u32.
+std::array<Value, 2> last_tiles_first(const Value& number, const Value& streams, const Value& tiles,
+                                      const Value& most_together);
+
 /// Some queries of one head of one sequence.
 struct QueryTile {
   // As [tokens, dim]. The sequence is only a part of k, which is quicker to copy unclipped: what

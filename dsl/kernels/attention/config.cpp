@@ -1,5 +1,6 @@
 #include "inlay/dsl/kernels/attention/config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fmt/format.h>
 
@@ -7,12 +8,32 @@
 
 namespace inlay {
 
+namespace {
+
+// The elements that shared memory holds beside the queries and the stages.
+int64_t spare_elements(const AttentionProblem& problem, const AttentionConfig& config) {
+  // The rest is for barriers.
+  constexpr int64_t room = (Target::shared_bytes - 1024) / 2;
+  const int64_t key = detail::padded(problem.dim);
+  const int64_t value = detail::padded(problem.value_dim.value_or(problem.dim));
+  return room - config.warpgroups * detail::queries_per_warpgroup * key -
+         config.stages * config.tile_keys * (key + value);
+}
+
+}  // namespace
+
 // The fastest of those that fit the registers. A variable-length batch's producer takes more.
 AttentionConfig default_attention_config(const AttentionProblem& problem, bool has_variant) {
   const bool has_room = !has_variant && !problem.packed;
-  if (problem.dim == 256) return {.tile_keys = has_room ? 80 : 64, .take_turns = problem.causal};
-  if (problem.dim == 64 && has_room) return {.warpgroups = 3};
-  return {.queries_in_registers = has_room};
+  const int64_t value_dim = problem.value_dim.value_or(problem.dim);
+  const int64_t widest = std::max(problem.dim, value_dim);
+  if (widest <= 64 && has_room) return {.warpgroups = 3};
+  if (widest <= 128) return {.queries_in_registers = has_room};
+  AttentionConfig config{.take_turns = problem.causal};
+  if (value_dim > 128) config.tile_keys = (value_dim > 192 ? 64 : 96) + (has_room ? 16 : 0);
+  while (config.tile_keys > 16 && widest <= 256 && spare_elements(problem, config) < 0)
+    config.tile_keys -= 16;
+  return config;
 }
 
 namespace detail {
@@ -24,17 +45,9 @@ Value require_result(const char* function, DType dtype, const Value& result) {
                                 to_string(dtype), to_string(result.dtype())));
 }
 
-// The rows of `dim` elements that shared memory holds beside the queries and the stages.
-int64_t spare_rows(const AttentionProblem& problem, const AttentionConfig& config) {
-  // In elements. The rest is for barriers.
-  constexpr int64_t room = (Target::shared_bytes - 1024) / 2;
-  return room / problem.dim - config.warpgroups * queries_per_warpgroup -
-         2 * config.stages * config.tile_keys;
-}
-
 }  // namespace
 
-AttentionProblem checked(AttentionProblem p, const AttentionConfig& config) {
+AttentionProblem checked(AttentionProblem p, const AttentionConfig& config, int64_t widest_head) {
   p.kv_heads = p.kv_heads.value_or(p.heads);
   require_multiple("the heads of q", p.heads, 1, 1, 1 << 16);
   if (*p.kv_heads < 1 || p.heads % *p.kv_heads != 0) {
@@ -42,10 +55,9 @@ AttentionProblem checked(AttentionProblem p, const AttentionConfig& config) {
         fmt::format("the heads of k and v must divide those of q, and {} does not divide {}",
                     *p.kv_heads, p.heads));
   }
-  if (p.dim != 64 && p.dim != 128 && p.dim != 256) {
-    throw ConfigError(
-        fmt::format("the head size of q, k and v must be 64, 128 or 256, not {}", p.dim));
-  }
+  p.value_dim = p.value_dim.value_or(p.dim);
+  require_multiple("the head size of q and k", p.dim, 8, 8, widest_head);
+  require_multiple("the head size of v", *p.value_dim, 8, 8, widest_head);
   require_one_of("q, k and v", p.dtype, {f16, bf16});
   p.scale = p.scale.value_or(1 / std::sqrt(p.dim));
   if (!std::isfinite(static_cast<float>(*p.scale))) {
@@ -99,14 +111,16 @@ int64_t loader_registers(const AttentionProblem& problem, const AttentionConfig&
 int64_t value_stages(const AttentionProblem& problem, const AttentionConfig& config,
                      bool has_variant) {
   const int64_t wanted = config.warpgroups * queries_per_warpgroup + config.tile_keys;
-  return config.stages + (!has_variant && wanted <= spare_rows(problem, config) ? 1 : 0);
+  return config.stages +
+         (!has_variant && wanted * padded(*problem.value_dim) <= spare_elements(problem, config)
+              ? 1
+              : 0);
 }
 
 int64_t staged_columns(const AttentionProblem& problem, const AttentionConfig& config) {
   const int64_t queries = config.warpgroups * queries_per_warpgroup;
-  const int64_t spare = spare_rows(problem, config) * problem.dim;
-  for (int64_t columns = problem.dim; columns >= 64; columns /= 2) {
-    if (queries * columns <= spare) return columns;
+  for (int64_t width = padded(*problem.value_dim); width >= 64; width = width / 128 * 64) {
+    if (queries * width <= spare_elements(problem, config)) return width;
   }
   return 0;
 }

@@ -1,18 +1,15 @@
 // Attention's checks, and what follows from its configuration. It is not installed.
 #pragma once
 
-#include <limits>
 #include <vector>
 
-#include "inlay/dsl/kernels/attention/attention.h"
+#include "inlay/dsl/kernels/attention/scoring.h"
 
 namespace inlay::detail {
 
-inline constexpr int64_t queries_per_warpgroup = 64;
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-
 /// Throws ConfigError. It fills in the defaults.
-AttentionProblem checked(AttentionProblem problem, const AttentionConfig& config);
+AttentionProblem checked(AttentionProblem problem, const AttentionConfig& config = {},
+                         int64_t widest_head = 256);
 
 /// The same functions, which now throw KernelError for a result of the wrong type.
 AttentionVariant checked(AttentionVariant variant);

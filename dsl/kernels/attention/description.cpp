@@ -10,8 +10,6 @@
 namespace inlay::detail {
 namespace {
 
-bool has_variant(const Parameters& p) { return p.has("window") || p.has("soft_cap"); }
-
 AttentionConfig config_of(const Parameters& p) {
   // Whoever sets a step's size may need the registers.
   const bool needs_room = has_variant(p) || p.has("warpgroups") || p.has("tile_keys");
@@ -23,25 +21,6 @@ AttentionConfig config_of(const Parameters& p) {
           if_set(p, "queries_in_registers", &Parameters::flag).value_or(base.queries_in_registers)};
 }
 
-AttentionVariant variant_of(const Parameters& p) {
-  AttentionVariant variant;
-  if (const auto width = if_set(p, "window", &Parameters::integer)) {
-    if (*width < 1 || *width > 1 << 30)
-      throw ArgumentError(fmt::format("window must be from 1 to 2^30, not {}", *width));
-    variant.window = [reach = *width - 1](const Value& query) {
-      return KeyRange{query - reach, query + reach};
-    };
-  }
-  if (const auto cap = if_set(p, "soft_cap", &Parameters::real)) {
-    if (!(*cap > 1e-30 && *cap < 1e30))
-      throw ArgumentError(fmt::format("soft_cap must be between 1e-30 and 1e30, not {}", *cap));
-    variant.score = [cap = *cap](const Scores& s) {
-      return cap * tanh(s.values * (1 / cap), Precision::fast);
-    };
-  }
-  return variant;
-}
-
 Settings infer_sizes(const Shapes& shapes, const Parameters& parameters) {
   Settings sizes;
   const size_t rank = parameters.flag("packed") ? 3 : 4;
@@ -50,20 +29,24 @@ Settings infer_sizes(const Shapes& shapes, const Parameters& parameters) {
     const auto file = shapes.find(operand);
     if (file == shapes.end() || file->second.size() != rank) continue;
     sizes[heads] = std::to_string(file->second[rank - 2]);
-    sizes["dim"] = std::to_string(file->second[rank - 1]);
+    sizes[operand == std::string_view("v") ? "value_dim" : "dim"] =
+        std::to_string(file->second[rank - 1]);
   }
+  if (sizes.contains("value_dim")) sizes.try_emplace("dim", sizes["value_dim"]);
   return sizes;
 }
 
 // Whether a warpgroup's output, scores, weights and queries leave registers for everything else.
-bool fits_registers(int64_t dim, const AttentionConfig& c) {
-  const int64_t tiles = dim / 2 + c.tile_keys * 3 / 4 + (c.queries_in_registers ? dim / 4 : 0);
+bool fits_registers(int64_t dim, int64_t value_dim, const AttentionConfig& c) {
+  const int64_t tiles =
+      value_dim / 2 + c.tile_keys * 3 / 4 + (c.queries_in_registers ? dim / 4 : 0);
   return tiles + 28 <= (c.warpgroups == 3 ? 160 : 232);
 }
 
 // The default, and then the steps that are wide enough to keep the tensor cores busy.
 std::vector<Settings> space(const Parameters& p) {
   const int64_t dim = p.integer("dim");
+  const int64_t value_dim = value_dim_of(p);
   std::vector<Settings> space{{}};
   for (const Settings& settings :
        combinations({{"warpgroups", {2, 3}},
@@ -72,24 +55,17 @@ std::vector<Settings> space(const Parameters& p) {
                      {"take_turns", {true, false}},
                      {"queries_in_registers", {false, true}}})) {
     const AttentionConfig c = config_of(Parameters(overridden(p.settings(), settings)));
-    const int64_t staged_bytes = 2 * dim * (c.warpgroups * 64 + 2 * c.stages * c.tile_keys);
-    const bool is_wide = c.warpgroups * c.tile_keys >= (dim == 256 ? 128 : 240);
-    if (is_wide && staged_bytes <= Target::shared_bytes - 1024 && fits_registers(dim, c))
+    const int64_t staged_bytes = 2 * (c.warpgroups * 64 * padded(dim) +
+                                      c.stages * c.tile_keys * (padded(dim) + padded(value_dim)));
+    const bool is_wide = c.warpgroups * c.tile_keys >= (std::max(dim, value_dim) > 128 ? 128 : 240);
+    if (is_wide && staged_bytes <= Target::shared_bytes - 1024 && fits_registers(dim, value_dim, c))
       space.push_back(settings);
   }
   return space;
 }
 
-// Of the scores that count.
 double flops(const Parameters& p) {
-  const int64_t queries = p.integer("q_len");
-  const int64_t keys = p.integer("kv_len");
-  double scores = 0;
-  for (int64_t query = 0; query < queries; ++query) {
-    const auto [begin, end] = visible_keys(p, query + keys - queries, keys);
-    scores += std::max<int64_t>(end - begin, 0);
-  }
-  return 4 * scores * p.real("batch") * p.real("heads") * p.real("dim");
+  return 2 * count_scores(p) * static_cast<double>(p.integer("dim") + value_dim_of(p));
 }
 
 // Sequences of random lengths, which leave out no token.
@@ -128,16 +104,15 @@ LibraryKernel describe_attention() {
       .summary = "out = softmax(scale * q @ k') @ v, for each head of each sequence",
       .build =
           [](const Parameters& p) {
-            const DeclareVariant variant = [&] { return variant_of(p); };
-            return attention(attention_problem(p), config_of(p),
-                             has_variant(p) ? variant : nullptr);
+            return attention(attention_problem(p), config_of(p), declared_variant(p));
           },
       .parameters = {{"batch", "1", "Sequences; if packed, give offsets=BATCH+1 instead"},
                      {"q_len", "200", "Queries of each; if packed, of all"},
                      {"kv_len", "200", "Keys of each; if packed, of all"},
                      {"heads", "2", "Of q and out"},
                      {"kv_heads", "", "Of k and v: a divisor of heads, which is the default"},
-                     {"dim", "128", "64, 128 or 256"},
+                     {"dim", "128", "Of q and k: a multiple of 8, up to 256"},
+                     {"value_dim", "", "Of v and out; dim by default"},
                      {"dtype", "f16", "f16 or bf16"},
                      {"causal", "false", "A query sees no key past its own position"},
                      {"scale", "", "1 / sqrt(dim) by default"},
@@ -164,10 +139,52 @@ const Listed listed_attention(7, describe_attention);
 
 }  // namespace
 
+bool has_variant(const Parameters& p) { return p.has("window") || p.has("soft_cap"); }
+
+AttentionVariant variant_of(const Parameters& p) {
+  AttentionVariant variant;
+  if (const auto width = if_set(p, "window", &Parameters::integer)) {
+    if (*width < 1 || *width > 1 << 30)
+      throw ArgumentError(fmt::format("window must be from 1 to 2^30, not {}", *width));
+    variant.window = [reach = *width - 1](const Value& query) {
+      return KeyRange{query - reach, query + reach};
+    };
+  }
+  if (const auto cap = if_set(p, "soft_cap", &Parameters::real)) {
+    if (!(*cap > 1e-30 && *cap < 1e30))
+      throw ArgumentError(fmt::format("soft_cap must be between 1e-30 and 1e30, not {}", *cap));
+    variant.score = [cap = *cap](const Scores& s) {
+      return cap * tanh(s.values * (1 / cap), Precision::fast);
+    };
+  }
+  return variant;
+}
+
+DeclareVariant declared_variant(const Parameters& p) {
+  if (!has_variant(p)) return nullptr;
+  return [p] { return variant_of(p); };
+}
+
+double count_scores(const Parameters& p) {
+  const int64_t queries = p.integer("q_len");
+  const int64_t keys = p.integer("kv_len");
+  double scores = 0;
+  for (int64_t query = 0; query < queries; ++query) {
+    const auto [begin, end] = visible_keys(p, query + keys - queries, keys);
+    scores += std::max<int64_t>(end - begin, 0);
+  }
+  return scores * p.real("batch") * p.real("heads");
+}
+
+int64_t value_dim_of(const Parameters& p) {
+  return p.integer(p.has("value_dim") ? "value_dim" : "dim");
+}
+
 AttentionProblem attention_problem(const Parameters& p) {
   return {.heads = p.integer("heads"),
           .kv_heads = if_set(p, "kv_heads", &Parameters::integer),
           .dim = p.integer("dim"),
+          .value_dim = value_dim_of(p),
           .dtype = p.dtype("dtype"),
           .causal = p.flag("causal"),
           .scale = if_set(p, "scale", &Parameters::real),

@@ -1,4 +1,4 @@
-// What attention's description and its reference share.
+// What the descriptions and the references of the attention kernels share.
 #pragma once
 
 #include <array>
@@ -8,9 +8,33 @@
 
 namespace inlay::detail {
 
+bool has_variant(const Parameters& p);
+/// The window and the soft cap.
+AttentionVariant variant_of(const Parameters& p);
+DeclareVariant declared_variant(const Parameters& p);
+int64_t value_dim_of(const Parameters& p);
 AttentionProblem attention_problem(const Parameters& p);
 /// The keys that a query sees, as [begin, end).
 std::array<int64_t, 2> visible_keys(const Parameters& p, int64_t position, int64_t keys);
+/// Of the sequences and heads together, as their sizes give them.
+double count_scores(const Parameters& p);
+
+/// A query and its sequence's keys, as a reference sees them.
+struct ExactRow {
+  using Rows = std::function<double(int64_t key, int64_t column)>;
+
+  std::vector<double> query{};
+  int64_t position = 0;
+  int64_t keys = 0;
+  Rows key{};
+  Rows value{};
+  double scale = 1;
+  DType dtype = f16;  ///< That the weights are rounded to.
+  std::optional<double> sink{};
+};
+
+/// A column of the row's output, or without one its log-sum-exp.
+Expected attend_exactly(const Parameters& p, const ExactRow& row, std::optional<int64_t> column);
 Expected attention_reference(const Inputs& inputs, const OutputElement& out);
 
 }  // namespace inlay::detail

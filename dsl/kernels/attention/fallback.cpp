@@ -3,13 +3,13 @@
 // rather than a sum. So nothing overflows that the result does not.
 #include "inlay/dsl/kernels/attention/fallback.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/control.h"
-#include "inlay/dsl/kernels/attention/config.h"
 #include "inlay/dsl/math.h"
-#include "inlay/dsl/sync.h"
 
 namespace inlay::detail {
 namespace {
@@ -73,88 +73,79 @@ Partial merge(const Partial& a, const Partial& b, double scale) {
 
 class Fallback {
  public:
-  Fallback(const AttentionProblem& problem, const AttentionVariant& variant, const QueryTile& tile,
-           const parts::Visibility& sight)
-      : p_(problem),
-        variant_(variant),
-        tile_(tile),
-        sight_(sight),
-        rows_(elements / p_.dim),
-        scale_(variant.score ? 1 : *p_.scale) {}
+  Fallback(const AttentionRules& rules, const QueryRows& rows, const SlowAccess& access)
+      : rules_(rules),
+        variant_(rules.variant),
+        rows_(rows),
+        access_(access),
+        count_(static_cast<int64_t>(
+            std::bit_floor<uint64_t>(elements / padded(std::max(rules.dim, rules.value_dim))))),
+        scale_(variant_.score ? 1 : rules.scale) {}
 
-  void run(const Value& first_row) const {
-    const Value end = min(first_row + queries_per_warpgroup, tile_.rows);
-    loop({first_row, end, rows_}, [&](const Value& row) {
-      const Slice rows = slice(tile_.first_row + row, rows_);
-      store(rows, attend(tile_.q[rows].load().as(f32), sight_.position(row)));
+  void run(const Value& first_row, const Value& row_count) const {
+    const Value end = min(first_row + queries_per_warpgroup, row_count);
+    loop({first_row, end, count_}, [&](const Value& row) {
+      const Partial result = attend(access_.queries(row, count_), row);
+      access_.store(row, fma(result.total, 0, result.mean),
+                    result.peak.times(scale_) + log(result.total));
     });
   }
 
  private:
-  // Those that any of the queries sees.
-  KeyRange keys_of(const Value& first_query) const {
-    if (!variant_.window) return sight_.keys_of(first_query + (rows_ - 1));
-    const KeyRange each = sight_.keys_of(first_query + iota({rows_, 1}, 0));
+  // Those that any of the rows sees.
+  KeyRange keys_of(const Value& first_row) const {
+    if (!variant_.window) return rows_.sight.keys_of(rows_.position(first_row + (count_ - 1)));
+    const KeyRange each = rows_.sight.keys_of(rows_.positions(first_row, count_));
     return {reduce_min(parts::first_of(each)), reduce_max(*each.last)};
   }
 
-  Partial attend(const Value& q, const Value& first_query) const {
-    const Value queries = first_query + iota({rows_, 1}, 0);
-    const KeyRange keys = keys_of(first_query);
+  Partial attend(const Value& q, const Value& first_row) const {
+    const KeyRange keys = keys_of(first_row);
     const Value end = keys.last->as(i64) + 1;
     return merge_all({parts::first_of(keys), end, run_keys}, [&](const Value& first) {
       return merge_all({first, min(first + run_keys, end)},
-                       [&](const Value& key) { return attend_to(key, q, queries); });
+                       [&](const Value& key) { return attend_to(key, q, first_row); });
     });
   }
 
   Partial merge_all(const Range& range, const std::function<Partial(const Value&)>& part) const {
-    const Value zero = full(f32, {rows_, 1}, 0);
-    const Partial none{{zero, zero}, zero, full(f32, {rows_, p_.dim}, 0)};
+    const Value zero = full(f32, {count_, 1}, 0);
+    const Partial none{{zero, zero}, zero, full(f32, {count_, padded(rules_.value_dim)}, 0)};
     return Partial::of(loop(range, none.values(), [&](const Value& index, const Values& so_far) {
       return merge(Partial::of(so_far), part(index), scale_).values();
     }));
   }
 
-  Partial attend_to(const Value& key, const Value& q, const Value& queries) const {
-    const Value k = tile_.k[slice(tile_.keys.start + key, 1)].load().as(f32);
-    const Value v = tile_.v[slice(key, 1)].load().as(f32);
+  Partial attend_to(const Value& key, const Value& q, const Value& first_row) const {
+    const Value k = access_.key(key);
+    const Value v = access_.value(key);
     // No product of f16 overflows.
-    const Wide product = p_.dtype == f16 ? Wide::of(sum(q * k, each_row)) : Wide::dot(q, k);
-    Scores scores{product.times(*p_.scale), queries, full(i32, {1, 1}, key.as(i32)),
-                  tile_.sequence.as(i32), tile_.head.as(i32)};
-    if (variant_.score) scores.values = broadcast(variant_.score(scores), queries.shape());
+    const Wide product = rules_.dtype == f16 ? Wide::of(sum(q * k, each_row)) : Wide::dot(q, k);
+    Scores scores =
+        rows_.scores(product.times(rules_.scale), first_row, full(i32, {1, 1}, key.as(i32)));
+    if (variant_.score) scores.values = broadcast(variant_.score(scores), scores.query.shape());
     const Wide score = variant_.score ? Wide::of(scores.values) : product;
 
     const Value is_ruled_out = ~is_finite(score.shrunk) & (score.times(scale_) == -infinity);
-    Value sees = sight_.mask(queries, key.as(i32), 1) & ~is_ruled_out;
+    Value sees = rows_.sight.mask(scores.query, key.as(i32), 1) & ~is_ruled_out;
     if (variant_.mask) sees = sees & variant_.mask(scores);
     // A score of NaN or infinity makes the total NaN, even if it is the only one.
     return {score, select(sees, fma(score.shrunk, 0, 1), 0), select(sees, v, 0)};
   }
 
-  void store(const Slice& rows, const Partial& result) const {
-    tile_.out[rows].store(fma(result.total, 0, result.mean).as(p_.dtype));
-    if (!tile_.lse) return;
-    (*tile_.lse)[rows].store(reshape(result.peak.times(scale_) + log(result.total), {rows_}));
-  }
-
-  const AttentionProblem& p_;
+  const AttentionRules& rules_;
   const AttentionVariant& variant_;
-  const QueryTile& tile_;
-  const parts::Visibility& sight_;
-  int64_t rows_;
-  double scale_;  // Of the scores that are merged.
+  const QueryRows& rows_;
+  const SlowAccess& access_;
+  int64_t count_;  // Of rows, at a time.
+  double scale_;   // Of the scores that are merged.
 };
 
 }  // namespace
 
-void attend_key_by_key(const AttentionProblem& problem, const AttentionVariant& variant,
-                       const QueryTile& tile, const parts::Visibility& sight,
-                       const Value& first_row) {
-  Fallback(problem, variant, tile, sight).run(first_row);
-  // The compiler would otherwise put it in the next tile's way, whether or not this has run.
-  fence_async_proxy(MemorySpace::global);
+void attend_key_by_key(const AttentionRules& rules, const QueryRows& rows, const SlowAccess& access,
+                       const Value& first_row, const Value& row_count) {
+  Fallback(rules, rows, access).run(first_row, row_count);
 }
 
 }  // namespace inlay::detail

@@ -2,14 +2,22 @@
 // installed.
 #pragma once
 
-#include "inlay/dsl/kernels/attention/batch.h"
+#include "inlay/dsl/kernels/attention/scoring.h"
 
 namespace inlay::detail {
 
-/// Computes and stores one warpgroup's queries, from that row of the tile. It reads global memory
-/// and waits for no other warpgroup. It reads a query before it stores that row of the output.
-void attend_key_by_key(const AttentionProblem& problem, const AttentionVariant& variant,
-                       const QueryTile& tile, const parts::Visibility& sight,
-                       const Value& first_row);
+/// How the slow path reaches global memory. Rows count from the tile's first, and keys from their
+/// sequence's. Tiles are in f32, with `padded` columns.
+struct SlowAccess {
+  std::function<Value(const Value& first_row, int64_t count)> queries;
+  std::function<Value(const Value& key)> key;    ///< One row.
+  std::function<Value(const Value& key)> value;  ///< One row.
+  std::function<void(const Value& first_row, const Value& out, const Value& lse)> store;
+};
+
+/// Computes and stores one warpgroup's queries, from `first_row` of the tile's `row_count`. It
+/// waits for no other warpgroup. It reads a query before it stores that row of the output.
+void attend_key_by_key(const AttentionRules& rules, const QueryRows& rows, const SlowAccess& access,
+                       const Value& first_row, const Value& row_count);
 
 }  // namespace inlay::detail

@@ -42,6 +42,9 @@ struct Row {
   int64_t keys = 0;
 };
 
+// Of a sink, which has no value.
+constexpr int64_t no_key = -1;
+
 // A key's exact score, and the range in which arithmetic in f32 leaves it.
 struct Score {
   int64_t key;
@@ -50,23 +53,20 @@ struct Score {
   double high;
 };
 
-std::vector<Score> scores_of(const Inputs& inputs, const AttentionProblem& p, const Row& row,
-                             int64_t kv_head) {
-  const std::optional<double> cap = if_set(inputs.parameters(), "soft_cap", &Parameters::real);
+std::vector<Score> scores_of(const Parameters& p, const ExactRow& row) {
+  const std::optional<double> cap = if_set(p, "soft_cap", &Parameters::real);
   const auto capped = [&](double score) { return cap ? *cap * std::tanh(score / *cap) : score; };
-  const double scale = p.scale.value_or(1 / std::sqrt(p.dim));
-  const InputArray& q = inputs["q"];
-  const InputArray& k = inputs["k"];
-  std::vector<double> query(p.dim);
-  for (int64_t d = 0; d < p.dim; ++d) query[d] = scale * row.at(q, row.token, row.head, d);
-
   std::vector<Score> scores;
-  const auto [begin, end] = visible_keys(inputs.parameters(), row.position, row.keys);
-  for (int64_t key = row.first_key + begin; key < row.first_key + end; ++key) {
+  if (row.sink && *row.sink != -infinity) {
+    const double error = (std::abs(*row.sink) + 1) * 0x1p-20;
+    scores.push_back({no_key, *row.sink, *row.sink - error, *row.sink + error});
+  }
+  const auto [begin, end] = visible_keys(p, row.position, row.keys);
+  for (int64_t key = begin; key < end; ++key) {
     double score = 0;
     double terms = 0;
-    for (int64_t d = 0; d < p.dim; ++d) {
-      const double term = query[d] * row.at(k, key, kv_head, d);
+    for (int64_t d = 0; d < std::ssize(row.query); ++d) {
+      const double term = row.scale * row.query[d] * row.key(key, d);
       score += term;
       terms += std::abs(term);
     }
@@ -108,12 +108,9 @@ std::array<int64_t, 2> visible_keys(const Parameters& p, int64_t position, int64
 // Each weight lies between what its score's range and the total's allow, so a key that has next to
 // none adds nothing to the tolerance, however inexact its score. The weights are then rounded to
 // the operands' type, where the least of them underflow, and summed in f32 by sixteens.
-Expected attention_reference(const Inputs& inputs, const OutputElement& out) {
-  const AttentionProblem p = attention_problem(inputs.parameters());
-  const Row row(inputs, out);
-  const int64_t kv_head = row.head / (p.heads / p.kv_heads.value_or(p.heads));
-  const std::vector<Score> scores = scores_of(inputs, p, row, kv_head);
-  const bool is_lse = out.operand == "lse";
+Expected attend_exactly(const Parameters& p, const ExactRow& row, std::optional<int64_t> column) {
+  const std::vector<Score> scores = scores_of(p, row);
+  const bool is_lse = !column;
   if (scores.empty()) return {is_lse ? -infinity : 0, 0};
 
   const LogTotal exact(scores, &Score::exact);
@@ -125,16 +122,16 @@ Expected attention_reference(const Inputs& inputs, const OutputElement& out) {
             std::max(high.value() - exact.value(), exact.value() - low.value()) + summing + 1e-5};
   }
 
-  const InputArray& v = inputs["v"];
   std::vector<double> values;
   double mean = 0;
   for (const Score& score : scores) {
-    const double value = values.emplace_back(row.at(v, score.key, kv_head, out.index.back()));
+    const double value =
+        values.emplace_back(score.key == no_key ? 0 : row.value(score.key, *column));
     const double weight = exact.weight_of(score.exact);
     mean += std::isinf(value) && weight == 0 ? value : weight * value;
   }
-  const double rounding = (p.dtype == f16 ? 0x1p-10 : 0x1p-8) + 2 * summing;
-  const double underflow = (p.dtype == f16 ? 0x1p-24 : 0x1p-125) * std::exp(-exact.rest);
+  const double rounding = (row.dtype == f16 ? 0x1p-10 : 0x1p-8) + 2 * summing;
+  const double underflow = (row.dtype == f16 ? 0x1p-24 : 0x1p-125) * std::exp(-exact.rest);
   double tolerance = 0;
   for (size_t at = 0; at < scores.size(); ++at) {
     const double weight = exact.weight_of(scores[at].exact);
@@ -144,6 +141,23 @@ Expected attention_reference(const Inputs& inputs, const OutputElement& out) {
                  (most * rounding + std::min(most, underflow)) * std::abs(values[at]);
   }
   return {mean, tolerance};
+}
+
+Expected attention_reference(const Inputs& inputs, const OutputElement& out) {
+  const AttentionProblem p = checked(attention_problem(inputs.parameters()));
+  const Row place(inputs, out);
+  const auto rows_of = [&,
+                        kv_head = place.head / (p.heads / *p.kv_heads)](const InputArray& array) {
+    return [&, kv_head](int64_t key, int64_t column) {
+      return place.at(array, place.first_key + key, kv_head, column);
+    };
+  };
+  ExactRow row{{},       place.position, place.keys, rows_of(inputs["k"]), rows_of(inputs["v"]),
+               *p.scale, p.dtype};
+  for (int64_t d = 0; d < p.dim; ++d)
+    row.query.push_back(place.at(inputs["q"], place.token, place.head, d));
+  return attend_exactly(inputs.parameters(), row,
+                        out.operand == "lse" ? std::nullopt : std::optional(out.index.back()));
 }
 
 }  // namespace inlay::detail

@@ -1,0 +1,58 @@
+// Attention over a paged cache, for a batch that mixes decoding, speculation and chunked prefill.
+#pragma once
+
+#include "inlay/dsl/kernels/attention/attention.h"
+
+namespace inlay {
+
+/// The batch, the cache's size and all strides are bound at launch. The lengths are on the device.
+struct PagedAttentionProblem {
+  int64_t heads = 1;
+  /// It divides `heads`, and consecutive heads share one. By default it is `heads`.
+  std::optional<int64_t> kv_heads{};
+  int64_t dim = 128;  ///< Of q and k: a multiple of 8, up to 256, or if `latent` up to 576.
+  std::optional<int64_t> value_dim{};  ///< Of v and out. By default it is `dim`.
+  int64_t page = 16;                   ///< Tokens of a page: from 1 to 2^20.
+  DType dtype = bf16;                  ///< Of q and out: f16 or bf16.
+  /// `dtype`, which is the default, or e4m3, which adds the operands `k_scale` and `v_scale`.
+  std::optional<DType> kv_dtype{};
+  /// A query sees the keys up to its own position. The last query's is that of the last key.
+  bool causal = true;
+  std::optional<double> scale{};  ///< 1 / sqrt(dim) by default.
+  bool log_sum_exp = false;       ///< Adds the output `lse`.
+  bool sinks = false;  ///< Adds the input `sinks`: for each head, the score of a key with no value.
+  /// MLA: there is no operand v, and a value is the first `value_dim` of its key. That is a
+  /// multiple of 128, up to 512.
+  bool latent = false;
+  /// A sequence's bits do not depend on its batch or the SMs, because its keys are never split.
+  bool batch_invariant = false;
+  /// Its L2 cache decides how many heads of a prefill run together: `target_of(device.info())`.
+  Target target{};
+
+  bool operator==(const PagedAttentionProblem&) const = default;
+};
+
+struct PagedAttentionConfig {
+  int64_t warpgroups = 2;   ///< That compute, each for 64 rows: 1 or 2. With `latent`, 1.
+  int64_t tile_keys = 128;  ///< Of one step: a multiple of 16, up to 256.
+  int64_t stages = 3;       ///< Of keys, and of values: at least 2.
+  bool queries_in_registers = false;
+  /// Up to this many CTAs read the same pages at the same time, each for another KV head.
+  int64_t team = 4;
+
+  bool operator==(const PagedAttentionConfig&) const = default;
+};
+
+/// Operands: q [tokens, heads, dim]; k and v [pages, page, kv_heads, dim]; the i32 page_table
+/// [batch, max_pages], kv_lengths [batch] and q_offsets [batch + 1]; and out, as q. v and out have
+/// `value_dim` columns. Then, where they are asked for and in f32: lse [heads, tokens], k_scale and
+/// v_scale [kv_heads], and sinks [heads]. Throws ConfigError.
+Kernel paged_attention(const PagedAttentionProblem& problem, const PagedAttentionConfig& config,
+                       const DeclareVariant& variant = {});
+Kernel paged_attention(const PagedAttentionProblem& problem, const DeclareVariant& variant = {});
+
+/// For a variant, it leaves registers to spare.
+PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem& problem,
+                                                    bool has_variant = false);
+
+}  // namespace inlay

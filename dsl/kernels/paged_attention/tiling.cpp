@@ -1,0 +1,110 @@
+#include "inlay/dsl/kernels/paged_attention/tiling.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "inlay/dsl/kernels/attention/config.h"
+#include "inlay/dsl/kernels/config_checks.h"
+
+namespace inlay {
+namespace {
+
+using detail::padded;
+
+constexpr int64_t widest_latent = 576;
+
+// In bytes, beside the queries and the stages. The rest is for barriers and reductions.
+int64_t spare_bytes(const PagedAttentionProblem& p, const PagedAttentionConfig& c) {
+  return Target::shared_bytes - 2048 -
+         2 * (c.warpgroups * detail::queries_per_warpgroup * padded(p.dim) +
+              c.stages * c.tile_keys * (padded(p.dim) + padded(p.value_dim.value_or(p.dim))));
+}
+
+int64_t largest_divisor(int64_t number, int64_t most) {
+  while (number % most != 0) --most;
+  return most;
+}
+
+PagedAttentionProblem with_defaults(PagedAttentionProblem p) {
+  const AttentionProblem heads = detail::checked({.heads = p.heads,
+                                                  .kv_heads = p.kv_heads,
+                                                  .dim = p.dim,
+                                                  .value_dim = p.value_dim,
+                                                  .dtype = p.dtype,
+                                                  .scale = p.scale},
+                                                 {}, p.latent ? widest_latent : 256);
+  p.kv_heads = heads.kv_heads;
+  p.value_dim = heads.value_dim;
+  p.scale = heads.scale;
+  p.kv_dtype = p.kv_dtype.value_or(p.dtype);
+  detail::require_multiple("page", p.page, 1, 1, 1 << 20);
+  if (p.latent) {
+    detail::require_one_of("a latent cache", *p.kv_dtype, {p.dtype});
+    detail::require_multiple("the value_dim of a latent cache", *p.value_dim, 128, 128,
+                             std::min<int64_t>(p.dim, 512));
+  }
+  detail::require_one_of("k and v", *p.kv_dtype, {p.dtype, e4m3});
+  return p;
+}
+
+}  // namespace
+
+PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem& problem,
+                                                    bool has_variant) {
+  const PagedAttentionProblem p = with_defaults(problem);
+  if (p.latent) return {.warpgroups = 1, .tile_keys = 64, .stages = 2};
+  const bool is_quantized = p.kv_dtype == e4m3;
+  PagedAttentionConfig config{.tile_keys = *p.value_dim > 128 ? 64 : 128, .stages = 2};
+  // The converter takes registers, and the cache's own stages take room.
+  if (is_quantized && (has_variant || p.dim > 128)) config.tile_keys = 64;
+  if (is_quantized && *p.value_dim > 192) config.warpgroups = 1;
+  const auto raw_bytes = [&] {
+    return is_quantized ? 2 * config.tile_keys * (padded(p.dim) + padded(*p.value_dim)) : 0;
+  };
+  if (spare_bytes(p, config) < raw_bytes()) config.tile_keys = 64;
+  while (!is_quantized && config.stages < 6) {
+    ++config.stages;
+    if (spare_bytes(p, config) >= 0) continue;
+    --config.stages;
+    break;
+  }
+  return config;
+}
+
+namespace detail {
+
+PagedTiling::PagedTiling(const PagedAttentionProblem& problem, const PagedAttentionConfig& config)
+    : p(with_defaults(problem)), c(config) {
+  require_multiple("warpgroups", c.warpgroups, 1, 1, p.latent ? 1 : 2);
+  require_multiple("tile_keys", c.tile_keys, 16, 16, 256);
+  require_multiple("stages", c.stages, 1, 2, 16);
+  require_multiple("team", c.team, 1, 1, 16);
+  group = largest_divisor(p.heads / *p.kv_heads, rows());
+  team = largest_divisor(streams(), c.team);
+}
+
+int64_t PagedTiling::cache_alignment() const {
+  return is_quantized() ? std::gcd(std::gcd(p.dim, *p.value_dim), 16) : 8;
+}
+
+int64_t PagedTiling::bytes_of_key() const {
+  return (p.dim + (p.latent ? 0 : *p.value_dim)) * (is_quantized() ? 1 : 2);
+}
+
+int64_t PagedTiling::raw_stages() const {
+  const int64_t stage = c.tile_keys * (padded(p.dim) + padded(*p.value_dim));
+  return std::clamp<int64_t>(spare_bytes(p, c) / stage, 2, 8);
+}
+
+std::vector<PagedAttentionConfig> with_leaner_defaults(const PagedAttentionProblem& problem,
+                                                       const PagedAttentionConfig& config) {
+  if (config != default_paged_attention_config(problem, /*has_variant=*/true)) return {config};
+  PagedAttentionConfig lean = config;
+  lean.stages = 2;
+  std::vector configs{config, lean};
+  while ((lean.tile_keys /= 2) >= 16) configs.push_back(lean);
+  return configs;
+}
+
+}  // namespace detail
+}  // namespace inlay

@@ -1,0 +1,26 @@
+// Dynamic scheduling by a producer alone, which passes the work on. It is not installed.
+#pragma once
+
+#include "inlay/dsl/declarations.h"
+#include "inlay/dsl/scope.h"
+
+namespace inlay::detail {
+
+/// Unlike in a `dynamic_scheduling_loop`, no role's registers live through another's code.
+class ProducerTickets {
+ public:
+  /// For a kernel without clusters.
+  ProducerTickets(Scope& scope, const Axis& cta);
+
+  /// One warpgroup of each CTA calls it, once. Each i32 below `count` goes to one of them. A CTA's
+  /// rise, and the first is its own index.
+  void for_each(const Value& count, const std::function<void(const Value& ticket)>& body) const;
+
+ private:
+  Axis cta_;
+  Handle counter_;
+  Ref slot_;
+  Barrier drawn_;
+};
+
+}  // namespace inlay::detail
