@@ -9,7 +9,7 @@ add_custom_target(inlay_generated DEPENDS ${generated})
 
 add_library(inlay_layout STATIC
   layout/lines.cpp layout/movement.cpp layout/register_layout.cpp layout/reshaping.cpp
-  layout/shared_layout.cpp)
+  layout/row_gather.cpp layout/shared_layout.cpp)
 inlay_configure_target(inlay_layout)
 set_target_properties(inlay_layout PROPERTIES CXX_VISIBILITY_PRESET hidden)
 

@@ -1,6 +1,8 @@
 #include "inlay/compiler/codegen/back_end_passes.h"
 
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/Pass.h"
 #include "llvm/PassInfo.h"
 
@@ -18,10 +20,19 @@ bool is_address_term(const llvm::Instruction& instruction) {
              instruction.getOpcode());
 }
 
+bool is_wgmma(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  return call != nullptr && call->isInlineAsm() &&
+         llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString().contains("wgmma.");
+}
+
 }  // namespace
 
+// A kernel that multiplies on the tensor cores is worth more time.
 bool is_large(const llvm::Function& entry) {
-  return entry.getInstructionCount() > most_instructions;
+  const size_t count = entry.getInstructionCount();
+  return count > most_instructions &&
+         (count > 3 * most_instructions || llvm::none_of(llvm::instructions(entry), is_wgmma));
 }
 
 void split_long_blocks(llvm::Function& entry) {

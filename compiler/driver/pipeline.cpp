@@ -57,6 +57,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("pipeline-fetches",
       [options](KernelOp kernel) { return pipeline_fetches(kernel, options.profile); });
   own("relax-waits", relax_waits);
+  own("narrow-picks", narrow_picks);
   // Layouts come early, so that CSE cannot merge two tiles that need different ones.
   own("infer-layouts", infer_layouts);
   add("canonicalize", createCanonicalizerPass());

@@ -21,10 +21,15 @@ def Inlay_GatherInOp : Inlay_Op<"gather_in", [InFlight<"barrier">]> {
   let summary = "Starts a copy of picked elements, or of all, in which each thread fetches its own";
   let description = [{
     It picks as `inlay.gather` does. The barrier's phase stays open until the data has landed, and
-    unless the copy is `raw` it is also one arrival.
+    unless the copy is `raw` it is also one arrival. After `narrow-picks`, the indices of a matrix's
+    rows may have one column.
   }];
   let arguments = (ins Reads<"threads">:$source, Writes<"threads">:$target, Syncs:$barrier,
                        Variadic<Inlay_Tile>:$indices, UnitAttr:$raw);
+  let extraClassDeclaration = [{
+    /// How the rows are copied, if their indices have one column and they have more.
+    std::optional<layout::RowGather> row_gather();
+  }];
   let assemblyFormat = [{
     $source `[` ($indices^ `:` type($indices))? `]` `,` $target `,` $barrier attr-dict `:`
     qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($barrier))

@@ -5,6 +5,7 @@
 #include "inlay/compiler/layout/lines.h"
 #include "inlay/compiler/layout/movement.h"
 #include "inlay/compiler/layout/register_layout.h"
+#include "inlay/compiler/layout/row_gather.h"
 #include "inlay/compiler/layout/shared_layout.h"
 #include "inlay/runtime/core/dtype.h"
 

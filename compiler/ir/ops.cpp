@@ -123,6 +123,17 @@ std::optional<SmallVector<int64_t>> RearrangeOp::source_dims() {
   return covered == ShapedType::getNumElements(shape) ? std::optional(dims) : std::nullopt;
 }
 
+std::optional<layout::RowGather> GatherInOp::row_gather() {
+  const RefType target = getTarget().getType();
+  if (target.rank() != 2 || std::ssize(getIndices()) + 1 != getSource().getType().rank() ||
+      getIndices().empty() || shape_of(getIndices().front().getType()).back() != 1 ||
+      !target.holds_data() || storage_bits(target.getElementType()) < 8)
+    return std::nullopt;
+  const layout::RowGather rows(target.getShape(), storage_bits(target.getElementType()),
+                               width_at(*this));
+  return rows.shares_addresses() ? std::optional(rows) : std::nullopt;
+}
+
 SmallVector<int64_t> ReduceOp::result_dims() {
   int64_t kept = 0;
   return llvm::map_to_vector(llvm::seq(getSource().getType().getRank()), [&](int64_t dim) {

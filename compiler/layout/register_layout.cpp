@@ -209,6 +209,15 @@ RegisterLayout RegisterLayout::with_runs_along(int64_t dim) const {
   RegisterLayout layout = *this;
   std::ranges::stable_partition(
       layout.registers, [&](const Digit& digit) { return digit.dim == dim && digit.stride == 1; });
+  Digits& digits = layout.registers;
+  while (!digits.empty() && digits[0].dim == dim && digits[0].stride == 1) {
+    const auto next = std::ranges::find_if(
+        digits.begin() + 1, digits.end(),
+        [&](const Digit& digit) { return digit.dim == dim && digit.stride == digits[0].extent; });
+    if (next == digits.end()) break;
+    digits[0].extent *= next->extent;
+    digits.erase(next);
+  }
   return layout;
 }
 

@@ -9,7 +9,17 @@ Addresses::Addresses(Emitter& b, const AccessedView& accessed, const Holder& hol
       holder_(holder),
       operand_(dyn_cast<OperandOp>(view_.root)) {}
 
-Addresses::Place Addresses::of_register(int64_t number) {
+Addresses::Place Addresses::of_register(int64_t number) { return place_of(number, std::nullopt); }
+
+Addresses::Place Addresses::of_row(int64_t number) {
+  return place_of(number, view_.root_dims.back());
+}
+
+Value Addresses::has_column(Value first, int64_t offset) {
+  return is_within_bounds(view_.root_dims.back(), {first, offset});
+}
+
+Addresses::Place Addresses::place_of(int64_t number, std::optional<int64_t> unbounded_dim) {
   const SmallVector<Step> steps = steps_to(number);
   Place place{.exists = holder_.holds(number)};
   for (const int64_t dim : ArrayRef(view_.root_dims).take_front(accessed_.indices.size())) {
@@ -20,6 +30,7 @@ Addresses::Place Addresses::of_register(int64_t number) {
     return place;
   }
   for (auto [dim, step] : llvm::enumerate(steps)) {
+    if (static_cast<int64_t>(dim) == unbounded_dim) continue;
     place.exists = b_.bit_and(is_within_bounds(static_cast<int64_t>(dim), step), place.exists);
   }
   place_in_global(steps, place);

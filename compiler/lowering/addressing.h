@@ -30,6 +30,9 @@ class Addresses {
   Addresses(Emitter& b, const AccessedView& accessed, const Holder& holder);
 
   Place of_register(int64_t number);
+  /// These two split that for global memory: a row exists whether or not its first column does.
+  Place of_row(int64_t number);
+  Value has_column(Value first, int64_t offset);
 
  private:
   /// A root dimension's coordinate, past the view's start: the thread's part and the register's.
@@ -38,6 +41,7 @@ class Addresses {
     int64_t constant = 0;
   };
 
+  Place place_of(int64_t number, std::optional<int64_t> unbounded_dim);
   SmallVector<Step> steps_to(int64_t number);
   Value is_within_bounds(int64_t root_dim, const Step& step);
   Value is_within_view(int64_t root_dim, Value index);

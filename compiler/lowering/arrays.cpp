@@ -25,10 +25,7 @@ class Reduction {
     }
     SmallVector<Value> partials =
         llvm::map_to_vector(terms, [&](ArrayRef<Value> row) { return combine_all(row); });
-    for (const int64_t mask : plan.lane_masks) {
-      for (Value& partial : partials)
-        partial = combine(partial, shuffle(b_, partial, "bfly", b_.int32(mask)));
-    }
+    combine_lanes(partials, plan.lane_masks);
 
     const SmallVector<Value> gathered =
         convert_layout(b_, partials, plan.partials, plan.gathered, op_.getExchange());
@@ -56,6 +53,21 @@ class Reduction {
   }
 
   Value combine(Value x, Value y) { return arith::getReductionOp(kind(), b_, b_.getLoc(), x, y); }
+
+  void combine_lanes(MutableArrayRef<Value> partials, ArrayRef<int64_t> masks) {
+    if (type_.isInteger(32) && 1 << masks.size() == layout::warp_size) {
+      const std::string text = fmt::format(
+          "redux.sync.{}.{}32 $0, $1, -1;",
+          op_.getKind() == Combiner::sum ? "add" : stringifyCombiner(op_.getKind()).str(),
+          op_.getIsUnsigned() ? 'u' : 's');
+      for (Value& partial : partials) partial = b_.ptx_value(text, partial, type_);
+      return;
+    }
+    for (const int64_t mask : masks) {
+      for (Value& partial : partials)
+        partial = combine(partial, shuffle(b_, partial, "bfly", b_.int32(mask)));
+    }
+  }
 
   // A tree has less rounding error than a chain, and its steps do not wait for each other.
   Value combine_all(ArrayRef<Value> terms) {

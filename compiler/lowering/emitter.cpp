@@ -31,16 +31,9 @@ inlay::detail::SharedBuffer describe_buffer(AllocOp alloc) {
 Emitter::Emitter(KernelOp kernel, const CompileOptions& options,
                  inlay::detail::LaunchRecipe& launch)
     : FunctionBuilder(kernel, launch), options(options) {
-  thread.index = special_register("tid.x");
-  thread.lane = urem(thread.index, layout::warp_size);
-  // The shuffle shows ptxas that the index is uniform in the warp, and so are branches on it.
-  const Value warp = ptx_value("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
-                               udiv(thread.index, layout::warp_size), getI32Type());
   team.width = kernel.program_width();
-  const bool has_axis = kernel.axis_size(Level::warpgroup) == kernel.warpgroups();
-  thread.warp = has_axis ? urem(warp, layout::warps_per_warpgroup) : warp;
-  thread.warpgroup = has_axis ? udiv(warp, layout::warps_per_warpgroup) : int32(0);
-  team.barrier = launch.threads == team.threads() ? int32(0) : add(thread.warpgroup, 1);
+  place_thread(special_register("tid.x"));
+  // Only if these are made on entry does ptxas know that one thread issues each copy.
   thread.leads_warp = ptx_value("elect.sync _|$0, -1;", {}, getI1Type());
   thread.leads_warpgroup = bit_and(thread.leads_warp, eq(thread.warp, 0));
   thread.is_in_step = truth(true);
@@ -54,6 +47,25 @@ Emitter::Emitter(KernelOp kernel, const CompileOptions& options,
     shares_memory |= isa<InBlockOp>(op);
     if (auto draw = dyn_cast<DrawOp>(op)) drawn_to.insert(View(draw.getBarrier()).root);
   });
+}
+
+void Emitter::place_thread(Value index) {
+  thread.index = index;
+  thread.lane = urem(index, layout::warp_size);
+  // The shuffle shows ptxas that the index is uniform in the warp, and so are branches on it.
+  const Value warp = ptx_value("shfl.sync.idx.b32 $0, $1, 0, 31, -1;",
+                               udiv(index, layout::warp_size), getI32Type());
+  const bool has_axis = kernel.axis_size(Level::warpgroup) == kernel.warpgroups();
+  thread.warp = has_axis ? urem(warp, layout::warps_per_warpgroup) : warp;
+  thread.warpgroup = has_axis ? udiv(warp, layout::warps_per_warpgroup) : int32(0);
+  team.barrier = launch.threads == team.threads() ? int32(0) : add(thread.warpgroup, 1);
+}
+
+void Emitter::as_role(function_ref<void()> body) {
+  const llvm::SaveAndRestore outer_thread(thread);
+  const llvm::SaveAndRestore outer_team(team);
+  place_thread(reread_register("tid.x"));
+  body();
 }
 
 void Emitter::as_team(bool is_producer, function_ref<void()> body) {

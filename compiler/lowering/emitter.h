@@ -40,6 +40,10 @@ class Emitter : public FunctionBuilder {
   /// Lowers `body` for the producer, or for the program beside it.
   void as_team(bool is_producer, function_ref<void()> body);
 
+  /// Lowers a role with the thread's place read again. What several roles share has to fit the few
+  /// registers that lie below both the accumulators and the least budget.
+  void as_role(function_ref<void()> body);
+
   /// Attributes the following instructions to an op of the kernel.
   void locate_at(Operation* op);
 
@@ -97,6 +101,8 @@ class Emitter : public FunctionBuilder {
   bool shares_memory = false;
 
  private:
+  void place_thread(Value index);
+
   DenseMap<Value, SmallVector<Value>> values_;
   DenseMap<Operation*, int> shared_buffers_;
   DenseMap<Operation*, int> operands_;

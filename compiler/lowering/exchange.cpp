@@ -18,11 +18,11 @@ Value from_words(Emitter& b, ValueRange words, Type element) {
 
 }  // namespace
 
-Value shuffle(Emitter& b, Value element, const char* mode, Value lane) {
+Value shuffle(Emitter& b, Value element, const char* mode, Value lane, int64_t segment) {
   const std::optional<int64_t> known = constant_of(lane);
-  const std::string text =
-      fmt::format("shfl.sync.{}.b32 $0, $1, {}, {}, -1;", mode,
-                  known ? std::to_string(*known) : "$2", StringRef(mode) == "up" ? 0 : 31);
+  const std::string text = fmt::format(
+      "shfl.sync.{}.b32 $0, $1, {}, {}, -1;", mode, known ? std::to_string(*known) : "$2",
+      (layout::warp_size - segment) << 8 | (StringRef(mode) == "up" ? 0 : 31));
   SmallVector<Value> words = to_words(b, element);
   for (Value& word : words) {
     const std::array inputs{word, lane};

@@ -5,8 +5,9 @@
 
 namespace inlay::ir {
 
-/// `mode` is PTX's: up, down, bfly or idx.
-Value shuffle(Emitter& b, Value element, const char* mode, Value lane);
+/// `mode` is PTX's: up, down, bfly or idx. Lanes count within groups of `segment`.
+Value shuffle(Emitter& b, Value element, const char* mode, Value lane,
+              int64_t segment = layout::warp_size);
 
 /// Lays out the elements of some tiles in the buffer, for any thread to read.
 class Staging {

@@ -150,7 +150,7 @@ Value LaunchProtocol::count_cta() {
              control_block(), SmallVector<Type>(4, b_.getI32Type()));
   // `inc` wraps to zero at the last CTA, ready for the next launch.
   const Value earlier =
-      b_.ptx_value("atom.release.gpu.global.inc.u32 $0, [$1], $2;",
+      b_.ptx_value("atom.acq_rel.gpu.global.inc.u32 $0, [$1], $2;",
                    {b_.add(control_block(), offsetof(ControlBlock, finished_blocks)),
                     b_.sub(b_.special_register("nctaid.x"), 1)},
                    b_.getI32Type());
@@ -167,7 +167,6 @@ Value LaunchProtocol::count_cta() {
 }
 
 void LaunchProtocol::finish_launch() {
-  b_.ptx("fence.acq_rel.gpu;");
   b_.ptx(fmt::format("st.global.b32 [$0+{}], $1;", offsetof(ControlBlock, epoch)),
          {control_block(), b_.add(epoch(), 1)});
   b_.ptx(fmt::format("st.global.v2.b32 [$0+{}], {{$1, $1}};", offsetof(ControlBlock, id_ones)),

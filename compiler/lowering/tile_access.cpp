@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "inlay/compiler/analysis/tiles.h"
+#include "inlay/compiler/lowering/exchange.h"
 #include "inlay/compiler/lowering/long_runs.h"
 
 namespace inlay::ir {
@@ -52,18 +53,24 @@ class Transfer {
     return elements;
   }
 
-  /// Starts to copy each run to its place in `target`, which has runs of the same length.
-  void fetch_to(Transfer& target) {
+  /// Starts to copy each run here. `source_of` takes the first register of a run. There is no cache
+  /// hint, because ptxas 13.0 may make an illegal instruction of a `cp.async` that has one.
+  void fetch(function_ref<Addresses::Place(int64_t)> source_of) {
     const int64_t bytes = run_ * element_bits_ / 8;
     const Value takes_part = b_.bit_and(holder_.is_owner(), b_.thread.is_in_step);
     for (int64_t number = 0; number < holder_.count(); number += run_) {
-      const Addresses::Place from = place_of(number);
-      const Addresses::Place to = target.place_of(number);
+      const Addresses::Place from = source_of(number);
+      const Addresses::Place to = place_of(number);
       b_.ptx_if(b_.bit_and(takes_part, to.exists),
                 fmt::format("cp.async.{}.shared.global [$0+{}], [$1+{}], {}, $2;",
                             bytes == 16 ? "cg" : "ca", to.offset, from.offset, bytes),
                 {to.address, from.address, b_.select(from.exists, b_.int32(bytes), 0)});
     }
+  }
+
+  /// From `source`, which has runs of the same length.
+  void fetch(Transfer& source) {
+    fetch([&](int64_t number) { return source.place_of(number); });
   }
 
   /// Makes the runs of both as short as the shorter ones. Returns their bits.
@@ -201,23 +208,37 @@ class Transfer {
   Value policy_;  // Null without a cache hint.
 };
 
-}  // namespace
+// A row that does not exist gets an address with the highest bit set, which no row has.
+void fetch_rows(Emitter& b, const AccessedView& from, GatherInOp op) {
+  const layout::RowGather gather = *op.row_gather();
+  const Holder picker(b, tile_of(from.indices.front().getType()));
+  Addresses rows(b, from, picker);
+  const auto starts = llvm::map_to_vector(llvm::seq(picker.count()), [&](int64_t number) {
+    const Addresses::Place row = rows.of_row(number);
+    return b.select(row.exists, b.add(row.address, row.offset), INT64_MIN);
+  });
 
-std::string space_of(const AccessedView& accessed) {
-  return View(accessed.ref).block ? "shared::cluster"
-                                  : stringifySpace(ref_type(accessed.ref).getSpace()).str();
+  const RefType shared = op.getTarget().getType();
+  const Type type = RankedTensorType::get(shared.getShape(), shared.getElementType(),
+                                          LayoutAttr::get(b.getContext(), gather.elements()));
+  const Holder holder(b, tile_of(type));
+  const int64_t bytes = storage_bits(shared.getElementType()) / 8;
+  const int64_t registers_of_pass = holder.count() / gather.passes;
+  Value start;
+  Transfer(b, {op.getTarget()}, type, Transfer::Limit::vector).fetch([&](int64_t number) {
+    if (const int64_t pass = number / registers_of_pass; number % registers_of_pass == 0) {
+      start = shuffle(b, starts[pass / gather.lanes_of_row], "idx",
+                      b.int32(pass % gather.lanes_of_row), gather.lanes_of_row);
+    }
+    const int64_t column = holder.offset(number).back();
+    return Addresses::Place{b.add(start, b.resize(b.mul(holder.first(1), bytes), 64)),
+                            column * bytes,
+                            b.bit_and(b.ge(start, 0), rows.has_column(holder.first(1), column))};
+  });
 }
 
-int64_t widest_run(const AccessedView& accessed, Facts& facts) {
-  const bool is_row_picked = std::ssize(accessed.indices) == ref_type(accessed.ref).rank();
-  return is_row_picked ? 1 : aligned_run(accessed.ref, facts);
-}
-
-void emit_load(Emitter& b, const AccessedView& from, Value result) {
-  b.define(result, Transfer(b, from, result.getType(), Transfer::Limit::matrix).load());
-}
-
-void emit_fetch(Emitter& b, const AccessedView& from, GatherInOp op) {
+// Returns whether the copy is still under way.
+bool fetch_elements(Emitter& b, const AccessedView& from, GatherInOp op) {
   const RefType shared = op.getTarget().getType();
   Type type = shared.getElementType();
   if (!from.indices.empty()) {
@@ -231,9 +252,47 @@ void emit_fetch(Emitter& b, const AccessedView& from, GatherInOp op) {
   }
   Transfer source(b, from, type, Transfer::Limit::vector);
   Transfer target(b, {op.getTarget()}, type, Transfer::Limit::vector);
-  if (source.match(target) < 32)
-    return target.store(source.load(), [&](int64_t) { return b.truth(true); });
-  source.fetch_to(target);
+  const bool is_async = source.match(target) >= 32;
+  is_async ? target.fetch(source)
+           : target.store(source.load(), [&](int64_t) { return b.truth(true); });
+  return is_async;
+}
+
+}  // namespace
+
+std::string space_of(const AccessedView& accessed) {
+  return View(accessed.ref).block ? "shared::cluster"
+                                  : stringifySpace(ref_type(accessed.ref).getSpace()).str();
+}
+
+int64_t widest_run(const AccessedView& accessed, Facts& facts) {
+  const bool is_row_picked = std::ssize(accessed.indices) == ref_type(accessed.ref).rank();
+  return is_row_picked ? 1 : aligned_run(accessed.ref, facts);
+}
+
+void emit_load(Emitter& b, const AccessedView& from, Value result) {
+  const auto load = [&](Type type) {
+    return Transfer(b, from, type, Transfer::Limit::matrix).load();
+  };
+  if (!is_tile(result) || !from.indices.empty()) return b.define(result, load(result.getType()));
+  // A thread may hold a longer run than its consecutive registers do.
+  const layout::Tile tile = tile_of(result.getType());
+  const int64_t last = std::ssize(tile.shape) - 1;
+  const layout::Tile in_runs{tile.shape, tile.layout.with_runs_along(last)};
+  const int64_t run = tile.layout.run_length(last);
+  if (run == 1 || in_runs.layout.run_length(last) <= run)
+    return b.define(result, load(result.getType()));
+  const Type type = cast<RankedTensorType>(result.getType())
+                        .cloneWithEncoding(LayoutAttr::get(b.getContext(), in_runs.layout));
+  b.define(result, convert_layout(b, load(type), in_runs, tile, {}));
+}
+
+void emit_fetch(Emitter& b, const AccessedView& from, GatherInOp op) {
+  if (op.row_gather()) {
+    fetch_rows(b, from, op);
+  } else if (!fetch_elements(b, from, op)) {
+    return;
+  }
   b.ptx_if(b.thread.is_in_step, "cp.async.mbarrier.arrive.shared::cta.b64 [$0];",
            b.shared_address(op.getBarrier()));
 }

@@ -222,9 +222,12 @@ class Inference {
       if (isa<AtomicOp>(op)) requests_.emplace_back(tile, Request{LayoutKind::coalesced, op});
     } else if (auto copy = dyn_cast<GatherInOp>(op)) {
       join(copy.getIndices());
-      if (!copy.getIndices().empty())
+      if (copy.row_gather()) {
+        requests_.emplace_back(copy.getIndices().front(), Request{LayoutKind::coalesced, op});
+      } else if (!copy.getIndices().empty()) {
         accessed_.emplace_back(copy.getIndices().front(),
                                copy.getTarget().getType().getElementType());
+      }
     } else if (auto wgmma = dyn_cast<WgmmaOp>(op)) {
       const LayoutKind kind = wgmma.getB().getType().getElementType().isTF32()
                                   ? LayoutKind::tf32_operand
@@ -275,6 +278,8 @@ class Inference {
     }
     if (tiles.anchor && tiles.anchor->kind == LayoutKind::tf32_operand)
       return layout::RegisterLayout::tf32_operand(shape[0], shape[1], width);
+    if (auto copy = dyn_cast_or_null<GatherInOp>(tiles.anchor ? tiles.anchor->op : nullptr))
+      return copy.row_gather()->rows();
     if (!tiles.anchor && is_accessed_both_ways(tiles)) {
       if (auto blocks = layout::RegisterLayout::blocked(shape, tiles.access_bits, width)) {
         tiles.is_blocked = true;

@@ -1,5 +1,7 @@
 // Walks the kernel once, op by op. Declarations and control flow are lowered here, and
 // everything else by the files in lowering/.
+#include "llvm/Support/SaveAndRestore.h"
+
 #include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/codegen/nvptx.h"
 #include "inlay/compiler/ir/diagnostics.h"
@@ -67,11 +69,41 @@ class Lowering {
   void lower_block(Block& block) {
     const FactsInBranch narrowed(b_.facts, block);
     announce_bodies(b_, block);
+    const bool has_many_boxes = llvm::hasNItemsOrMore(block.getOps<TmaLoadOp>(), 16);
+    SmallVector<TmaLoadOp> boxes;
     for (Operation& op : block) {
+      if (auto box = dyn_cast<TmaLoadOp>(op); box && !box.getRank() && !box.getMulticast()) {
+        if (has_many_boxes) {
+          boxes.push_back(box);
+          continue;
+        }
+      }
+      if (!isMemoryEffectFree(&op) || op.hasTrait<OpTrait::IsTerminator>())
+        share_among_warps(std::exchange(boxes, {}));
       // Stored IR leaves out an empty yield, and with it its line.
       if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
       lower_op(&op);
     }
+    share_among_warps(boxes);
+  }
+
+  // Every warp goes through the instructions of a box, whichever thread issues it. Those take issue
+  // slots from the warps that compute.
+  void share_among_warps(ArrayRef<TmaLoadOp> boxes) {
+    if (boxes.empty()) return;
+    const size_t each = llvm::divideCeil(boxes.size(), layout::warps_per_warpgroup);
+    checks_.unless_lost([&] {
+      const llvm::SaveAndRestore leader(b_.thread.leads_warpgroup, b_.thread.leads_warp);
+      for (int64_t warp = 0; !boxes.empty(); ++warp) {
+        b_.when(b_.eq(b_.thread.warp, warp), [&] {
+          for (TmaLoadOp box : boxes.take_front(each)) {
+            b_.locate_at(box);
+            lower(b_, box, {});
+          }
+        });
+        boxes = boxes.drop_front(std::min(each, boxes.size()));
+      }
+    });
   }
 
   void lower_op(Operation* op) {
@@ -226,6 +258,9 @@ class Lowering {
     const OpBuilder::InsertionGuard guard(b_);
     target.clear();
     b_.setInsertionPointToStart(&target);
+    if (b_.kernel.axis_size(Level::warpgroup) > 1 && !source.empty() &&
+        isa<SetRegistersOp>(source.front()))
+      return b_.as_role([&] { lower_block(source); });
     scf::IfOp teams = as_producer_branch(source.getParentOp());
     if (!teams) return lower_block(source);
     b_.as_team(&source == teams.thenBlock(), [&] { lower_block(source); });

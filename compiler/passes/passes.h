@@ -16,6 +16,9 @@ inline constexpr StringLiteral drops_padding = "drops_padding";
 /// Removes the spans of named scopes, or for a profile keeps them out of the other passes' way.
 LogicalResult settle_spans(KernelOp kernel, const CompileOptions& options);
 
+/// Leaves a copy of gathered rows one column of each tile of indices, where that pays.
+LogicalResult narrow_picks(KernelOp kernel);
+
 /// Gives every tile a register layout, or rejects a tile that would need two.
 LogicalResult infer_layouts(KernelOp kernel);
 

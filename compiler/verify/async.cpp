@@ -38,9 +38,10 @@ LogicalResult verify_picked_copy(Operation* op, Value source, ValueRange indices
   const ArrayRef<int64_t> shape = ref_type(target).getShape();
   if (indices.empty()) return verify_copy(op, from, Space::global, ref_type(target), Space::shared);
   const auto rest = from.getShape().drop_front(std::min<size_t>(indices.size(), from.rank()));
-  const Type index = data_type(shape, IntegerType::get(op->getContext(), 64));
+  SmallVector<int64_t> picks(shape);
+  if (auto copy = dyn_cast<GatherInOp>(op); copy && copy.row_gather()) picks.back() = 1;
   const auto is_index = [&](Type type) {
-    return shape_of(type) == shape && getElementTypeOrSelf(type) == getElementTypeOrSelf(index);
+    return shape_of(type) == ArrayRef(picks) && getElementTypeOrSelf(type).isInteger(64);
   };
   if (std::ssize(indices) > from.rank() || shape.take_back(rest.size()) != rest ||
       !llvm::all_of(indices.getTypes(), is_index)) {

@@ -17,9 +17,15 @@ namespace {
 constexpr int64_t strip = 8;
 constexpr Along each_row{.dim = 1, .keep_dim = true};
 
-// Adds the tile's rows to `sums`, which has one column or a strip's. A strip takes twice the
-// registers, and nothing from other threads.
+int64_t columns_of_sums(const SoftmaxOptions& options) {
+  if (options.separate_sums != 0) return options.separate_sums;
+  return options.defers_sums ? strip : 1;
+}
+
+// Adds the tile's rows to `sums`. A strip takes twice the registers of one column, and nothing from
+// other threads.
 Value add_rows(Value sums, const Value& tile) {
+  if (sums.shape() == tile.shape()) return sums + tile;
   if (sums.shape().back() == 1) return sums + sum(tile, each_row);
   for (int64_t first = 0; first < tile.shape().back(); first += strip)
     sums = sums + slice(tile, 1, first, strip).with_layout(TileLayout::accumulator);
@@ -31,13 +37,14 @@ Value add_rows(Value sums, const Value& tile) {
 // A finite floor for the peak keeps a row whose scores are all hidden from becoming NaN.
 OnlineSoftmax::OnlineSoftmax(const SoftmaxOptions& options, Here here)
     : rows_(options.rows),
+      columns_(options.separate_sums),
       is_fused_(options.is_fused),
       scale_(options.scale),
       rate_(scale_ * std::numbers::log2e),
       takes_huge_peaks_(!is_fused_ || options.passes_huge_peaks || rate_ > 1),
       peak_(full(f32, {options.rows, 1},
                  takes_huge_peaks_ ? std::numeric_limits<float>::lowest() : -0x1p127)),
-      totals_(full(f32, {options.rows, options.defers_sums ? strip : 1}, 0)),
+      totals_(full(f32, {options.rows, columns_of_sums(options)}, 0)),
       slip_(full(f32, {options.rows, 1}, 0)),
       total_(full(f32, {options.rows, 1}, 0)) {
   if (scale_ > 0x1p-60 && scale_ <= 1) return;
@@ -54,6 +61,10 @@ OnlineSoftmax::Block OnlineSoftmax::add(const Value& x, Here here) const {
   if (const Shape shape = x.shape(); x.dtype() != f32 || shape.size() != 2 || shape[0] != rows_) {
     fail_recording(fmt::format("this softmax takes scores of f32[{}, keys], not {}{}", rows_,
                                to_string(x.dtype()), shape));
+  }
+  if (columns_ != 0 && x.shape().back() != columns_) {
+    fail_recording(fmt::format("this softmax has separate sums for {} columns, not {}", columns_,
+                               x.shape().back()));
   }
   const Value peak = max(peak_.load(), reduce_max(x, each_row));
   const auto weight = [&](const Value& y) { return exp2((y - peak) * rate_, Precision::fast); };

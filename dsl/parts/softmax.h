@@ -16,6 +16,9 @@ struct SoftmaxOptions {
   /// Each thread sums its own weights until `finish`, for two more registers. Blocks then have an
   /// accumulator's layout.
   bool defers_sums = false;
+  /// If it is not 0, every block has this many columns, and each has a sum of its own until
+  /// `finish`. That suits rows that span several warps.
+  int64_t separate_sums = 0;
 };
 
 /// softmax(scale * x) along the rows. The weights are relative to the peak so far. Results for each
@@ -48,6 +51,7 @@ class OnlineSoftmax {
   Block add_fused(const Value& x, const Value& peak) const;
 
   int64_t rows_;
+  int64_t columns_;  // Or 0, for any.
   bool is_fused_;
   bool is_finished_ = false;
   double scale_;

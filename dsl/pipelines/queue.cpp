@@ -8,7 +8,7 @@
 namespace inlay {
 namespace {
 
-Var wrapping_counter(Here here) { return Var({constant(u32, {0, here}), here}); }
+Var counter(int64_t start, Here here) { return Var({constant(u32, {start, here}), here}); }
 
 Shape stacked(Shape shape, int64_t count) {
   shape.insert(shape.begin(), count);
@@ -29,9 +29,8 @@ Queue::Queue(Scope& scope, std::string_view name, DType dtype, const Shape& shap
     : stages_(checked_stages(options, here)),
       ring_(scope, std::string(name), {.stages = stages_, .releases = options.consumers}, here),
       buffers_(scope.shared(name, dtype, stacked(shape, stages_), {options.swizzle}, here)),
-      back_(wrapping_counter(here)),
-      front_(wrapping_counter(here)),
-      has_pushed_(wrapping_counter(here)) {
+      back_(counter(2 * stages_, here)),
+      front_(counter(0, here)) {
   scope.on_exit([*this, here] { drain(here); });
 }
 
@@ -48,7 +47,11 @@ void Queue::push_with(const std::function<void(const Ref&, const Barrier&)>& fil
   const Barrier filled = ring_.acquire(stage);
   fill(buffers_[stage.index], filled);
   advance(back_);
-  has_pushed_.store(1);
+}
+
+void Queue::reserve(Here here) const {
+  const detail::CalledFrom caller(here);
+  ring_.acquire(ring_.at(back_.load()));
 }
 
 Ref Queue::front(Here here) const {
@@ -64,10 +67,15 @@ void Queue::pop(Here here) const {
   advance(front_);
 }
 
+void Queue::skip(const Term& count) const {
+  const detail::CalledFrom caller(count.here());
+  front_.store((front_.load() + count.integer("a count of tiles", u32)) % (2 * stages_));
+}
+
 // A copy that nobody waits for would land in what the next scope keeps there.
 void Queue::drain(Here here) const {
   const detail::CalledFrom caller(here);
-  loop(has_pushed_.load() * stages_, [&](const Value&) {
+  loop((back_.load() != 2 * stages_).as(u32) * stages_, [&](const Value&) {
     ring_.wait(ring_.at(back_.load() + stages_));
     advance(back_);
   });

@@ -25,10 +25,15 @@ class Queue {
   /// The same for a tile that `fill` brings, by copies or stores that make one arrival in all.
   void push_with(const std::function<void(const Ref& stage, const Barrier& filled)>& fill,
                  Here here = Here::current()) const;
+  /// Only waits for a free stage, so that the next push does not.
+  void reserve(Here here = Here::current()) const;
   /// Waits until the oldest tile that this warpgroup has not popped has landed.
   Ref front(Here here = Here::current()) const;
   /// This warpgroup is done with that tile: no wgmma or copy of its may still read it.
   void pop(Here here = Here::current()) const;
+  /// Raw: moves past tiles that other warpgroups pop in this one's place. Before it next calls
+  /// `front`, it has to know that they have landed.
+  void skip(const Term& count) const;
 
  private:
   // A warpgroup's place counts through two laps of the ring, and so takes just one register.
@@ -38,9 +43,8 @@ class Queue {
   int64_t stages_;
   StageRing ring_;
   Ref buffers_;
-  Var back_;
+  Var back_;  // Until the first push it is two whole laps, which it never is again.
   Var front_;
-  Var has_pushed_;
 };
 
 }  // namespace inlay

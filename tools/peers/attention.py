@@ -26,8 +26,11 @@ from timing import time_by_turns
 
 TOKENS = 16384
 CHANNELS = 2048
-# As (length, head size). `inlay bench attention` has the same ones.
-SHAPES = ((4096, 128), (1024, 128), (16384, 128), (4096, 64), (4096, 256))
+# As (length, head size). `inlay bench attention` has the first five.
+SHAPES = (
+    *((4096, 128), (1024, 128), (16384, 128), (4096, 64), (4096, 256)),
+    *((4096, 80), (4096, 96), (4096, 192)),
+)
 # Pallas's kernel has no default tiling, and the one below is for this shape.
 PALLAS_SHAPE = (4096, 128)
 # Of a row's relative error. Rounding the weights and the output to f16 leaves under 0.001.
@@ -53,7 +56,7 @@ class Problem:
 
     def tflops(self, microseconds: float) -> float:
         # Two matmuls, of which a causal mask leaves half.
-        flops = 4 * TOKENS * self.length * CHANNELS / (2 if self.causal else 1)
+        flops = 4 * TOKENS * self.length * self.heads * self.dim / (2 if self.causal else 1)
         return flops / microseconds / 1e6
 
 

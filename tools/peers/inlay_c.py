@@ -142,14 +142,16 @@ class Inlay:
             return path.read_bytes()
 
     @contextlib.contextmanager
-    def instance(self, code: bytes, kernel: str) -> Iterator[Instance]:
+    def instance(self, code: bytes, kernel: str, largest_extents: str = "") -> Iterator[Instance]:
         """Loads the bundle's kernel of that name on PyTorch's current GPU."""
         library = self._library
         bundle, instance = c_void_p(), c_void_p()
         try:
             _check(library, library.inlay_bundle_parse(code, len(code), byref(bundle)))
             name, gpu = kernel.encode(), torch.cuda.current_device()
-            _check(library, library.inlay_instance_create(bundle, name, None, gpu, byref(instance)))
+            sizes = largest_extents.encode() or None
+            status = library.inlay_instance_create(bundle, name, sizes, gpu, byref(instance))
+            _check(library, status)
             yield Instance(library, instance)
         finally:
             library.inlay_instance_free(instance)

@@ -63,6 +63,8 @@ struct AttentionVariant {
   std::function<Value(const Scores&)> score{};
   /// Which of them count, as bools. It sees the new values, and is applied to every block.
   std::function<Value(const Scores&)> mask{};
+  /// The derivative of `score` by the old values, which it gets too. The backward pass needs it.
+  std::function<Value(const Scores&)> slope{};
 };
 
 /// Called as the kernel is recorded, so it may declare operands, which come last in a launch.

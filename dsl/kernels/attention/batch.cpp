@@ -2,11 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <fmt/format.h>
 
-#include "inlay/dsl/array.h"
-#include "inlay/dsl/control.h"
-#include "inlay/dsl/debug.h"
 #include "inlay/dsl/declarations.h"
 
 namespace inlay::detail {
@@ -30,63 +26,23 @@ std::array<Value, 2> last_tiles_first(const Value& number, const Value& streams,
 
 AttentionBatch::AttentionBatch(const AttentionProblem& problem, int64_t tile_rows)
     : p_(problem), tile_rows_(tile_rows) {
-  const Value batch = p_.packed ? constant(i64, 1) : extent("batch");
-  const Value q_len = extent("q_len", {.max = longest});
-  const Value kv_len = extent("kv_len", {.max = longest});
-  const auto batched = [&](const Sizes& rest) {
-    Sizes sizes = p_.packed ? Sizes() : Sizes{batch};
-    for (const Term& size : rest) sizes.push_back(size);
-    return sizes;
-  };
-  const auto tokens = [&](const char* name, const Value& length, int64_t heads, int64_t dim) {
-    const auto stride = [&](const char* of) {
-      return extent(fmt::format("{}_{}_stride", name, of),
-                    {.multiple_of = 8, .max = widest_stride});
-    };
-    OperandOptions options;
-    if (p_.strided) {
-      if (!p_.packed) options.strides.emplace_back(stride("batch"));
-      for (const char* of : {"token", "head"}) options.strides.emplace_back(stride(of));
-      options.strides.emplace_back(constant(i64, 1));
-    }
-    return input(name, p_.dtype, batched({length, heads, dim}), options);
-  };
-  q_ = tokens("q", q_len, p_.heads, p_.dim);
-  k_ = tokens("k", kv_len, *p_.kv_heads, p_.dim);
-  v_ = tokens("v", kv_len, *p_.kv_heads, *p_.value_dim);
-  out_ = output("out", p_.dtype, batched({q_len, p_.heads, *p_.value_dim}));
+  const TokenArrays arrays(p_);
+  q_ = arrays.strided("q", arrays.q_len, p_.heads, p_.dim);
+  k_ = arrays.strided("k", arrays.kv_len, *p_.kv_heads, p_.dim);
+  v_ = arrays.strided("v", arrays.kv_len, *p_.kv_heads, *p_.value_dim);
+  out_ = output("out", p_.dtype, arrays.batched({arrays.q_len, p_.heads, *p_.value_dim}));
   if (p_.value_dim == p_.dim) allow_in_place(out_, q_);
-  if (p_.log_sum_exp) lse_ = output("lse", f32, batched({p_.heads, q_len}), {.alignment = 4});
-  streams_ = batch * p_.heads;
-  sequences_ = batch;
-  tiles_ = ceil_div(q_len, tile_rows);
+  if (p_.log_sum_exp)
+    lse_ = output("lse", f32, arrays.batched({p_.heads, arrays.q_len}), {.alignment = 4});
+  streams_ = arrays.batch * p_.heads;
+  tiles_ = ceil_div(arrays.q_len, tile_rows);
   if (!p_.packed) return;
-
-  const Value offsets = extent("offsets", {.max = longest});
-  q_offsets_ = input("q_offsets", i32, {offsets}, {.alignment = 4});
-  kv_offsets_ = input("kv_offsets", i32, {offsets}, {.alignment = 4});
-  sequences_ = max(offsets - 1, 0);
-  // Each sequence may end in a partial tile.
-  tiles_ = min(sequences_, 1) * (q_len / tile_rows + sequences_);
+  offsets_.emplace(arrays);
+  tiles_ = offsets_->queries.slots(tile_rows);
 }
 
 void AttentionBatch::check_offsets() const {
-  if (!p_.packed) return;
-  constexpr int64_t chunk = 128;
-  const auto check = [&](const char* name, const Ref& offsets, const char* array_name,
-                         const Ref& array) {
-    loop({0, sequences_, chunk}, [&](const Value& first) {
-      const Value begin = offsets[slice(first, chunk)].load();
-      const Value end = offsets[slice(first + 1, chunk)].load();
-      const Value is_past = iota({chunk}) >= (sequences_ - first).as(i32);
-      device_assert(is_past | ((begin >= 0) & (begin <= end)),
-                    fmt::format("{} must not be negative or decrease", name));
-      device_assert(end <= array.size(0).as(i32),
-                    fmt::format("{} must not pass the end of {}", name, array_name));
-    });
-  };
-  check("q_offsets", q_offsets_, "q", q_);
-  check("kv_offsets", kv_offsets_, "k and v", k_);
+  if (offsets_) offsets_->report();
 }
 
 // As many streams as the L2 cache holds the keys and values of. A variable-length batch's lengths
@@ -126,34 +82,12 @@ QueryTile AttentionBatch::tile(const Value& number) const {
           .rows = min(q_.size(1) - first_row, tile_rows_)};
 }
 
-// The tiles of sequence s have the slots from q_offsets[s] / tile_rows + s on, so a search finds a
-// slot's sequence with no table. Some slots stay empty. In i32 it takes fewer registers.
 QueryTile AttentionBatch::packed_tile(const Value& head, const Value& slot) const {
-  const auto offset = [](const Ref& offsets, const Value& at, const Ref& array) {
-    return min(max(unguarded(offsets, at).load(), 0), array.size(0).as(i32));
-  };
-  const auto first_slot = [&](const Value& sequence) {
-    return offset(q_offsets_, sequence, q_) / tile_rows_ + sequence;
-  };
-  const Var low(constant(i32, 0));
-  const Var high(sequences_.as(i32) - 1);
-  while_loop([&] { return low.load() < high.load(); },
-             [&] {
-               const Value middle = (low.load() + high.load() + 1) >> 1;
-               const Value has_started = first_slot(middle) <= slot;
-               low.store(select(has_started, middle, low.load()));
-               high.store(select(has_started, high.load(), middle - 1));
-             });
-
-  const Value sequence = low.load();
-  const auto tokens = [&](const Ref& offsets, const Ref& array) {
-    const Value begin = offset(offsets, sequence, array);
-    return slice(begin.as(i64), max(offset(offsets, sequence + 1, array) - begin, 0).as(i64));
-  };
-  const Slice queries = tokens(q_offsets_, q_);
-  const Slice keys = tokens(kv_offsets_, k_);
+  const Value sequence = offsets_->queries.sequence_of(slot, tile_rows_);
+  const Slice queries = offsets_->queries.tokens_of(sequence);
+  const Slice keys = offsets_->keys.tokens_of(sequence);
   const Value kv_head = head / (p_.heads / *p_.kv_heads);
-  const Value tile = slot - first_slot(sequence);
+  const Value tile = slot - offsets_->queries.first_slot(sequence, tile_rows_);
   const Value first_row = min(max(tile, 0), longest).as(i64) * tile_rows_;
   return {.k = k_[{whole, kv_head}],
           .queries = queries,

@@ -3,21 +3,9 @@
 
 #include <array>
 
-#include "inlay/dsl/kernels/attention/attention.h"
-#include "inlay/dsl/ref.h"
+#include "inlay/dsl/kernels/attention/sequences.h"
 
 namespace inlay::detail {
-
-/// Of a sequence. Positions and their differences then fit an i32.
-inline constexpr int64_t longest = 1 << 30;
-/// In elements. TMA takes strides below 2^40 bytes.
-inline constexpr int64_t widest_stride = (int64_t{1} << 39) - 8;
-
-/// The element at a position that is inside though the compiler cannot prove it. A guard would take
-/// registers.
-inline Ref unguarded(const Ref& array, const Value& position) {
-  return array[slice(position, 1)][0];
-}
 
 /// How many keys, with their values, may be in use at once and stay in the L2 cache.
 int64_t cached_keys(const Target& target, int64_t bytes_of_key);
@@ -66,8 +54,7 @@ class AttentionBatch {
   int64_t tile_rows_;
   Ref q_, k_, v_, out_;
   std::optional<Ref> lse_;
-  Ref q_offsets_, kv_offsets_;
-  Value sequences_;
+  std::optional<PackedOffsets> offsets_;
   Value streams_;
   Value tiles_;  // Of each stream.
 };

@@ -74,6 +74,9 @@ AttentionVariant checked(AttentionVariant v) {
   if (v.score) {
     v.score = [score = v.score](const Scores& s) { return require_result("score", f32, score(s)); };
   }
+  if (v.slope) {
+    v.slope = [slope = v.slope](const Scores& s) { return require_result("slope", f32, slope(s)); };
+  }
   if (v.mask) {
     v.mask = [mask = v.mask](const Scores& s) { return require_result("mask", boolean, mask(s)); };
   }

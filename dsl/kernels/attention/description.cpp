@@ -21,21 +21,6 @@ AttentionConfig config_of(const Parameters& p) {
           if_set(p, "queries_in_registers", &Parameters::flag).value_or(base.queries_in_registers)};
 }
 
-Settings infer_sizes(const Shapes& shapes, const Parameters& parameters) {
-  Settings sizes;
-  const size_t rank = parameters.flag("packed") ? 3 : 4;
-  for (const auto& [operand, heads] :
-       {std::pair{"v", "kv_heads"}, {"k", "kv_heads"}, {"q", "heads"}}) {
-    const auto file = shapes.find(operand);
-    if (file == shapes.end() || file->second.size() != rank) continue;
-    sizes[heads] = std::to_string(file->second[rank - 2]);
-    sizes[operand == std::string_view("v") ? "value_dim" : "dim"] =
-        std::to_string(file->second[rank - 1]);
-  }
-  if (sizes.contains("value_dim")) sizes.try_emplace("dim", sizes["value_dim"]);
-  return sizes;
-}
-
 // Whether a warpgroup's output, scores, weights and queries leave registers for everything else.
 bool fits_registers(int64_t dim, int64_t value_dim, const AttentionConfig& c) {
   const int64_t tiles =
@@ -68,6 +53,49 @@ double flops(const Parameters& p) {
   return 2 * count_scores(p) * static_cast<double>(p.integer("dim") + value_dim_of(p));
 }
 
+LibraryKernel describe_attention() {
+  const KernelDescription kernel{
+      .name = "attention",
+      .summary = "out = softmax(scale * q @ k') @ v, for each head of each sequence",
+      .build =
+          [](const Parameters& p) {
+            return attention(attention_problem(p), config_of(p), declared_variant(p));
+          },
+      .parameters = attention_parameters(
+          {{"lse", "false", "Also write each row's log-sum-exp"},
+           {"warpgroups", "", "That compute, each for 64 queries"},
+           {"tile_keys", "", "Keys of one step"},
+           {"stages", "", "Of keys, and of values"},
+           {"take_turns", "", "The warpgroups use the tensor cores in turn"},
+           {"queries_in_registers", "", "The tensor cores read the queries from registers"}}),
+      .infer = infer_attention_sizes,
+      .reference = attention_reference,
+      .tunable = {"warpgroups", "tile_keys", "stages", "take_turns", "queries_in_registers"},
+      .space = space,
+      .flops = flops,
+      .generate = random_offsets};
+  return {kernel, attention_suite(), {"batch", "q_len", "kv_len", "heads", "dim"}};
+}
+
+const Listed listed_attention(7, describe_attention);
+
+}  // namespace
+
+Settings infer_attention_sizes(const Shapes& shapes, const Parameters& parameters) {
+  Settings sizes;
+  const size_t rank = parameters.flag("packed") ? 3 : 4;
+  for (const auto& [operand, heads] :
+       {std::pair{"v", "kv_heads"}, {"k", "kv_heads"}, {"q", "heads"}}) {
+    const auto file = shapes.find(operand);
+    if (file == shapes.end() || file->second.size() != rank) continue;
+    sizes[heads] = std::to_string(file->second[rank - 2]);
+    sizes[operand == std::string_view("v") ? "value_dim" : "dim"] =
+        std::to_string(file->second[rank - 1]);
+  }
+  if (sizes.contains("value_dim")) sizes.try_emplace("dim", sizes["value_dim"]);
+  return sizes;
+}
+
 // Sequences of random lengths, which leave out no token.
 std::vector<double> random_offsets(std::string_view input, const Parameters& p, uint64_t seed) {
   if (!input.ends_with("_offsets") || p.integer("offsets") == 0) return {};
@@ -98,46 +126,24 @@ std::vector<Settings> attention_suite() {
   return suite;
 }
 
-LibraryKernel describe_attention() {
-  const KernelDescription kernel{
-      .name = "attention",
-      .summary = "out = softmax(scale * q @ k') @ v, for each head of each sequence",
-      .build =
-          [](const Parameters& p) {
-            return attention(attention_problem(p), config_of(p), declared_variant(p));
-          },
-      .parameters = {{"batch", "1", "Sequences; if packed, give offsets=BATCH+1 instead"},
-                     {"q_len", "200", "Queries of each; if packed, of all"},
-                     {"kv_len", "200", "Keys of each; if packed, of all"},
-                     {"heads", "2", "Of q and out"},
-                     {"kv_heads", "", "Of k and v: a divisor of heads, which is the default"},
-                     {"dim", "128", "Of q and k: a multiple of 8, up to 256"},
-                     {"value_dim", "", "Of v and out; dim by default"},
-                     {"dtype", "f16", "f16 or bf16"},
-                     {"causal", "false", "A query sees no key past its own position"},
-                     {"scale", "", "1 / sqrt(dim) by default"},
-                     {"lse", "false", "Also write each row's log-sum-exp"},
-                     {"packed", "false", "Sequences of any lengths lie end to end"},
-                     {"window", "", "A query sees only keys less than this far from it"},
-                     {"soft_cap", "", "Scores become soft_cap * tanh(score / soft_cap)"},
-                     {"warpgroups", "", "That compute, each for 64 queries"},
-                     {"tile_keys", "", "Keys of one step"},
-                     {"stages", "", "Of keys, and of values"},
-                     {"take_turns", "", "The warpgroups use the tensor cores in turn"},
-                     {"queries_in_registers", "",
-                      "The tensor cores read the queries from registers"}},
-      .infer = infer_sizes,
-      .reference = attention_reference,
-      .tunable = {"warpgroups", "tile_keys", "stages", "take_turns", "queries_in_registers"},
-      .space = space,
-      .flops = flops,
-      .generate = random_offsets};
-  return {kernel, attention_suite(), {"batch", "q_len", "kv_len", "heads", "dim"}};
+std::vector<ParameterSpec> attention_parameters(const std::vector<ParameterSpec>& more) {
+  std::vector<ParameterSpec> all{
+      {"batch", "1", "Sequences; if packed, give offsets=BATCH+1 instead"},
+      {"q_len", "200", "Queries of each; if packed, of all"},
+      {"kv_len", "200", "Keys of each; if packed, of all"},
+      {"heads", "2", "Of q and out"},
+      {"kv_heads", "", "Of k and v: a divisor of heads, which is the default"},
+      {"dim", "128", "Of q and k: a multiple of 8, up to 256"},
+      {"value_dim", "", "Of v and out; dim by default"},
+      {"dtype", "f16", "f16 or bf16"},
+      {"causal", "false", "A query sees no key past its own position"},
+      {"scale", "", "1 / sqrt(dim) by default"},
+      {"packed", "false", "Sequences of any lengths lie end to end"},
+      {"window", "", "A query sees only keys less than this far from it"},
+      {"soft_cap", "", "Scores become soft_cap * tanh(score / soft_cap)"}};
+  all.insert(all.end(), more.begin(), more.end());
+  return all;
 }
-
-const Listed listed_attention(7, describe_attention);
-
-}  // namespace
 
 bool has_variant(const Parameters& p) { return p.has("window") || p.has("soft_cap"); }
 
@@ -155,6 +161,10 @@ AttentionVariant variant_of(const Parameters& p) {
       throw ArgumentError(fmt::format("soft_cap must be between 1e-30 and 1e30, not {}", *cap));
     variant.score = [cap = *cap](const Scores& s) {
       return cap * tanh(s.values * (1 / cap), Precision::fast);
+    };
+    variant.slope = [cap = *cap](const Scores& s) {
+      const Value capped = tanh(s.values * (1 / cap), Precision::fast);
+      return fma(-capped, capped, 1);
     };
   }
   return variant;
@@ -188,7 +198,7 @@ AttentionProblem attention_problem(const Parameters& p) {
           .dtype = p.dtype("dtype"),
           .causal = p.flag("causal"),
           .scale = if_set(p, "scale", &Parameters::real),
-          .log_sum_exp = p.flag("lse"),
+          .log_sum_exp = p.has("lse") && p.flag("lse"),
           .packed = p.flag("packed"),
           .target = p.target()};
 }

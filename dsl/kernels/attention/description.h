@@ -8,6 +8,12 @@
 
 namespace inlay::detail {
 
+/// The problem's, and then `more`.
+std::vector<ParameterSpec> attention_parameters(const std::vector<ParameterSpec>& more);
+Settings infer_attention_sizes(const Shapes& shapes, const Parameters& parameters);
+std::vector<double> random_offsets(std::string_view input, const Parameters& p, uint64_t seed);
+std::vector<Settings> attention_suite();
+
 bool has_variant(const Parameters& p);
 /// The window and the soft cap.
 AttentionVariant variant_of(const Parameters& p);

@@ -25,12 +25,13 @@ Scores QueryRows::scores(const Value& values, const Value& first, const Value& k
           group == 1 ? head : head + (first.as(i32) + iota({count, 1}, 0)) % group};
 }
 
-OnlineSoftmax Scoring::softmax(bool defers_sums) const {
-  return OnlineSoftmax({.rows = queries_per_warpgroup,
+OnlineSoftmax Scoring::softmax(bool defers_sums, int64_t separate_sums) const {
+  return OnlineSoftmax({.rows = count_,
                         .scale = rules_.peak_scale(),
                         .is_fused = true,
                         .passes_huge_peaks = rules_.variant.score || rules_.variant.mask,
-                        .defers_sums = defers_sums});
+                        .defers_sums = defers_sums,
+                        .separate_sums = separate_sums});
 }
 
 OnlineSoftmax::Block Scoring::weigh(const Value& products, const Value& first_key,
@@ -46,7 +47,7 @@ OnlineSoftmax::Block Scoring::weigh(const Value& products, const Value& first_ke
   if (variant.mask) x = select(variant.mask(scores), variant.score ? x : fma(x, 0, x), -infinity);
 
   const Var weights(products);
-  const Var decay(full(f32, {queries_per_warpgroup, 1}, 0));
+  const Var decay(full(f32, {count_, 1}, 0));
   const auto add = [&](const Value& values) {
     named_scope("softmax", [&] {
       const OnlineSoftmax::Block block = softmax.add(values);
@@ -73,7 +74,7 @@ Value Scoring::is_misweighed(const OnlineSoftmax& softmax, const KeyRange& loade
 
 KeyRange Scoring::seen_by_all() const {
   const Value first = rows_.position(first_row_);
-  constexpr int64_t others = queries_per_warpgroup - 1;
+  const int64_t others = count_ - 1;
   return rows_.sight.seen_by_all(first,
                                  rows_.last ? rows_.position(first_row_ + others) : first + others);
 }
@@ -99,6 +100,10 @@ Value overflows(const Ref& sums, const Value& normaliser, DType dtype) {
     const Value part = sums[{whole, slice(first, strip)}].load();
     squares = fma(part, part, squares);
   }
+  return overflows(squares, normaliser, dtype);
+}
+
+Value overflows(const Value& squares, const Value& normaliser, DType dtype) {
   const double largest = dtype == f16 ? 65'504 : 0x1p63;
   return ~(squares * (normaliser * normaliser) < largest * largest);
 }

@@ -52,13 +52,15 @@ struct QueryRows {
   Scores scores(const Value& values, const Value& first, const Value& keys) const;
 };
 
-/// Of one warpgroup's rows, from `first_row` of the tile.
+/// Of one warpgroup's `count` rows, from `first_row` of the tile.
 class Scoring {
  public:
-  Scoring(const AttentionRules& rules, const QueryRows& rows, const Value& first_row)
-      : rules_(rules), rows_(rows), first_row_(first_row) {}
+  Scoring(const AttentionRules& rules, const QueryRows& rows, const Value& first_row,
+          int64_t count = queries_per_warpgroup)
+      : rules_(rules), rows_(rows), first_row_(first_row), count_(count) {}
 
-  parts::OnlineSoftmax softmax(bool defers_sums) const;
+  /// The arguments are those of SoftmaxOptions.
+  parts::OnlineSoftmax softmax(bool defers_sums, int64_t separate_sums = 0) const;
   parts::OnlineSoftmax::Block weigh(const Value& products, const Value& first_key,
                                     const parts::OnlineSoftmax& softmax) const;
   /// The rows whose weights may be wrong. `loaded` has the keys that the whole tile was thought to
@@ -67,7 +69,7 @@ class Scoring {
                       const std::optional<KeyRange>& weighed = {}) const;
 
  private:
-  Value queries() const { return rows_.positions(first_row_, queries_per_warpgroup); }
+  Value queries() const { return rows_.positions(first_row_, count_); }
   KeyRange seen_by_all() const;
   Value has_close_scores(const parts::OnlineSoftmax& softmax,
                          const std::optional<KeyRange>& weighed) const;
@@ -75,9 +77,12 @@ class Scoring {
   const AttentionRules& rules_;
   const QueryRows& rows_;
   Value first_row_;
+  int64_t count_;
 };
 
 /// A tile by row, with a true wherever a normalised sum is NaN or may not fit `dtype`.
 Value overflows(const Ref& sums, const Value& normaliser, DType dtype);
+/// The same, from the squares of the sums.
+Value overflows(const Value& squares, const Value& normaliser, DType dtype);
 
 }  // namespace inlay::detail

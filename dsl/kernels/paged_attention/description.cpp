@@ -9,6 +9,10 @@
 namespace inlay::detail {
 namespace {
 
+constexpr std::array paged_tunables{"warpgroups",           "tile_keys", "stages",
+                                    "queries_in_registers", "thin_rows", "team",
+                                    "separate_planner",     "cache"};
+
 // No other cache has keys this wide.
 bool is_latent(const Parameters& p) {
   return if_set(p, "latent", &Parameters::flag).value_or(p.integer("dim") > 256);
@@ -32,17 +36,42 @@ PagedAttentionProblem paged_problem(const Parameters& p) {
       .sinks = p.flag("sinks"),
       .latent = latent,
       .batch_invariant = p.flag("batch_invariant"),
-      .target = p.target()};
+      .target = p.target(),
+      .max_tokens = if_set(p, "max_tokens", &Parameters::integer)};
 }
 
 PagedAttentionConfig paged_config(const Parameters& p) {
   const PagedAttentionConfig base =
       default_paged_attention_config(paged_problem(p), has_variant(p));
+  const int64_t keys = if_set(p, "tile_keys", &Parameters::integer).value_or(base.tile_keys);
+  const bool holds_queries =
+      if_set(p, "queries_in_registers", &Parameters::flag).value_or(base.queries_in_registers);
+  const bool can_be_thin = keys % 64 == 0 && keys <= 192;
   return {if_set(p, "warpgroups", &Parameters::integer).value_or(base.warpgroups),
-          if_set(p, "tile_keys", &Parameters::integer).value_or(base.tile_keys),
+          keys,
           if_set(p, "stages", &Parameters::integer).value_or(base.stages),
-          if_set(p, "queries_in_registers", &Parameters::flag).value_or(base.queries_in_registers),
-          if_set(p, "team", &Parameters::integer).value_or(base.team)};
+          holds_queries,
+          if_set(p, "thin_rows", &Parameters::integer).value_or(can_be_thin ? base.thin_rows : 0),
+          if_set(p, "team", &Parameters::integer).value_or(base.team),
+          if_set(p, "separate_planner", &Parameters::flag)
+              .value_or(base.separate_planner && keys <= base.tile_keys && !holds_queries),
+          p.has("cache")
+              ? static_cast<CachePolicy>(p.choice("cache", {"normal", "evict_first", "evict_last"}))
+              : base.cache};
+}
+
+// A configuration that is given serves every launch. The variant is tuned for decoding.
+std::vector<Settings> paged_variants(const Parameters& p) {
+  const auto few = with_few_tokens(paged_problem(p), has_variant(p));
+  if (!few || std::ranges::any_of(paged_tunables, [&](const char* name) { return p.has(name); }))
+    return {};
+  const int64_t most = *few->max_tokens;
+  Settings changes{{"max_tokens", std::to_string(most)}};
+  if (p.integer("tokens") > most) {
+    changes["batch"] = changes["tokens"] = std::to_string(std::min(p.integer("batch"), most));
+    changes["q_len"] = "1";
+  }
+  return {changes};
 }
 
 Settings infer_paged_sizes(const Shapes& shapes, const Parameters&) {
@@ -203,19 +232,24 @@ LibraryKernel describe_paged_attention() {
            {"window", "", "A query sees only keys less than this far from it"},
            {"soft_cap", "", "Scores become soft_cap * tanh(score / soft_cap)"},
            {"tokens", "", "Rows of q; batch * q_len by default"},
+           {"max_tokens", "", "The most that a launch has"},
            {"max_pages", "", "Columns of page_table; enough for kv_len by default"},
            {"pages", "", "Of the cache; with fewer than the table has entries, some are shared"},
            {"warpgroups", "", "That compute, each for 64 rows"},
            {"tile_keys", "", "Keys of one step"},
            {"stages", "", "Of keys, and of values"},
            {"queries_in_registers", "", "The tensor cores read the queries from registers"},
-           {"team", "", "CTAs that read the same pages at once, each for another KV head"}},
+           {"thin_rows", "", "A tile of at most this many rows is not padded to 64: 0, 8 or 16"},
+           {"team", "", "CTAs that read the same pages at once, each for another KV head"},
+           {"separate_planner", "", "One more warpgroup finds the work items"},
+           {"cache", "", "The L2 cache's policy for k and v: normal, evict_first or evict_last"}},
       .infer = infer_paged_sizes,
       .reference = paged_reference,
-      .tunable = {"warpgroups", "tile_keys", "stages", "queries_in_registers", "team"},
+      .tunable = {paged_tunables.begin(), paged_tunables.end()},
       .space = paged_space,
       .flops = paged_flops,
       .generate = random_paged_input,
+      .variants = paged_variants,
       .derive = derive_paged_sizes};
   return {kernel, paged_suite(), {"batch", "q_len", "kv_len", "heads", "dim"}};
 }

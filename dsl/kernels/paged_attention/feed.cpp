@@ -7,7 +7,6 @@
 
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
-#include "inlay/dsl/math.h"
 
 namespace inlay::detail {
 namespace {
@@ -26,147 +25,128 @@ Ref head_of(const Ref& cache, const Value& head) {
 }  // namespace
 
 PagedFeed::PagedFeed(Scope& scope, const PagedTiling& t, const PagedOperands& operands)
-    : queries(tile_queue(scope, "queries", t, t.rows(), t.p.dim, 1, t.c.warpgroups)),
-      keys(tile_queue(scope, "keys", t, t.c.tile_keys, t.p.dim, t.c.stages,
-                      t.p.latent ? t.producer() : t.c.warpgroups)),
+    : queries(tile_queue(scope, "queries", t, t.query_buffer_rows(), t.p.dim, t.query_stages(),
+                         t.c.warpgroups)),
+      keys(tile_queue(scope, "keys", t, t.c.tile_keys, t.p.dim, t.key_stages(),
+                      t.has_scorer() ? t.producer() : t.c.warpgroups)),
       t_(t),
-      x_(operands) {
+      x_(operands),
+      pages_(scope.shared("pages", i32, {2, pieces()})) {
   if (t.p.latent) return;
   values.emplace(
       tile_queue(scope, "values", t, t.c.tile_keys, *t.p.value_dim, t.c.stages, t.c.warpgroups));
   if (!t.is_quantized()) return;
-  const QueueOptions raw{.stages = t.raw_stages()};
-  raw_keys_.emplace(scope, "raw keys", e4m3, Shape{t.c.tile_keys, padded(t.p.dim)}, raw);
-  raw_values_.emplace(scope, "raw values", e4m3, Shape{t.c.tile_keys, padded(*t.p.value_dim)}, raw);
+  raw_keys = Queue(scope, "raw keys", e4m3, Shape{t.c.tile_keys, padded(t.p.dim)},
+                   QueueOptions{.stages = t.raw_stages(), .swizzle = t.raw_swizzle()});
+  raw_values = Queue(scope, "raw values", e4m3, Shape{t.c.tile_keys, padded(*t.p.value_dim)},
+                     QueueOptions{.stages = t.raw_stages()});
 }
 
-// The keys are a block ahead of the values, as they are used. The queries' one buffer is free only
-// near the end of the item before, so they come after what need not wait for that.
 void PagedFeed::in_order(const PagedItem& item, const BlockAction& keys_of,
-                         const BlockAction& values_of, const Body& the_queries) const {
-  const Value queries_at = item.begin - (t_.c.stages > 2 && !t_.c.queries_in_registers ? 0 : 1);
+                         const BlockAction& values_of, const BlockAction& after) const {
   when(item.begin < item.end, [&] {
     loop({item.begin - 1, item.end}, [&](const Value& index) {
       const Value block = index.as(i32);
       when(block + 1 < item.end, [&] { keys_of(block + 1); });
       if (values) when(block >= item.begin, [&] { values_of(block); });
-      when(block == queries_at, the_queries);
+      after(block);
     });
   });
 }
 
-void PagedFeed::load(const PagedItem& item) const {
-  const int64_t width = t_.c.tile_keys;
-  // A box of TMA starts at a multiple of 8 rows, and its strides are multiples of 16 bytes.
-  const bool suits_tma =
-      std::gcd(t_.p.page, width) % 8 == 0 && (!t_.is_quantized() || t_.cache_alignment() == 16);
-  const Var are_in_cache(constant(boolean, true));
-  const auto fetch = [&](const Ref& cache, const Queue& queue, const Value& block, bool checks) {
-    const Ref own = head_of(cache, item.kv_head(t_));
-    const Value first_key = block * width;
-    const auto note = [&](const Value& is_inside) {
-      if (checks) are_in_cache &= reduce_min(is_inside);
-    };
-    const auto gather = [&] { note(gather_rows(item, own, first_key, queue)); };
-    if (!suits_tma) return gather();
-    when((first_key >= item.first_key) & (first_key + width <= item.lengths.keys),
-         [&] { note(copy_pages(item, own, first_key, queue)); }, gather);
+// The table's entries are loaded a block ahead, since a load takes as long as a block does.
+void PagedFeed::load(const PagedItem& item, const Body& announce) const {
+  const auto pieces_of = [&](const Value& block) {
+    return block.as(u32) * pieces() + iota({pieces()}).as(u32);
+  };
+  const auto pages_of = [&](const Value& block) {
+    const Ref table = unguarded(x_.page_table, item.sequence);
+    return Elements(table, {pieces_of(block) / (t_.p.page / piece())}).load();
+  };
+  const Var next_pages(pages_of(item.begin));
+  announce();
+  // A lone buffer for the queries is free only near the end of the item before.
+  const bool loads_queries = !t_.is_quantized();
+  const bool come_first = t_.query_stages() > 1 || t_.c.queries_in_registers;
+  if (loads_queries && come_first) when(item.begin < item.end, [&] { fetch_queries(item); });
+
+  const Var is_outside(full(boolean, {pieces()}, false));
+  const auto keys_of = [&](const Value& block) {
+    const Value first_key = pieces_of(block).as(i32) * piece();
+    is_outside |= (first_key + piece() > item.first_key) & (first_key < item.lengths.keys) &
+                  ~x_.is_in_cache(next_pages.load());
+    pages_[block.as(u32) % 2].store(next_pages.load());
+    next_pages.store(pages_of(block + 1));
+    fetch(item, x_.k, block, raw_keys ? *raw_keys : keys);
   };
   in_order(
-      item, [&](const Value& block) { fetch(x_.k, raw_keys_ ? *raw_keys_ : keys, block, true); },
-      [&](const Value& block) { fetch(x_.v, raw_values_ ? *raw_values_ : *values, block, false); },
-      [&] {
-        if (t_.is_quantized()) return;
-        const Ref q = x_.q[{whole, whole, slice(0, padded(t_.p.dim))}];
-        queries.push_with([&](const Ref& stage, const Barrier& filled) {
-          item.rows_of(t_, q, constant(i32, 0), t_.rows()).copy_to(stage, filled);
-        });
+      item, keys_of,
+      [&](const Value& block) { fetch(item, x_.v, block, raw_values ? *raw_values : *values); },
+      [&](const Value& block) {
+        if (loads_queries && !come_first) when(block < item.begin, [&] { fetch_queries(item); });
       });
-  PagedOperands::require_pages(are_in_cache.load(), item.sequence);
+  PagedOperands::require_pages(~reduce_max(is_outside.load()), item.sequence);
 }
 
-// These two return whether the pages are in the cache. Others load as zeros.
-Value PagedFeed::copy_pages(const PagedItem& item, const Ref& cache, const Value& first_key,
-                            const Queue& queue) const {
-  const int64_t piece = std::gcd(t_.p.page, t_.c.tile_keys);
-  const Ref table = unguarded(x_.page_table, item.sequence);
-  const Value first_piece = first_key.as(u32) / piece;
-  const int64_t pieces_of_page = t_.p.page / piece;
-  // The wait for a stage hides these loads.
-  Values pages;
-  for (int64_t number = 0; number < t_.c.tile_keys / piece; ++number)
-    pages.push_back(unguarded(table, (first_piece + number) / pieces_of_page).load());
-  queue.push_with([&](const Ref& stage, const Barrier& filled) {
-    filled.arrive_expecting(t_.c.tile_keys * stage.shape().back() * (t_.is_quantized() ? 1 : 2));
-    for (int64_t number = 0; number < std::ssize(pages); ++number) {
-      const Slice slots = slice((first_piece + number) % pieces_of_page * piece, piece);
-      copy_gmem_to_smem(unguarded(cache, pages[number])[slots], stage[slice(number * piece, piece)],
-                        filled, {.raw = true});
-    }
+void PagedFeed::fetch_queries(const PagedItem& item) const {
+  const Ref q = x_.q[{whole, whole, slice(0, padded(t_.p.dim))}];
+  queries.push_with([&](const Ref& stage, const Barrier& filled) {
+    const auto gather = [&](int64_t rows) {
+      item.rows_of(t_, q, constant(i32, 0), rows).copy_to(stage[slice(0, rows)], filled);
+    };
+    if (t_.c.thin_rows == 0 || t_.is_only_thin()) return gather(t_.rows());
+    when(item.is_thin(t_), [&] { gather(t_.c.thin_rows); }, [&] { gather(t_.rows()); });
   });
-  Value highest = pages.front().as(u32);
-  for (const Value& page : pages) highest = max(highest, page.as(u32));
-  return x_.is_in_cache(highest);
 }
 
-Value PagedFeed::gather_rows(const PagedItem& item, const Ref& cache, const Value& first_key,
-                             const Queue& queue) const {
-  const Value key = first_key + iota({t_.c.tile_keys});
-  const Value is_used = (key >= item.first_key) & (key < item.lengths.keys);
-  const Value page =
-      Elements(unguarded(x_.page_table, item.sequence), {key.as(u32) / t_.p.page}).load();
+// A page outside the cache loads as zeros.
+void PagedFeed::fetch(const PagedItem& item, const Ref& cache, const Value& block,
+                      const Queue& queue) const {
+  const int64_t width = t_.c.tile_keys;
+  const Ref own = head_of(cache, item.kv_head(t_));
+  const Ref pages = pages_[block.as(u32) % 2];
+  const Value first_key = block * width;
+  const auto gather = [&](const Ref& stage, const Barrier& filled) {
+    const Value offset = iota({width});
+    const Value key = first_key + offset;
+    const Value page = Elements(pages, {offset.as(u32) / piece()}).load();
+    const Value is_used = (key >= item.first_key) & (key < item.lengths.keys);
+    Elements(own, {select(is_used, page, -1), key.as(u32) % t_.p.page}).copy_to(stage, filled);
+  };
+  // A box of TMA starts at a multiple of 8 rows, and its strides are multiples of 16 bytes.
+  if (piece() % 8 != 0 || (t_.is_quantized() && t_.cache_alignment() != 16))
+    return queue.push_with(gather);
+
+  std::vector<Ref> sources;
+  for (int64_t at = 0; at < pieces(); ++at) {
+    const Value place = (block.as(u32) * pieces() + at) % (t_.p.page / piece());
+    sources.push_back(unguarded(own, pages[at].load())[slice(place * piece(), piece())]);
+  }
+  const Value is_full = (first_key >= item.first_key) & (first_key + width <= item.lengths.keys);
   queue.push_with([&](const Ref& stage, const Barrier& filled) {
-    Elements(cache, {select(is_used, page, -1), key.as(u32) % t_.p.page}).copy_to(stage, filled);
+    const auto copy = [&] {
+      filled.arrive_expecting(width * stage.shape().back() * (t_.is_quantized() ? 1 : 2));
+      for (int64_t at = 0; at < pieces(); ++at) {
+        copy_gmem_to_smem(sources[at], stage[slice(at * piece(), piece())], filled,
+                          {.raw = true, .cache = t_.c.cache});
+      }
+    };
+    when(is_full, copy, [&] { gather(stage, filled); });
   });
-  return ~is_used | x_.is_in_cache(page);
 }
 
-// A power of two that brings bf16 queries into f16's range. What still underflows changes no score
-// by 2^-14, and what overflows takes the slow path.
-Value PagedFeed::lift(const PagedItem& item) const {
-  if (t_.p.dtype == f16) return constant(f32, 1);
-  const Value rate = abs(unguarded(*x_.k_scale, item.kv_head(t_)).load() * *t_.p.scale) * 128;
-  return bitcast(bitcast(fmin(fmax(rate, 0x1p-60), 0x1p60), u32) & 0x7F80'0000, f32);
-}
-
-std::optional<Value> PagedFeed::key_factor(const PagedItem& item) const {
-  if (!t_.is_quantized()) return std::nullopt;
-  return unguarded(*x_.k_scale, item.kv_head(t_)).load() * reciprocal(lift(item), Precision::fast);
-}
-
-void PagedFeed::convert(const PagedItem& item) const {
-  const auto widen = [](const Queue& from, const Queue& to) {
-    to.push_with([&](const Ref& stage, const Barrier& filled) {
-      stage.store(from.front().load().as(f16));
-      filled.arrive();
-    });
-    from.pop();
-  };
-  const auto lift_queries = [&](const Ref& stage, const Barrier& filled) {
-    const int64_t count = t_.p.dim > 128 ? 16 : 32;
-    const Ref q = x_.q[{whole, whole, slice(0, padded(t_.p.dim))}];
-    const Value factor = lift(item);
-    const Value used = ceil_div(item.rows, queries_per_warpgroup) * queries_per_warpgroup;
-    loop({0, min(used, t_.rows()), count}, [&](const Value& row) {
-      stage[slice(row, count)].store(
-          (item.rows_of(t_, q, row, count).load().as(f32) * factor).as(f16));
-    });
-    filled.arrive();
-  };
-  in_order(
-      item, [&](const Value&) { widen(*raw_keys_, keys); },
-      [&](const Value&) { widen(*raw_values_, *values); },
-      [&] { queries.push_with(lift_queries); });
-}
+int64_t PagedFeed::piece() const { return std::gcd(t_.p.page, t_.c.tile_keys); }
 
 void PagedFeed::pass_over(const PagedItem& item) const {
   const auto drop = [](const Queue& queue) {
     queue.front();
     queue.pop();
   };
+  const Value has_keys = ~item.is_thin(t_) | !t_.is_quantized();
   in_order(
-      item, [&](const Value&) { drop(keys); }, [&](const Value&) { drop(*values); },
-      [&] { drop(queries); });
+      item, [&](const Value&) { when(has_keys, [&] { drop(keys); }); },
+      [&](const Value&) { drop(*values); },
+      [&](const Value& block) { when(block < item.begin, [&] { drop(queries); }); });
 }
 
 }  // namespace inlay::detail

@@ -7,36 +7,36 @@ namespace inlay::detail {
 
 class PagedFeed {
  public:
+  using BlockAction = std::function<void(const Value& block)>;
+
   PagedFeed(Scope& scope, const PagedTiling& tiling, const PagedOperands& operands);
 
-  /// The producer's work.
-  void load(const PagedItem& item) const;
-  /// The converter's, which stands between the producer and the consumers of an e4m3 cache.
-  void convert(const PagedItem& item) const;
+  /// The producer's work. `announce` runs while it waits for the page table.
+  void load(const PagedItem& item, const Body& announce) const;
   /// That of a consumer for which the item has no rows.
   void pass_over(const PagedItem& item) const;
-  /// What makes the products of such a cache's keys and the converted queries true.
-  std::optional<Value> key_factor(const PagedItem& item) const;
+  /// The keys are a block ahead of the values, as they are used. `after` follows each such pair,
+  /// and gets the block of the values: first of all, one less than `item.begin`.
+  void in_order(const PagedItem& item, const BlockAction& keys_of, const BlockAction& values_of,
+                const BlockAction& after) const;
 
   Queue queries;
   Queue keys;
   std::optional<Queue> values;  ///< A latent cache has none.
+  /// An e4m3 cache lands here, and the converter fills the others.
+  std::optional<Queue> raw_keys;
+  std::optional<Queue> raw_values;
 
  private:
-  using BlockAction = std::function<void(const Value& block)>;
-
-  void in_order(const PagedItem& item, const BlockAction& keys_of, const BlockAction& values_of,
-                const Body& the_queries) const;
-  Value copy_pages(const PagedItem& item, const Ref& cache, const Value& first_key,
-                   const Queue& queue) const;
-  Value gather_rows(const PagedItem& item, const Ref& cache, const Value& first_key,
-                    const Queue& queue) const;
-  Value lift(const PagedItem& item) const;
+  void fetch(const PagedItem& item, const Ref& cache, const Value& block, const Queue& queue) const;
+  void fetch_queries(const PagedItem& item) const;
+  // A block's pieces have this many keys each, which lie in one page.
+  int64_t piece() const;
+  int64_t pieces() const { return t_.c.tile_keys / piece(); }
 
   const PagedTiling& t_;
   const PagedOperands& x_;
-  std::optional<Queue> raw_keys_;
-  std::optional<Queue> raw_values_;
+  Ref pages_;  // Of the pieces of two blocks: the keys' and the values'.
 };
 
 }  // namespace inlay::detail

@@ -1,5 +1,7 @@
-// A work item of paged attention, and how the producer passes it on. It is not installed.
+// A work item of paged attention. It is not installed.
 #pragma once
+
+#include <array>
 
 #include "inlay/dsl/kernels/paged_attention/operands.h"
 #include "inlay/dsl/pipelines/queue.h"
@@ -21,6 +23,26 @@ struct PagedItem {
   Value part;
   Value parts;
 
+  /// For an ItemQueue.
+  auto fields() {
+    return std::array{&rows,
+                      &sequence,
+                      &stream,
+                      &first_token,
+                      &lengths.first_query,
+                      &lengths.queries,
+                      &lengths.keys,
+                      &first_key,
+                      &last_key,
+                      &begin,
+                      &end,
+                      &part,
+                      &parts};
+  }
+
+  Value is_thin(const PagedTiling& t) const {
+    return t.c.thin_rows > 0 ? rows <= t.c.thin_rows : constant(boolean, false);
+  }
   Value kv_head(const PagedTiling& t) const { return stream / (t.streams() / *t.p.kv_heads); }
   QueryRows query_rows(const PagedTiling& t, const AttentionVariant& variant) const;
   /// `count` rows from `first_row`, of an array that is laid out as q. Those past `rows` are left
@@ -31,19 +53,7 @@ struct PagedItem {
   Value heads(const PagedTiling& t, const Value& first_row, int64_t count) const;
 };
 
-/// Consumers read an item's numbers when they need them, and hold none in registers meanwhile.
-class ItemQueue {
- public:
-  ItemQueue(Scope& scope, int64_t consumers);
-
-  void push(const PagedItem& item) const;
-  void close() const;
-  /// Runs `body` for each item, until the queue is closed. Each call of its argument loads the item
-  /// afresh.
-  void take_all(const std::function<void(const std::function<PagedItem()>&)>& body) const;
-
- private:
-  Queue queue_;
-};
+/// Each call loads the item afresh.
+using LoadItem = std::function<PagedItem()>;
 
 }  // namespace inlay::detail

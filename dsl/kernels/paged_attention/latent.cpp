@@ -14,7 +14,7 @@ LatentConsumers::LatentConsumers(Scope& scope, const PagedTiling& tiling,
                {1, t_.holders(), head_swizzle}),
       factors_(scope.shared("factors", f32, {3, t_.rows(), 1})) {}
 
-void LatentConsumers::score(const std::function<PagedItem()>& item) const {
+void LatentConsumers::score(const LoadItem& item) const {
   const PagedItem own = item();
   const QueryRows rows = own.query_rows(t_, rules_.variant);
   const Scoring scoring(rules_, rows, constant(i32, 0));
@@ -45,8 +45,9 @@ void LatentConsumers::score(const std::function<PagedItem()>& item) const {
   });
 }
 
-void LatentConsumers::hold(const std::function<PagedItem()>& item, const PagedResults& results,
+void LatentConsumers::hold(const LoadItem& item, const PagedResults& results,
                            const Value& holder) const {
+  const Var is_in_doubt(constant(boolean, false));
   run_scoped([&](Scope& scope) {
     const Ref sums = scope.accumulator(f32, {t_.rows(), t_.held_columns()});
     const PagedItem own = item();
@@ -66,8 +67,9 @@ void LatentConsumers::hold(const std::function<PagedItem()>& item, const PagedRe
     weights_.front();
     const RowTotals totals{factors_[0].load(), factors_[1].load(), factors_[2].load()};
     weights_.pop();
-    results.finish(item(), sums, totals);
+    is_in_doubt.store(results.save(item(), sums, totals));
   });
+  results.complete(item(), is_in_doubt.load());
 }
 
 }  // namespace inlay::detail

@@ -13,9 +13,8 @@ class LatentConsumers {
   LatentConsumers(Scope& scope, const PagedTiling& tiling, const AttentionRules& rules,
                   const PagedFeed& feed);
 
-  void score(const std::function<PagedItem()>& item) const;
-  void hold(const std::function<PagedItem()>& item, const PagedResults& results,
-            const Value& holder) const;
+  void score(const LoadItem& item) const;
+  void hold(const LoadItem& item, const PagedResults& results, const Value& holder) const;
 
  private:
   const PagedTiling& t_;

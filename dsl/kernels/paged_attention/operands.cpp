@@ -29,7 +29,8 @@ OperandOptions free_strides(const char* name, std::initializer_list<const char*>
 PagedOperands::PagedOperands(const PagedTiling& tiling) {
   const PagedAttentionProblem& p = tiling.p;
   // The tiles of all the streams can then be counted in an i32.
-  const Value tokens = extent("tokens", {.max = longest / tiling.streams()});
+  const Value tokens = extent(
+      "tokens", {.max = std::min(p.max_tokens.value_or(longest), longest / tiling.streams())});
   const Value pages = extent("pages");
   const Value batch = extent("batch", {.max = most_sequences});
   const Value max_pages = extent("max_pages", {.max = longest / p.page});

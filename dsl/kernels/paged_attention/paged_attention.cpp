@@ -1,94 +1,103 @@
-// One persistent kernel serves the whole batch. Its producer turns tickets into work items, passes
-// those on, and loads for them. The consumers run attention's loop, on tiles in which the heads
-// that share their keys lie side by side.
+// One persistent kernel serves the whole batch. Its planner turns tickets into work items and
+// passes those on, and its producer, which may be the same warpgroup, loads for them. The consumers
+// work on tiles in which the heads that share their keys lie side by side.
 #include "inlay/dsl/kernels/paged_attention/paged_attention.h"
 
+#include "inlay/dsl/debug.h"
 #include "inlay/dsl/kernels/attention/config.h"
-#include "inlay/dsl/kernels/attention/key_loop.h"
 #include "inlay/dsl/kernels/fitting.h"
+#include "inlay/dsl/kernels/paged_attention/consumer.h"
 #include "inlay/dsl/kernels/paged_attention/latent.h"
 #include "inlay/dsl/kernels/paged_attention/plan.h"
+#include "inlay/dsl/schedules/item_queue.h"
 #include "inlay/dsl/schedules/tickets.h"
 
 namespace inlay {
 namespace {
 
+using detail::LoadItem;
 using detail::PagedItem;
 using detail::PagedTiling;
-using LoadItem = std::function<PagedItem()>;
 
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}  // TMP
+class PagedAttention {
+ public:
+  PagedAttention(Scope& scope, const PagedTiling& tiling, const detail::PagedOperands& operands,
+                 const detail::AttentionRules& rules, const Axis& cta)
+      : t_(tiling),
+        x_(operands),
+        rules_(rules),
+        cta_(cta),
+        items_(scope, t_.planner()),
+        feed_(scope, t_, x_),
+        shelf_(detail::PagedPlan::allocate_shelf(scope)),
+        tickets_(scope, cta) {
+    if (t_.has_scorer()) latent_.emplace(scope, t_, rules_, feed_);
+    if (t_.is_quantized()) conversion_.emplace(t_, x_, feed_);
+  }
 
-void attend_to_item(const PagedTiling& t, const detail::AttentionRules& rules,
-                    const detail::PagedFeed& feed, const detail::PagedResults& results,
-                    const LoadItem& item) {
-  run_scoped([&](Scope& scope) {
-    const PagedItem own = item();
-    const Ref sums = scope.accumulator(f32, {detail::queries_per_warpgroup, *t.p.value_dim});
-    detail::QueryRows rows = own.query_rows(t, rules.variant);
-    rows.key_factor = feed.key_factor(own);
-    const detail::Scoring scoring(rules, rows, results.first_row());
-    parts::OnlineSoftmax softmax = scoring.softmax(!rules.has_variant());
-    const detail::KeyLoop blocks{rules,        feed.queries,  feed.keys,
-                                 *feed.values, t.c.tile_keys, t.c.queries_in_registers};
-    when(own.begin < own.end,
-         [&] { blocks.run(scoring, results.first_row(), own.begin, own.end, softmax, sums); });
+  void run(const detail::PagedResults& results, const Axis& warpgroup) const {
+    const auto role = [&](int64_t first) {
+      return Role{.first = first, .registers = t_.registers_of(first)};
+    };
+    const auto take_all = [&](const Role& takers,
+                              const std::function<void(const LoadItem&)>& body) {
+      on_warpgroups(takers, [&] { items_.take_all(body); });
+    };
+    on_warpgroups(role(t_.planner()), [&] { plan(); });
+    if (t_.c.separate_planner)
+      take_all(role(t_.producer()), [&](const LoadItem& item) { load(item(), [] {}); });
+    if (latent_) take_all(role(t_.holders()), [&](const LoadItem& item) { latent_->score(item); });
+    if (conversion_)
+      take_all(role(t_.holders()), [&](const LoadItem& item) { conversion_->run(item()); });
+    take_all({.count = t_.holders()}, [&](const LoadItem& item) {
+      if (latent_) return latent_->hold(item, results, warpgroup);
+      detail::PagedConsumer{t_, rules_, feed_, conversion_, results}.run(item);
+    });
+  }
 
-    const PagedItem again = item();
-    const detail::QueryRows same_rows = again.query_rows(t, rules.variant);
-    results.finish(again, sums,
-                   detail::RowTotals::of({rules, same_rows, results.first_row()}, softmax, again,
-                                         t.c.tile_keys));
-  });
-}
+ private:
+  void plan() const {
+    const detail::PagedPlan plan(shelf_, t_, x_, rules_.variant, cta_.size());
+    when(~plan.is_valid() & (cta_ == 0), [&] { x_.report_lengths(); });
+    tickets_.for_each(plan.tickets(), [&](const Value& ticket) {
+      plan.for_each_item(ticket, [&](const PagedItem& item) {
+        const auto announce = [&] { items_.push(item); };
+        t_.c.separate_planner ? announce() : load(item, announce);
+      });
+      // One of the last tickets should go to the CTA that is free first, so it is not drawn early.
+      const Value is_near_end = plan.tickets() - ticket <= 4 * cta_.size().as(i32);
+      if (t_.c.separate_planner) when(is_near_end, [&] { items_.reserve(); });
+    });
+    items_.close();
+  }
+
+  void load(const PagedItem& item, const Body& announce) const {
+    named_scope("load", [&] { feed_.load(item, announce); });
+  }
+
+  const PagedTiling& t_;
+  const detail::PagedOperands& x_;
+  const detail::AttentionRules& rules_;
+  const Axis& cta_;
+  detail::ItemQueue<PagedItem> items_;
+  detail::PagedFeed feed_;
+  Ref shelf_;
+  detail::ProducerTickets tickets_;
+  std::optional<detail::LatentConsumers> latent_;
+  std::optional<detail::CacheConversion> conversion_;
+};
 
 Kernel record_paged_attention(const PagedTiling& t, const DeclareVariant& declare) {
   return record("paged_attention", [&] {
     const detail::PagedOperands x(t);
     const detail::AttentionRules rules{t.compute_dtype(), t.p.dim, *t.p.value_dim, *t.p.scale,
                                        declare ? detail::checked(declare()) : AttentionVariant()};
-    const Axis cta = grid_axis("block", max(sm_count() / t.team, 1) * t.team);
-    const Axis warpgroup = warpgroup_axis("warpgroup", t.producer() + 1);
+    const Value teams = max(min(sm_count(), detail::most_paged_ctas) / t.team, 1);
+    const Axis cta = grid_axis("block", teams * t.team);
+    const Axis warpgroup = warpgroup_axis("warpgroup", t.planner() + 1);
     const detail::PagedResults results(t, x, rules, cta, warpgroup);
-    run_scoped([&](Scope& scope) {
-      const detail::ItemQueue items(scope, t.producer());
-      const detail::PagedFeed feed(scope, t, x);
-      std::optional<detail::LatentConsumers> latent;
-      if (t.p.latent) latent.emplace(scope, t, rules, feed);
-      const detail::ProducerTickets tickets(scope, cta);
-
-      const auto produce = [&] {
-        const detail::PagedPlan plan(t, x, rules.variant, cta.size());
-        when(~plan.is_valid() & (cta == 0), [&] { x.report_lengths(); });
-        tickets.for_each(plan.tickets(), [&](const Value& ticket) {
-          plan.for_each_item(ticket, [&](const PagedItem& item) {
-            items.push(item);
-            feed.load(item);
-          });
-        });
-        items.close();
-      };
-      const auto assist = [&](const LoadItem& item) {
-        latent ? latent->score(item) : feed.convert(item());
-      };
-      const auto consume = [&](const LoadItem& item) {
-        if (latent) return latent->hold(item, results, warpgroup);
-        when(
-            results.first_row() < item().rows,
-            [&] { attend_to_item(t, rules, feed, results, item); },
-            [&] { feed.pass_over(item()); });
-      };
-      on_warpgroups({.first = t.producer(), .registers = knob("PR", t.p.latent ? 64 : 56)},
-                    produce);
-      if (t.producer() > t.holders()) {
-        on_warpgroups({.first = t.holders(), .registers = knob("AR", t.p.latent ? 96 : 56)},
-                      [&] { items.take_all(assist); });
-      }
-      on_warpgroups({.count = t.holders()}, [&] { items.take_all(consume); });
-    });
+    run_scoped(
+        [&](Scope& scope) { PagedAttention(scope, t, x, rules, cta).run(results, warpgroup); });
   });
 }
 
@@ -105,8 +114,12 @@ Kernel paged_attention(const PagedAttentionProblem& problem, const PagedAttentio
 }
 
 Kernel paged_attention(const PagedAttentionProblem& problem, const DeclareVariant& variant) {
-  return paged_attention(problem, default_paged_attention_config(problem, variant != nullptr),
-                         variant);
+  const auto build = [&](const PagedAttentionProblem& p) {
+    return paged_attention(p, default_paged_attention_config(p, variant != nullptr), variant);
+  };
+  const std::optional<PagedAttentionProblem> few =
+      detail::with_few_tokens(problem, variant != nullptr);
+  return few ? build(problem).with_variants({build(*few)}) : build(problem);
 }
 
 }  // namespace inlay

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inlay/dsl/kernels/attention/attention.h"
+#include "inlay/dsl/ref.h"
 
 namespace inlay {
 
@@ -28,6 +29,8 @@ struct PagedAttentionProblem {
   bool batch_invariant = false;
   /// Its L2 cache decides how many heads of a prefill run together: `target_of(device.info())`.
   Target target{};
+  /// No launch has more rows of q. The default configuration depends on it.
+  std::optional<int64_t> max_tokens{};
 
   bool operator==(const PagedAttentionProblem&) const = default;
 };
@@ -35,10 +38,16 @@ struct PagedAttentionProblem {
 struct PagedAttentionConfig {
   int64_t warpgroups = 2;   ///< That compute, each for 64 rows: 1 or 2. With `latent`, 1.
   int64_t tile_keys = 128;  ///< Of one step: a multiple of 16, up to 256.
-  int64_t stages = 3;       ///< Of keys, and of values: at least 2.
+  int64_t stages = 2;       ///< Of keys, and of values: at least 2.
   bool queries_in_registers = false;
+  /// A tile of at most this many rows has transposed products, without padding: 0, 8 or 16. Unless
+  /// it is 0, `tile_keys` is 64, 128 or 192. A latent cache then has no other tiles.
+  int64_t thin_rows = 0;
   /// Up to this many CTAs read the same pages at the same time, each for another KV head.
-  int64_t team = 4;
+  int64_t team = 8;
+  /// One more warpgroup finds the work items, while the producer loads. It suits prefill.
+  bool separate_planner = false;
+  CachePolicy cache = CachePolicy::normal;  ///< Of the keys and values that TMA copies.
 
   bool operator==(const PagedAttentionConfig&) const = default;
 };
@@ -49,6 +58,7 @@ struct PagedAttentionConfig {
 /// v_scale [kv_heads], and sinks [heads]. Throws ConfigError.
 Kernel paged_attention(const PagedAttentionProblem& problem, const PagedAttentionConfig& config,
                        const DeclareVariant& variant = {});
+/// With the default configuration, and a kernel variant that has the default for a few tokens.
 Kernel paged_attention(const PagedAttentionProblem& problem, const DeclareVariant& variant = {});
 
 /// For a variant, it leaves registers to spare.

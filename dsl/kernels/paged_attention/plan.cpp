@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t chunk = 128;
 // A full tile of up to this many blocks would take longer to merge than splitting it saves.
 constexpr int64_t few_blocks = 16;
+// With fewer blocks, finding and starting a tile takes longer than loading it.
+constexpr int64_t short_tile = 6;
 
 Value divide(const Value& a, const Term& b) {
   return (a.as(u32) / (b.is_value() ? Term(b.value().as(u32)) : b)).as(i32);
@@ -28,44 +30,61 @@ struct PagedPlan::Costs {
   Value tiles;  ///< Of each stream.
   Value first_block;
   Value blocks;
+  Value span;  ///< What is charged, which is more for a short tile.
 };
 
-PagedPlan::PagedPlan(const PagedTiling& tiling, const PagedOperands& operands,
+PagedPlan::PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOperands& operands,
                      const AttentionVariant& variant, const Value& ctas)
     : t_(tiling),
       x_(operands),
       variant_(variant),
       ctas_(ctas.as(i32)),
+      shelf_(shelf),
+      shared_blocks_(constant(i32, 0)),
+      share_(constant(i32, 0)),
       chunk_(constant(i32, 0)),
-      before_chunk_(constant(i32, 0)) {
-  const Var blocks(full(f32, {chunk}, 0));
-  for_each_chunk([&](const Lengths& lengths) {
-    const Costs costs = costs_of(lengths);
-    blocks += select(x_.is_valid(lengths), costs.tiles.as(f32) * costs.blocks.as(f32), infinity);
-  });
-  all_blocks_ = sum(blocks.load()) * t_.streams();
-  is_valid_ = all_blocks_ < infinity;
-
+      before_chunk_(constant(i32, 0)),
+      found_(constant(i32, 0)),
+      before_found_(constant(i32, 0)),
+      after_found_(constant(i32, 0)),
+      all_blocks_(constant(f32, 0)) {
   const Value zeros = full(i32, {chunk}, 0);
   const Var whole_tiles(zeros);
   const Var shared_tiles(zeros);
   const Var shared_blocks(zeros);
   const Var heaviest(zeros.as(f32));
-  for_each_chunk([&](const Lengths& lengths) {
-    const Costs costs = costs_of(lengths);
-    const Value shared = select(is_dealt_whole(costs), 0, costs.tiles);
-    whole_tiles += costs.tiles - shared;
-    shared_tiles += shared;
-    shared_blocks += shared * costs.blocks;
-    const Value rows = min(min(lengths.queries, t_.tokens()) * t_.group, queries_per_warpgroup);
-    heaviest.store(
-        max(heaviest.load(), select(shared > 0, rows.as(f32) * costs.blocks.as(f32), 0)));
-  });
+  // What is dealt whole depends on the total, unless all are decoding. Then one round is enough.
+  while_loop(
+      [&] {
+        for (const Var& sums : {whole_tiles, shared_tiles, shared_blocks}) sums.store(0);
+        heaviest.store(0);
+        const Var blocks(zeros.as(f32));
+        const Var has_prefill(zeros != 0);
+        for_each_chunk([&](const Lengths& lengths) {
+          const Costs costs = costs_of(lengths);
+          blocks +=
+              select(x_.is_valid(lengths), costs.tiles.as(f32) * costs.span.as(f32), infinity);
+          has_prefill |= costs.tiles > 1;
+          const Value shared = select(is_dealt_whole(costs), 0, costs.tiles);
+          whole_tiles += costs.tiles - shared;
+          shared_tiles += shared;
+          shared_blocks += shared * costs.span;
+          const Value rows =
+              min(min(lengths.queries, t_.tokens()) * t_.group, queries_per_warpgroup);
+          const Value weight = rows.as(f32) * costs.blocks.as(f32);
+          heaviest.store(max(heaviest.load(), select(shared > 0, weight, 0)));
+        });
+        const Value was_unknown = all_blocks_.load() == 0;
+        all_blocks_.store(sum(blocks.load()) * t_.streams());
+        return was_unknown & (reduce_max(has_prefill.load()) | (all_blocks_.load() > longest));
+      },
+      [] {});
+  is_valid_ = all_blocks_.load() < infinity;
   const int64_t teams_of_tile = t_.streams() / t_.team;
   whole_tiles_ = select(is_valid_, sum(whole_tiles.load()) * t_.streams(), 0);
-  shared_blocks_ = select(is_valid_, sum(shared_blocks.load()) * teams_of_tile, 0);
-  share_ = choose_share(sum(shared_tiles.load()) * teams_of_tile, reduce_max(heaviest.load()));
-  share_tickets_ = divide_up(shared_blocks_, share_) * t_.team;
+  shared_blocks_.store(select(is_valid_, sum(shared_blocks.load()) * teams_of_tile, 0));
+  const Value heaviest_bits = reduce_max(bitcast(heaviest.load(), i32));
+  share_.store(choose_share(sum(shared_tiles.load()) * teams_of_tile, bitcast(heaviest_bits, f32)));
 }
 
 void PagedPlan::for_each_chunk(const std::function<void(const Lengths&)>& visit) const {
@@ -82,16 +101,17 @@ PagedPlan::Costs PagedPlan::costs_of(const Lengths& lengths) const {
     if (top.last) last = min(last, max(*top.last, *bottom.last));
   }
   const Value first_block = divide(first, t_.c.tile_keys);
-  return {divide_up(lengths.queries, t_.tokens()), first_block,
-          divide(max(last, first), t_.c.tile_keys) - first_block + 1};
+  const Value blocks = divide(max(last, first), t_.c.tile_keys) - first_block + 1;
+  return {divide_up(lengths.queries, t_.tokens()), first_block, blocks,
+          max(blocks, divide(blocks + short_tile, 2))};
 }
 
 // Tiles that are short beside a CTA's load even out by themselves.
 Value PagedPlan::is_dealt_whole(const Costs& costs) const {
   if (t_.p.batch_invariant) return costs.tiles >= 0;
-  const Value is_short =
-      (costs.blocks <= few_blocks) | (costs.blocks.as(f32) * (2 * ctas_).as(f32) <= all_blocks_);
-  return ((costs.tiles > 1) & is_short) | (all_blocks_ > longest);
+  const Value is_short = (costs.blocks <= few_blocks) |
+                         (costs.blocks.as(f32) * (2 * ctas_).as(f32) <= all_blocks_.load());
+  return ((costs.tiles > 1) & is_short) | (all_blocks_.load() > longest);
 }
 
 Value PagedPlan::choose_share(const Value& units, const Value& heaviest) const {
@@ -99,44 +119,50 @@ Value PagedPlan::choose_share(const Value& units, const Value& heaviest) const {
   const double part_of_row = 4.0 * static_cast<double>(*t_.p.value_dim) /
                              static_cast<double>(t_.c.tile_keys * t_.bytes_of_key());
   const Value least = ceil(sqrt(heaviest * part_of_row, Precision::fast) - 0.25).as(i32);
-  const Value even = max(divide_up(shared_blocks_, divide(ctas_, t_.team)), max(least, 1));
+  const Value even = max(divide_up(shared_blocks_.load(), divide(ctas_, t_.team)), max(least, 1));
   // If the tiles are alike, a share that is a little longer may end where they do.
-  const Value length = max(divide(shared_blocks_, max(units, 1)), 1);
+  const Value length = max(divide(shared_blocks_.load(), max(units, 1)), 1);
   const Value aligned = select(even >= length, divide_up(even, length) * length,
                                divide_up(length, max(divide(length, even), 1)));
-  return select((length * units == shared_blocks_) & (aligned - even <= even / 16), aligned, even);
+  return select((length * units == shared_blocks_.load()) & (aligned - even <= even / 16), aligned,
+                even);
 }
 
-// The sequence that has a position, among shared blocks or whole tiles, and its first position.
-std::array<Value, 2> PagedPlan::find(const Value& position, const Value& is_share) const {
-  const Var passed(constant(i32, 0));
-  const Var before(constant(i32, 0));
+// What a sequence takes, of the shared blocks or of the whole tiles.
+Value PagedPlan::positions_of(const Costs& costs, const Value& is_share) const {
+  const Value each = select(is_share, costs.span * (t_.streams() / t_.team), t_.streams());
+  return select(is_dealt_whole(costs) == is_share, 0, costs.tiles * each);
+}
+
+// Moves on to the sequence that has a position.
+void PagedPlan::find(const Value& position, const Value& is_share) const {
   while_loop(
       [&] {
         const Costs costs = costs_of(x_.lengths_from(chunk_.load(), chunk));
-        const Value each = select(is_share, costs.blocks * (t_.streams() / t_.team), t_.streams());
-        const Value cost = select(is_dealt_whole(costs) == is_share, 0, costs.tiles * each);
-        const Value ends = before_chunk_.load() + cumsum(cost);
-        passed.store(sum((ends <= position).as(i32)));
-        before.store(reduce_max(select(ends <= position, ends, before_chunk_.load())));
-        return (passed.load() == chunk) & (chunk_.load() + chunk < x_.batch());
+        const Value ends = before_chunk_.load() + cumsum(positions_of(costs, is_share));
+        const Value passed = sum((ends <= position).as(i32));
+        found_.store(chunk_.load() + passed);
+        before_found_.store(reduce_max(select(ends <= position, ends, before_chunk_.load())));
+        return (passed == chunk) & (found_.load() < x_.batch());
       },
       [&] {
         chunk_ += chunk;
-        before_chunk_.store(before.load());
+        before_chunk_.store(before_found_.load());
       });
-  return {chunk_.load() + passed.load(), before.load()};
 }
 
 Value PagedPlan::end_of_share(const Value& ticket) const {
-  return min((divide(ticket, t_.team) + 1) * share_, shared_blocks_);
+  return min((divide(ticket, t_.team) + 1) * share_.load(), shared_blocks_.load());
 }
 
 // The item at `position`, which then moves to the next tile's.
 PagedItem PagedPlan::locate(const Value& ticket, const Value& is_share, const Var& position) const {
-  const auto [sequence, before] = find(position.load(), is_share);
+  when(position.load() >= after_found_.load(), [&] { find(position.load(), is_share); });
+  const Value sequence = found_.load();
+  const Value before = before_found_.load();
   const Lengths lengths = x_.lengths_of(sequence);
   const Costs costs = costs_of(lengths);
+  after_found_.store(before + positions_of(costs, is_share));
   const Value within = position.load() - before;
   const Var stream(constant(i32, 0));
   const Var tile(constant(i32, 0));
@@ -144,11 +170,11 @@ PagedItem PagedPlan::locate(const Value& ticket, const Value& is_share, const Va
   when(
       is_share,
       [&] {
-        const Value unit = divide(within, costs.blocks);
+        const Value unit = divide(within, costs.span);
         const Value team_of_tile = divide(unit, costs.tiles);
         stream.store(team_of_tile * t_.team + ticket % t_.team);
         tile.store(unit - team_of_tile * costs.tiles);
-        start.store(before + unit * costs.blocks);
+        start.store(before + unit * costs.span);
       },
       [&] {
         const int64_t cached = cached_keys(t_.p.target, t_.bytes_of_key());
@@ -174,44 +200,62 @@ PagedItem PagedPlan::locate(const Value& ticket, const Value& is_share, const Va
   const Value begin = select(sees_any, divide(first_key, width), costs.first_block);
   const Value end = select(sees_any, divide(last_key, width) + 1, begin);
 
-  // As positions. A tile that sees nothing still has one, where its zeros are written.
-  const Value shift = start.load() - costs.first_block;
-  const Value first = shift + begin;
-  const Value last = shift + max(end - 1, begin);
-  const Value share = divide(ticket, t_.team);
-  const Value first_share = divide(first, share_);
-  const Value last_share = divide(last, share_);
-  const Value share_end = end_of_share(ticket);
-  const Value has_work = ~is_share | ((first_share <= share) & (share <= last_share));
-  position.store(start.load() + costs.blocks);
+  const Var has_work(constant(boolean, true));
+  const Var own_begin(begin);
+  const Var own_end(end);
+  const Var part(constant(i32, 0));
+  const Var parts(constant(i32, 1));
+  when(is_share, [&] {
+    // As positions. A tile that sees nothing still has one, where its zeros are written.
+    const Value shift = start.load() - costs.first_block;
+    const Value share = divide(ticket, t_.team);
+    const Value first_share = divide(shift + begin, share_.load());
+    const Value last_share = divide(shift + max(end - 1, begin), share_.load());
+    has_work.store((first_share <= share) & (share <= last_share));
+    own_begin.store(max(begin, share * share_.load() - shift));
+    own_end.store(min(end, end_of_share(ticket) - shift));
+    part.store(share - first_share);
+    parts.store(last_share - first_share + 1);
+  });
+  position.store(start.load() + costs.span);
   return {.sequence = sequence,
           .stream = stream.load(),
           .first_token = first_token,
           .lengths = lengths,
-          .rows = select(has_work, tokens * t_.group, 0),
+          .rows = select(has_work.load(), tokens * t_.group, 0),
           .first_key = first_key,
           .last_key = last_key,
-          .begin = select(is_share, max(begin, share * share_ - shift), begin),
-          .end = select(is_share, min(end, share_end - shift), end),
-          .part = select(is_share, share - first_share, 0),
-          .parts = select(is_share, last_share - first_share + 1, 1)};
+          .begin = own_begin.load(),
+          .end = own_end.load(),
+          .part = part.load(),
+          .parts = parts.load()};
+}
+
+void PagedPlan::while_shelved(const Var& position, const Body& body) const {
+  const std::array state{shared_blocks_, share_,       chunk_,      before_chunk_, found_,
+                         before_found_,  after_found_, all_blocks_, position};
+  for (int64_t at = 0; const Var& word : state) shelf_[at++].store(bitcast(word.load(), i32));
+  body();
+  for (int64_t at = 0; const Var& word : state)
+    word.store(bitcast(shelf_[at++].load(), word.load().dtype()));
 }
 
 void PagedPlan::for_each_item(const Value& ticket,
                               const std::function<void(const PagedItem&)>& visit) const {
   const Value number = ticket.as(i32);
-  const Value is_share = number < share_tickets_;
-  const Var position(select(is_share, divide(number, t_.team) * share_, number - share_tickets_));
-  while_loop(
-      [&] {
-        const PagedItem item = locate(number, is_share, position);
-        when(item.rows > 0, [&] { visit(item); });
-        return is_share & (position.load() < end_of_share(number));
-      },
-      [] {});
+  const Value is_share = number < share_tickets();
+  const Var position(
+      select(is_share, divide(number, t_.team) * share_.load(), number - share_tickets()));
+  const Var goes_on(~is_share | (position.load() < shared_blocks_.load()));
+  while_loop([&] { return goes_on.load(); },
+             [&] {
+               const PagedItem item = locate(number, is_share, position);
+               const auto run = [&] { when(item.rows > 0, [&] { visit(item); }); };
+               t_.planner() == t_.producer() ? while_shelved(position, run) : run();
+               goes_on.store(is_share & (position.load() < end_of_share(number)));
+             });
   when(is_share, [&] {
-    chunk_.store(0);
-    before_chunk_.store(0);
+    for (const Var& place : {chunk_, before_chunk_, after_found_}) place.store(0);
   });
 }
 

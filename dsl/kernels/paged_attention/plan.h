@@ -9,13 +9,15 @@ namespace inlay::detail {
 class PagedPlan {
  public:
   /// `ctas` is a multiple of the team.
-  PagedPlan(const PagedTiling& tiling, const PagedOperands& operands,
+  PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOperands& operands,
             const AttentionVariant& variant, const Value& ctas);
+  /// Shared memory that holds the plan while an item is visited, which needs the registers.
+  static Ref allocate_shelf(Scope& scope) { return scope.shared("plan", i32, {9}); }
 
   /// If not, there are no tickets.
   Value is_valid() const { return is_valid_; }
-  /// The first are shares, at most one for each CTA, and the rest are whole tiles.
-  Value tickets() const { return share_tickets_ + whole_tiles_; }
+  /// The first are shares, one for each CTA or none, and the rest are whole tiles.
+  Value tickets() const { return share_tickets() + whole_tiles_; }
   /// A CTA's tickets rise, and its first is its own index.
   void for_each_item(const Value& ticket, const std::function<void(const PagedItem&)>& visit) const;
 
@@ -26,7 +28,10 @@ class PagedPlan {
   Value is_dealt_whole(const Costs& costs) const;
   void for_each_chunk(const std::function<void(const Lengths&)>& visit) const;
   Value choose_share(const Value& units, const Value& heaviest) const;
-  std::array<Value, 2> find(const Value& position, const Value& is_share) const;
+  Value positions_of(const Costs& costs, const Value& is_share) const;
+  void find(const Value& position, const Value& is_share) const;
+  Value share_tickets() const { return select(shared_blocks_.load() > 0, ctas_, 0); }
+  void while_shelved(const Var& position, const Body& body) const;
   Value end_of_share(const Value& ticket) const;
   PagedItem locate(const Value& ticket, const Value& is_share, const Var& position) const;
 
@@ -34,15 +39,19 @@ class PagedPlan {
   const PagedOperands& x_;
   const AttentionVariant& variant_;
   Value ctas_;
-  Value all_blocks_;  // In f32.
   Value is_valid_;
-  Value shared_blocks_;
-  Value share_;  // In blocks.
-  Value share_tickets_;
   Value whole_tiles_;
+  Ref shelf_;
+  Var shared_blocks_;
+  Var share_;  // In blocks.
   // Where the last search ended: a chunk's first sequence, and the cost of all before it.
   Var chunk_;
   Var before_chunk_;
+  // The sequence that it found, and where its positions start and end.
+  Var found_;
+  Var before_found_;
+  Var after_found_;
+  Var all_blocks_;  // In f32.
 };
 
 }  // namespace inlay::detail

@@ -34,47 +34,90 @@ PagedResults::PagedResults(const PagedTiling& tiling, const PagedOperands& opera
                            const AttentionRules& rules, const Axis& cta, const Axis& warpgroup)
     : t_(tiling), x_(operands), rules_(rules), cta_(cta), holder_(warpgroup) {
   if (t_.p.batch_invariant) return;
-  means_ = scratch("means", f32, {cta.size(), 2, t_.holders(), held_rows, t_.held_columns()});
-  totals_ = scratch("totals", f32, {cta.size(), 2, t_.holders(), 2, held_rows});
-  saved_ = semaphores("saved", {cta.size(), t_.holders()});
+  const Value teams = cta.size() / t_.team;
+  means_ = scratch("means", f32, {teams, 2, t_.team, t_.holders(), held_rows, t_.held_columns()});
+  totals_ = scratch("totals", f32, {teams, 2, t_.team, t_.holders(), held_rows, 2});
+  saved_ = semaphores("saved", {most_paged_ctas, t_.holders()});
 }
 
-Value PagedResults::first_row() const { return holder_.as(i32) * (t_.p.latent ? 0 : held_rows); }
+Value PagedResults::first_row() const {
+  return holder_.as(i32) * (t_.has_scorer() ? 0 : held_rows);
+}
 
-Value PagedResults::first_column() const { return holder_ * (t_.p.latent ? t_.held_columns() : 0); }
+Value PagedResults::first_column() const {
+  return holder_ * (t_.has_scorer() ? t_.held_columns() : 0);
+}
 
 Value PagedResults::own_rows(const PagedItem& item) const {
   return min(item.rows - first_row(), held_rows);
 }
 
-void PagedResults::finish(const PagedItem& item, const Ref& sums, const RowTotals& totals) const {
-  Value normaliser = totals.normaliser;
-  if (x_.v_scale) normaliser = normaliser * unguarded(*x_.v_scale, item.kv_head(t_)).load();
-  const Var is_in_doubt(reduce_max(overflows(sums, normaliser, t_.p.dtype)));
+// As [teams, 2, 64, columns].
+Ref PagedResults::own_slots(const Ref& array) const {
+  const Value member = cta_.as(u32) % t_.team;
+  return array[{whole, whole, member, slice(holder_, 1)}][{whole, whole, 0}];
+}
+
+Value PagedResults::factor_of(const PagedItem& item, const RowTotals& totals) const {
+  if (!x_.v_scale) return totals.normaliser;
+  return totals.normaliser * unguarded(*x_.v_scale, item.kv_head(t_)).load();
+}
+
+Value PagedResults::save(const PagedItem& item, const Ref& sums, const RowTotals& totals) const {
+  const Value factor = factor_of(item, totals);
+  const Value is_in_doubt = reduce_max(overflows(sums, factor, t_.p.dtype));
+  save(item, [&] { return sums.load(); }, factor, totals, is_in_doubt);
+  return is_in_doubt;
+}
+
+Value PagedResults::save(const PagedItem& item, const Value& sums, const RowTotals& totals) const {
+  const Value factor = factor_of(item, totals);
+  const Value is_in_doubt = reduce_max(overflows(sums * sums, factor, t_.p.dtype));
+  save(item, [&] { return sums; }, factor, totals, is_in_doubt);
+  return is_in_doubt;
+}
+
+void PagedResults::save(const PagedItem& item, const std::function<Value()>& sums,
+                        const Value& factor, const RowTotals& totals,
+                        const Value& is_in_doubt) const {
   const auto store_whole = [&] {
-    store(item, first_row(), sums.load(), normaliser,
+    store(item, first_row(), sums(), factor,
           fma(totals.peak, rules_.peak_scale(), totals.log_total));
   };
   const auto store_part = [&] {
+    const Value means = sums() * factor;
     const auto slot = [&](const Ref& array) {
-      return unguarded(unguarded(unguarded(array, cta_), (item.part == 0).as(i32)), holder_);
+      const Ref own = unguarded(own_slots(array), cta_.as(u32) / t_.team)[(item.part == 0).as(i32)];
+      return own[slice(0, own_rows(item))][slice(0, means.shape().front())];
     };
-    const Slice used = slice(0, own_rows(item));
-    const Value log_total = select(is_in_doubt.load(), not_a_number, totals.log_total);
-    slot(means_)[used][slice(0, held_rows)].store(sums.load() * normaliser);
-    slot(totals_).store(stack({as_vector(totals.peak), as_vector(log_total)}));
-    const Semaphore saved = (*saved_)[{cta_ - item.part * t_.team, holder_}];
-    semaphore_signal(saved);
-    is_in_doubt.store(false);
-    when(semaphore_claim(saved, item.parts), [&] {
-      // Each way has many loads in flight: of many parts, or of many rows.
-      when(
-          item.parts > 3, [&] { is_in_doubt.store(merge(item, 512, 16)); },
-          [&] { is_in_doubt.store(merge(item, 4096, 3)); });
-    });
+    columns(slot(means_), means.shape().back()).store(means);
+    slot(totals_)[{whole, slice(0, 1)}].store(totals.peak);
+    slot(totals_)[{whole, slice(1, 1)}].store(
+        select(is_in_doubt, not_a_number, exp(totals.log_total, Precision::fast)));
   };
-  saved_ ? when(item.parts == 1, store_whole, store_part) : store_whole();
-  when(is_in_doubt.load(), [&] { named_scope("key by key", [&] { redo(item); }); });
+  named_scope("store",
+              [&] { saved_ ? when(item.parts == 1, store_whole, store_part) : store_whole(); });
+}
+
+void PagedResults::complete(const PagedItem& item, const Value& is_in_doubt) const {
+  const Var is_wrong(is_in_doubt);
+  const auto rows_in = [&](int64_t elements) { return elements / merged_width(); };
+  const bool is_roomy = t_.is_only_thin();
+  const auto merge_parts = [&] {
+    // Each way has many loads in flight: of many parts, or of many rows.
+    when((item.parts > 4) | (item.rows <= rows_in(512)),
+         [&] { is_wrong.store(merge(item, rows_in(512), 16)); },
+         [&] { is_wrong.store(merge(item, rows_in(is_roomy ? 4096 : 2048), is_roomy ? 2 : 3)); });
+  };
+  if (saved_) {
+    when(item.parts > 1, [&] {
+      const Semaphore saved = (*saved_)[{cta_ - item.part * t_.team, holder_}];
+      semaphore_signal(saved);
+      is_wrong.store(false);
+      when(semaphore_claim(saved, item.parts), [&] { named_scope("merge", merge_parts); });
+    });
+  }
+  when(is_wrong.load(), [&] { named_scope("key by key", [&] { redo(item); }); });
 }
 
 void PagedResults::store(const PagedItem& item, const Value& row, const Value& sums,
@@ -98,47 +141,47 @@ void PagedResults::store(const PagedItem& item, const Value& row, const Value& s
        [&] { item.rows_of(t_, x_.lse->transposed(), row, count).store(as_vector(whole_lse)); });
 }
 
-// Returns whether any part was in doubt.
-Value PagedResults::merge(const PagedItem& item, int64_t elements, int64_t parts_at_once) const {
-  const int64_t width = static_cast<int64_t>(std::bit_ceil<uint64_t>(padded(t_.held_columns())));
-  const int64_t count = elements / width;
-  const Value first_cta = cta_.as(i32) - item.part * t_.team;
+int64_t PagedResults::merged_width() const {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(padded(t_.held_columns())));
+}
+
+// Takes `count` rows at a time. Returns whether any part was in doubt.
+Value PagedResults::merge(const PagedItem& item, int64_t count, int64_t parts_at_once) const {
+  const int64_t width = merged_width();
+  const Value first_team = (cta_.as(u32) / t_.team).as(i32) - item.part;
   const Var is_in_doubt(full(boolean, {count, 1}, false));
   loop({0, own_rows(item), count}, [&](const Value& row) {
-    const Var peak(full(f32, {count, 1}, lowest));
-    const Var total(full(f32, {count, 1}, 0));
-    const Var sums(full(f32, {count, width}, 0));
-    const auto rows_of = [&](const Ref& array) {
-      return array[slice(0, own_rows(item))][slice(row, count)];
+    // As [teams, rows, columns].
+    const auto slots = [&](const Ref& array, bool is_first, const Slice& range) {
+      const Ref rows = own_slots(array)[{whole, is_first ? 1 : 0, slice(0, own_rows(item))}];
+      return rows[{whole, slice(row, count), range}];
     };
-    loop({0, item.parts, parts_at_once}, [&](const Value& first_part) {
-      Values peaks;
-      Values log_totals;
-      Values means;
-      Value highest = peak.load();
-      for (int64_t next = 0; next < parts_at_once; ++next) {
-        const Value part = first_part.as(i32) + next;
-        const auto slot = [&](const Ref& array) {
-          const Value cta = select(part < item.parts, first_cta + part * t_.team, -1);
-          return unguarded(unguarded(unguarded(array, cta), (part == 0).as(i32)), holder_);
-        };
-        peaks.push_back(as_column(rows_of(slot(totals_)[0]).load({.fill = lowest})));
-        log_totals.push_back(as_column(rows_of(slot(totals_)[1]).load({.fill = -infinity})));
-        means.push_back(columns(rows_of(slot(means_)), width).load());
-      }
-      for (const Value& own : peaks) highest = max(highest, own);
-      const auto weight = [&](const Value& own_peak, const Term& log_total) {
-        return exp(fma(own_peak - highest, rules_.peak_scale(), log_total), Precision::fast);
+    const auto of_first = [&](const Ref& array, const Slice& range) {
+      return unguarded(slots(array, true, range), first_team).load();
+    };
+    const Var peak(of_first(totals_, slice(0, 1)));
+    const Var total(of_first(totals_, slice(1, 1)));
+    const Var sums(of_first(means_, slice(0, width)));
+    const Var unit(total.load());  // Of the sums, which start as a mean.
+    loop({first_team + 1, first_team + item.parts, parts_at_once}, [&](const Value& team) {
+      const auto load = [&](const Ref& array, const Slice& range) {
+        const Ref all = slots(array, false, range)[slice(0, first_team + item.parts)];
+        return all[slice(team, parts_at_once)].load();
       };
-      const Value decay = weight(peak.load(), 0);
-      total *= decay;
-      sums *= decay;
-      for (size_t at = 0; at < means.size(); ++at) {
-        const Value own = weight(peaks[at], log_totals[at]);
-        total += own;
-        sums.store(fma(means[at], own, sums.load()));
-      }
+      const Value means = load(means_, slice(0, width));
+      const Value totals = load(totals_, slice(1, 1));
+      // With a fill in place of this, ptxas waits for each load before it starts the next.
+      const Value peaks = select(totals == 0, lowest, load(totals_, slice(0, 1)));
+      const Value highest = max(peak.load(), reduce_max(peaks, {.dim = 0}));
+      const auto decay = [&](const Value& own_peak) {
+        return exp((own_peak - highest) * rules_.peak_scale(), Precision::fast);
+      };
+      const Value weights = decay(peaks) * totals;
+      const Value earlier = decay(peak.load());
+      total.store(fma(total.load(), earlier, sum(weights, {.dim = 0})));
+      sums.store(fma(sums.load(), earlier * unit.load(), sum(means * weights, {.dim = 0})));
       peak.store(highest);
+      unit.store(1);
     });
     is_in_doubt |= total.load() != total.load();
     store(item, first_row() + row.as(i32), sums.load(),

@@ -6,7 +6,7 @@
 
 namespace inlay::detail {
 
-/// What a softmax ends with, each as [64, 1].
+/// What a softmax ends with, each as [rows, 1].
 struct RowTotals {
   static RowTotals of(const Scoring& scoring, const parts::OnlineSoftmax& softmax,
                       const PagedItem& item, int64_t tile_keys);
@@ -24,14 +24,24 @@ class PagedResults {
 
   /// Of the warpgroup that calls it.
   Value first_row() const;
-  void finish(const PagedItem& item, const Ref& sums, const RowTotals& totals) const;
+  /// Stores an item's results, or its part of them, and returns whether any is in doubt. The sums
+  /// are an accumulator, or a thin tile with padded columns.
+  Value save(const PagedItem& item, const Ref& sums, const RowTotals& totals) const;
+  Value save(const PagedItem& item, const Value& sums, const RowTotals& totals) const;
+  /// Follows that.
+  void complete(const PagedItem& item, const Value& is_in_doubt) const;
 
  private:
   Value first_column() const;
   Value own_rows(const PagedItem& item) const;
+  Value factor_of(const PagedItem& item, const RowTotals& totals) const;
+  void save(const PagedItem& item, const std::function<Value()>& sums, const Value& factor,
+            const RowTotals& totals, const Value& is_in_doubt) const;
   void store(const PagedItem& item, const Value& row, const Value& sums, const Value& normaliser,
              const Value& lse) const;
-  Value merge(const PagedItem& item, int64_t elements, int64_t parts_at_once) const;
+  Ref own_slots(const Ref& array) const;
+  int64_t merged_width() const;
+  Value merge(const PagedItem& item, int64_t count, int64_t parts_at_once) const;
   void redo(const PagedItem& item) const;
 
   const PagedTiling& t_;
@@ -40,8 +50,8 @@ class PagedResults {
   Value cta_;
   Value holder_;
   // A share may start with a later part of one tile, and end with the first part of another.
-  Ref means_;   // [CTAs, 2, holders, 64, held columns]
-  Ref totals_;  // [CTAs, 2, holders, 2, 64]: the peaks, and then the log totals.
+  Ref means_;   // [teams, 2, team, holders, 64, held columns]
+  Ref totals_;  // [teams, 2, team, holders, 64, 2]: a row's peak and its total.
   std::optional<Semaphore> saved_;
 };
 

@@ -64,8 +64,7 @@ inlay.kernel "wgmma" {
 // CHECK: "ld.acquire.sys.global.b32
 // CHECK: %globaltimer
 // CHECK-NOT: trap
-// CHECK: atom.release.gpu.global.inc.u32
-// CHECK: fence.acq_rel.gpu
+// CHECK: atom.acq_rel.gpu.global.inc.u32
 inlay.kernel "peers" {
   %one = arith.constant 1 : i64
   %two = arith.constant 2 : i64

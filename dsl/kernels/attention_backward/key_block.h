@@ -1,0 +1,48 @@
+// The backward pass's products, for one block of keys. It is not installed.
+#pragma once
+
+#include "inlay/dsl/kernels/attention_backward/operands.h"
+#include "inlay/dsl/kernels/attention_backward/query_sums.h"
+#include "inlay/dsl/pipelines/queue.h"
+
+namespace inlay::detail {
+
+class KeyBlock {
+ public:
+  /// With up to `stages` tiles of queries on their way.
+  KeyBlock(Scope& scope, const BackwardOperands& operands, const AttentionVariant& variant,
+           const Axis& warpgroup, int64_t stages);
+
+  /// The producer's work.
+  void load(const BackwardItem& item) const;
+  /// The consumers'.
+  void multiply(const LoadBackwardItem& item) const;
+
+ private:
+  // Each is [keys, queries], in f32.
+  struct Weights {
+    Value values;
+    Value times_slope;
+  };
+
+  void for_each_step(const BackwardItem& item,
+                     const std::function<void(const QueryStep&, bool is_first)>& body) const;
+  Value own_keys() const;
+  Ref own_columns(const Ref& matrix, int64_t dim) const;
+  Weights weigh(const BackwardItem& item, const QueryStep& step, const Value& products,
+                const Ref& offsets) const;
+  void run_steps(const BackwardItem& item, const Ref& key_sums, const Ref& value_sums) const;
+  void store(const BackwardItem& item, const Ref& array, const Value& sums) const;
+
+  const BackwardOperands& x_;
+  const AttentionVariant& variant_;
+  Value consumer_;
+  Queue keys_;
+  Queue values_;
+  Queue queries_;
+  Queue d_out_;
+  Queue statistics_;
+  QuerySums query_sums_;
+};
+
+}  // namespace inlay::detail
