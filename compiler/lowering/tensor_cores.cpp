@@ -10,6 +10,13 @@
 namespace inlay::ir {
 namespace {
 
+bool is_invariant(Value value, scf::ForOp loop) {
+  if (loop.isDefinedOutsideOfLoop(value)) return true;
+  Operation* op = value.getDefiningOp();
+  return op != nullptr && is_view(op) &&
+         llvm::all_of(op->getOperands(), [&](Value part) { return is_invariant(part, loop); });
+}
+
 // A matrix in shared memory, as wgmma's descriptors see it.
 class Matrix {
  public:
@@ -33,7 +40,7 @@ class Matrix {
     outer = b_.add(outer, first);
     const Value address = b_.shr(b_.bit_and(b_.shared_address(operand_.view, origin), 0x3FFFF), 4);
     auto loop = wgmma->getParentOfType<scf::ForOp>();
-    is_invariant_ = loop && loop.isDefinedOutsideOfLoop(ref_);
+    is_invariant_ = loop && is_invariant(ref_, loop);
     low_word_ = b_.bit_or(address, (leading_offset() >> 4) << 16);
     return success();
   }

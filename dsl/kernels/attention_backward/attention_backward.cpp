@@ -24,11 +24,7 @@ void run_backward(Scope& scope, const detail::BackwardOperands& x, const Attenti
   const detail::ItemQueue<BackwardItem> items(scope, backward_consumers);
   const detail::KeyBlock block(scope, x, variant, warpgroup, stages);
   const detail::ProducerTickets tickets(scope, cta);
-  // With variable lengths it also searches the offsets, and copies by itself where TMA cannot.
-  const int64_t registers = std::getenv("PR")              ? std::atoi(std::getenv("PR"))
-                            : x.p.packed || variant.window ? 56
-                                                           : 40;
-  on_warpgroups({.first = backward_consumers, .registers = registers}, [&] {
+  on_warpgroups({.first = backward_consumers, .registers = 40}, [&] {
     const detail::BackwardSchedule schedule(x, variant);
     // With offsets that are not valid, some items might wait for others that do not exist.
     const Value is_valid = x.offsets ? x.offsets->are_valid() : constant(boolean, true);
@@ -70,7 +66,7 @@ Kernel attention_backward(const AttentionProblem& problem, const BackwardOptions
     });
   };
   // A variant may need shared memory of its own.
-  const std::array<int64_t, 3> stages{std::getenv("ST") ? std::atoi(std::getenv("ST")) : 3, 2, 1};
+  const std::array<int64_t, 2> stages{2, 1};
   return declare ? detail::first_that_fits<int64_t>(stages, build) : build(stages.front());
 }
 

@@ -3,8 +3,6 @@
 // gradients are left operands as they lie in registers.
 #include "inlay/dsl/kernels/attention_backward/key_block.h"
 
-#include <numbers>
-
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
 #include "inlay/dsl/debug.h"
@@ -14,31 +12,30 @@
 namespace inlay::detail {
 namespace {
 
-// Each consumer's half of the columns starts at a multiple of the swizzle.
-Queue head_queue(Scope& scope, const char* name, const BackwardOperands& x, int64_t rows,
-                 int64_t dim, int64_t stages, bool is_halved) {
-  const int64_t swizzle = is_halved && padded(dim) % 128 != 0 ? 64 : head_swizzle;
-  return {scope, name, x.p.dtype, {rows, padded(dim)}, {stages, backward_consumers, swizzle}};
+Queue block_queue(Scope& scope, const char* name, const BackwardOperands& x, int64_t dim,
+                  int64_t swizzle) {
+  return {scope, name, x.p.dtype, {x.block_keys(), padded(dim)}, {1, backward_consumers, swizzle}};
 }
 
-// Of the queries and of d_out. A step is done with d_out sooner, so that is the first to lose one.
-std::array<int64_t, 2> stages_that_fit(const BackwardOperands& x, int64_t most) {
-  const int64_t key = padded(x.p.dim);
-  const int64_t value = padded(*x.p.value_dim);
+Ref step_buffers(Scope& scope, const char* name, const BackwardOperands& x, int64_t dim,
+                 int64_t stages) {
+  // A consumer's half of the columns starts at a multiple of the swizzle.
+  const int64_t swizzle = x.splits_keys() || padded(dim) % 128 == 0 ? head_swizzle : 64;
+  return scope.shared(name, x.p.dtype, {stages, step_rows, padded(dim)}, {swizzle});
+}
+
+int64_t stages_that_fit(const BackwardOperands& x, int64_t most) {
+  const int64_t row = 2 * (padded(x.p.dim) + padded(*x.p.value_dim));
+  // The rest is for the statistics and the barriers.
   const int64_t room =
-      Target::shared_bytes - 3072 - QuerySums::shared_bytes(x) - 2 * x.block_keys() * (key + value);
-  std::array stages{most, most};
-  while (2 * step_rows * (stages[0] * key + stages[1] * value) > room)
-    --stages[stages[0] > stages[1] ? 0 : 1];
-  return stages;
+      Target::shared_bytes - 3072 - QuerySums::shared_bytes(x) - x.block_keys() * row;
+  return std::min(room / (step_rows * row), most);
 }
 
 Ref padded_rows(const Ref& matrix, const Value& number, int64_t count) {
   return matrix[{slice(max(number, 0).as(i64) * count, count),
                  slice(0, padded(matrix.shape().back()))}];
 }
-
-Value along_queries(const Ref& statistic) { return reshape(statistic.load(), {1, step_rows}); }
 
 }  // namespace
 
@@ -47,13 +44,15 @@ KeyBlock::KeyBlock(Scope& scope, const BackwardOperands& x, const AttentionVaria
     : x_(x),
       variant_(variant),
       consumer_(warpgroup),
-      keys_(head_queue(scope, "keys", x, x.block_keys(), x.p.dim, 1, true)),
-      values_(head_queue(scope, "values", x, x.block_keys(), *x.p.value_dim, 1, false)),
-      queries_(head_queue(scope, "queries", x, step_rows, x.p.dim, stages_that_fit(x, stages)[0],
-                          !x.splits_keys())),
-      d_out_(head_queue(scope, "d_out", x, step_rows, *x.p.value_dim, stages_that_fit(x, stages)[1],
-                        !x.splits_keys())),
-      statistics_(scope, "statistics", f32, {2, step_rows}, {stages, backward_consumers}),
+      keys_(block_queue(scope, "keys", x, x.p.dim, 2 * QuerySums::piece_width(x))),
+      values_(block_queue(scope, "values", x, *x.p.value_dim, head_swizzle)),
+      stages_(stages_that_fit(x, stages)),
+      ring_(scope, "queries", {.stages = stages_, .fills = 3, .releases = backward_consumers}),
+      queries_(step_buffers(scope, "queries", x, x.p.dim, stages_)),
+      d_out_(step_buffers(scope, "d_out", x, *x.p.value_dim, stages_)),
+      statistics_(scope.shared("statistics", f32, {stages_, 2, step_rows})),
+      stage_(constant(u32, 0)),
+      lap_(constant(u32, 0)),
       query_sums_(scope, x, variant, warpgroup) {}
 
 // The last tiles come first. Under a causal mask all blocks have those, so they are read together,
@@ -63,7 +62,7 @@ void KeyBlock::for_each_step(const BackwardItem& item,
   const Var head(item.head * x_.group());
   const Var tile(item.end - 1);
   body({head.load(), tile.load()}, true);
-  loop({1, (item.end - item.begin) * x_.group()}, [&](const Value&) {
+  loop({1, clamp((item.end - item.begin) * x_.group(), 0, longest)}, [&](const Value&) {
     const Value wraps = x_.group() > 1 ? tile.load() == item.begin : constant(boolean, false);
     head += wraps.as(i32);
     tile.store(select(wraps, item.end, tile.load()) - 1);
@@ -74,15 +73,28 @@ void KeyBlock::for_each_step(const BackwardItem& item,
 void KeyBlock::load(const BackwardItem& item) const {
   when(item.begin < item.end, [&] {
     for_each_step(item, [&](const QueryStep& step, bool is_first) {
-      queries_.push(padded_rows(x_.queries_of(x_.q, item, step.head), step.tile, step_rows));
-      statistics_.push(x_.slot_of(x_.statistics, item, step.head, step.tile));
-      d_out_.push(padded_rows(x_.queries_of(x_.d_out, item, step.head), step.tile, step_rows));
+      const RingStage stage = next_stage();
+      const Barrier filled = ring_.acquire(stage);
+      for (const auto& [array, buffers] : {std::pair(x_.q, queries_), {x_.d_out, d_out_}}) {
+        copy_gmem_to_smem(padded_rows(x_.queries_of(array, item, step.head), step.tile, step_rows),
+                          buffers[stage.index], filled);
+      }
+      copy_gmem_to_smem(at_slot(x_.statistics, x_.slot_of(item, step)), statistics_[stage.index],
+                        filled);
       if (!is_first) return;
       // Their buffers are free only as the block before ends.
       values_.push(padded_rows(x_.keys_of(x_.v, item), item.number, x_.block_keys()));
       keys_.push(padded_rows(x_.keys_of(x_.k, item), item.number, x_.block_keys()));
     });
   });
+}
+
+RingStage KeyBlock::next_stage() const {
+  const RingStage stage{min(stage_.load(), stages_ - 1), lap_.load()};
+  const RingStage next = ring_.after(stage);
+  stage_.store(next.index);
+  lap_.store(next.lap);
+  return stage;
 }
 
 // Where this consumer's keys start in the block.
@@ -94,80 +106,73 @@ Ref KeyBlock::own_columns(const Ref& matrix, int64_t dim) const {
   return matrix[{whole, slice(consumer_ * half, half)}];
 }
 
-KeyBlock::Weights KeyBlock::weigh(const BackwardItem& item, const QueryStep& step,
-                                  const Value& products, const Ref& offsets) const {
-  const parts::Visibility sight(step.tile * step_rows, item.queries, item.keys, x_.p.causal,
-                                variant_.window);
-  const Value first_key = item.number * x_.block_keys() + own_keys().as(i32);
-  const auto queries = [&] { return sight.position(iota({step_rows, 1}, 0)); };
-  Scores scores{transpose(products) * *x_.p.scale, queries(), first_key + iota({1, step_rows}, 1),
-                item.sequence, step.head};
-  const std::optional<Value> slope =
-      variant_.score ? std::optional(broadcast(variant_.slope(scores), products.shape()))
-                     : std::nullopt;
-  if (variant_.score) scores.values = broadcast(variant_.score(scores), products.shape());
-  const Value exponents =
-      variant_.score ? fma(transpose(scores.values), std::numbers::log2e, along_queries(offsets))
-                     : fma(products, *x_.p.scale * std::numbers::log2e, along_queries(offsets));
-
-  const Var weights(products);
-  const auto take = [&](std::optional<Value> sees) {
-    if (variant_.mask) sees = sees ? *sees & variant_.mask(scores) : variant_.mask(scores);
-    const Value visible =
-        sees ? select(transpose(broadcast(*sees, products.shape())), exponents, -infinity)
-             : exponents;
-    weights.store(exp2(visible, Precision::fast));
+// Adds a step to the values' gradients, and returns those of its scores.
+Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, const Value& stage,
+                              const Ref& keys, const Ref& values, const Ref& value_sums) const {
+  // These kinds have no registers for both products at once, or to weigh a whole tile at a time.
+  const bool is_tight = variant_.window || variant_.score || variant_.mask || !x_.splits_keys();
+  const int64_t count = is_tight ? 16 : step_rows;
+  const auto statistic = [&](int64_t kind, int64_t first, int64_t width) {
+    return reshape(statistics_[{stage, kind, slice(first, width)}].load(), {1, width});
   };
-  const auto sees_less = [&](const Value& query) {
-    const KeyRange range = sight.keys_of(query);
-    return (parts::first_of(range) > first_key) | (*range.last < first_key + (step_rows - 1));
-  };
-  const Value is_on_edge = variant_.window
-                               ? reduce_max(broadcast(sees_less(queries()), {step_rows, 1}))
-                               : sees_less(sight.position(constant(i32, 0)));
-  when(
-      ~is_on_edge, [&] { take(std::nullopt); },
-      [&] { take(sight.mask(scores.query, first_key, step_rows)); });
-  if (!slope) return {weights.load(), weights.load()};
-  // A hidden key's slope may be anything.
-  return {weights.load(), select(weights.load() == 0, 0, weights.load() * transpose(*slope))};
+  const Value is_on_edge = weighing.is_on_edge(step);
+  const Var d_scores(full(x_.p.dtype, {step_rows, step_rows}, 0));
+  run_scoped([&](Scope& scope) {
+    // The products keep shared memory busy, so a load has to start long before it is needed.
+    Value offsets = statistic(0, 0, count);
+    const auto multiply = [&](const Ref& a, const Ref& b, int64_t dim) {
+      const Ref products = scope.accumulator(f32, {step_rows, step_rows});
+      wgmma(products, columns(a, summed(dim)), columns(b, summed(dim)).transposed());
+      return products;
+    };
+    const auto multiply_values = [&] { return multiply(values, d_out_[stage], *x_.p.value_dim); };
+    const Ref products = multiply(keys, queries_[stage], x_.p.dim);
+    Ref d_weights = is_tight ? Ref() : multiply_values();
+    Values weights;
+    Values times_slope;
+    for (int64_t first = 0; first < step_rows; first += count) {
+      const Value own_offsets = offsets;
+      if (first + count < step_rows) offsets = statistic(0, first + count, count);
+      const Weighing::Weights own = weighing.weigh(
+          step, first, products[{whole, slice(first, count)}].load(), own_offsets, is_on_edge);
+      weights.push_back(own.values);
+      times_slope.push_back(own.times_slope);
+    }
+    if (is_tight) d_weights = multiply_values();
+    const Value means = statistic(1, 0, step_rows);
+    const Value excess = d_weights.load() - means;
+    d_scores.store((concatenate(times_slope, 1) * excess).as(x_.p.dtype));
+    // Any sooner, it would hold registers that the lines above need.
+    wgmma(value_sums, concatenate(weights, 1), own_columns(d_out_[stage], *x_.p.value_dim));
+  });
+  return d_scores.load();
 }
 
-// Each stretch of arithmetic has a product of its own consumer to hide behind.
-void KeyBlock::run_steps(const BackwardItem& item, const Ref& key_sums,
+void KeyBlock::run_steps(const LoadBackwardItem& item, const Ref& key_sums,
                          const Ref& value_sums) const {
+  const Weighing weighing(x_.p, variant_, item, [&](const BackwardItem& own) {
+    return own.number * x_.block_keys() + own_keys().as(i32);
+  });
+  const BackwardItem block = item();
   const Ref keys = keys_.front();
   const Slice own = slice(own_keys(), step_rows);
   const Ref values = values_.front()[own];
-  const auto multiply = [&](Scope& scope, const Ref& a, const Ref& b, int64_t dim) {
-    const Ref products = scope.accumulator(f32, {step_rows, step_rows});
-    wgmma(products, columns(a, summed(dim)), columns(b, summed(dim)).transposed());
-    return products;
-  };
-  for_each_step(item, [&](const QueryStep& step, bool is_first) {
-    const Ref queries = queries_.front();
-    const Ref d_out = d_out_.front();
-    const Ref statistics = statistics_.front();
-    const Var d_scores(full(x_.p.dtype, {step_rows, step_rows}, 0));
-    run_scoped([&](Scope& scope) {
-      const Ref products = multiply(scope, keys[own], queries, x_.p.dim);
-      const Ref d_weights = multiply(scope, values, d_out, *x_.p.value_dim);
-      const Weights weights = weigh(item, step, products.load(), statistics[0]);
-      wgmma(value_sums, weights.values.as(x_.p.dtype), own_columns(d_out, *x_.p.value_dim));
-      const Value excess = d_weights.load() - along_queries(statistics[1]);
-      d_scores.store((weights.times_slope * excess).as(x_.p.dtype));
-    });
-    query_sums_.share(d_scores.load());
-    statistics_.pop();
-    const auto add_queries = [&] {
-      wgmma(key_sums, d_scores.load(), own_columns(queries, x_.p.dim));
-    };
-    is_first ? add_queries()
-             : query_sums_.add_earlier(item, keys, add_queries, [&] { d_out_.pop(); });
-    query_sums_.set_earlier(step);
+  for_each_step(block, [&](const QueryStep& step, bool is_first) {
+    const RingStage stage = next_stage();
+    ring_.wait(stage);
+    const Ref queries = queries_[stage.index];
+    const Value d_scores =
+        differentiate(weighing, step, stage.index, keys[own], values, value_sums);
+    const auto add_queries = [&] { wgmma(key_sums, d_scores, own_columns(queries, x_.p.dim)); };
+    const auto share = [&] { query_sums_.share(block, step, d_scores); };
+    if (is_first) {
+      add_queries();
+      share();
+    } else {
+      query_sums_.add_earlier(item, keys, add_queries, share);
+    }
     wgmma_wait();
-    if (is_first) d_out_.pop();
-    queries_.pop();
+    ring_.emptied(stage.index).arrive();
   });
   values_.pop();
   query_sums_.add_earlier(item, keys, [] {}, [] {});
@@ -190,7 +195,7 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
     const Ref key_sums = sums_for(x_.p.dim);
     const Ref value_sums = sums_for(*x_.p.value_dim);
     const BackwardItem own = item();
-    when(own.begin < own.end, [&] { run_steps(own, key_sums, value_sums); });
+    when(own.begin < own.end, [&] { run_steps(item, key_sums, value_sums); });
     const BackwardItem again = item();
     named_scope("store", [&] {
       store(again, x_.d_v, value_sums.load());

@@ -3,6 +3,7 @@
 
 #include "inlay/dsl/kernels/attention_backward/operands.h"
 #include "inlay/dsl/kernels/attention_backward/query_sums.h"
+#include "inlay/dsl/kernels/attention_backward/weighing.h"
 #include "inlay/dsl/pipelines/queue.h"
 
 namespace inlay::detail {
@@ -19,19 +20,14 @@ class KeyBlock {
   void multiply(const LoadBackwardItem& item) const;
 
  private:
-  // Each is [keys, queries], in f32.
-  struct Weights {
-    Value values;
-    Value times_slope;
-  };
-
   void for_each_step(const BackwardItem& item,
                      const std::function<void(const QueryStep&, bool is_first)>& body) const;
+  RingStage next_stage() const;
   Value own_keys() const;
   Ref own_columns(const Ref& matrix, int64_t dim) const;
-  Weights weigh(const BackwardItem& item, const QueryStep& step, const Value& products,
-                const Ref& offsets) const;
-  void run_steps(const BackwardItem& item, const Ref& key_sums, const Ref& value_sums) const;
+  Value differentiate(const Weighing& weighing, const QueryStep& step, const Value& stage,
+                      const Ref& keys, const Ref& values, const Ref& value_sums) const;
+  void run_steps(const LoadBackwardItem& item, const Ref& key_sums, const Ref& value_sums) const;
   void store(const BackwardItem& item, const Ref& array, const Value& sums) const;
 
   const BackwardOperands& x_;
@@ -39,9 +35,13 @@ class KeyBlock {
   Value consumer_;
   Queue keys_;
   Queue values_;
-  Queue queries_;
-  Queue d_out_;
-  Queue statistics_;
+  int64_t stages_;
+  StageRing ring_;
+  Ref queries_;
+  Ref d_out_;
+  Ref statistics_;
+  Var stage_;  // With the next, this warpgroup's place in the ring.
+  Var lap_;
   QuerySums query_sums_;
 };
 

@@ -34,12 +34,12 @@ BackwardOperands::BackwardOperands(const AttentionProblem& problem, const Backwa
   sequences = offsets ? offsets->queries.sequences() : arrays.batch;
   query_pairs = offsets ? offsets->queries.slots(pair) : ceil_div(q_len, pair);
   key_blocks = offsets ? offsets->keys.slots(block_keys()) : ceil_div(kv_len, block_keys());
-  const Value slots = arrays.batch * query_pairs * backward_consumers;
-  statistics = scratch("statistics", f32, {p.heads, slots, 2, step_rows});
-  sums = scratch("sums", f32, {p.heads, slots, padded(p.dim) * step_rows / 256, 256});
+  // No GPU has the memory for this many, and the bound lets TMA make every copy.
+  const Value slots = min(arrays.batch * query_pairs * (backward_consumers * p.heads), longest / 2);
+  statistics = scratch("statistics", f32, {slots, 2, step_rows});
+  sums = scratch("sums", f32, {slots, padded(p.dim) * step_rows / 256, 256});
   ended = semaphores("ended", Sizes{sequences, *p.kv_heads, 2});
-  if (options.deterministic)
-    turns = semaphores("turns", Sizes{slots * p.heads * backward_consumers});
+  if (options.deterministic) turns = semaphores("turns", Sizes{slots * backward_consumers});
 }
 
 Ref BackwardOperands::queries_of(const Ref& array, const BackwardItem& item,
@@ -56,11 +56,6 @@ Ref BackwardOperands::keys_of(const Ref& array, const BackwardItem& item) const 
 Ref BackwardOperands::lse_of(const BackwardItem& item) const {
   if (!p.packed) return unguarded(unguarded(lse, item.sequence), item.head);
   return unguarded(lse, item.head)[unsigned_slice(item.first_query, item.queries)];
-}
-
-Ref BackwardOperands::slot_of(const Ref& array, const BackwardItem& item, const Value& head,
-                              const Value& tile) const {
-  return unguarded(unguarded(array, max(head, 0)), max(item.first_slot + tile, 0));
 }
 
 }  // namespace inlay::detail

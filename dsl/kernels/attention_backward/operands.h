@@ -37,12 +37,20 @@ struct BackwardItem {
   Value queries;
   Value first_key;
   Value keys;
-  Value first_slot;  ///< Of its tiles of queries, in scratch.
+  Value first_slot;  ///< The tiles of queries before the sequence's, of each head.
   Value begin;       ///< The tiles of queries that may see the block.
   Value end;
 };
 
 using LoadBackwardItem = std::function<BackwardItem()>;
+
+inline Ref at_slot(const Ref& array, const Value& slot) { return unguarded(array, max(slot, 0)); }
+
+/// A tile of queries of one head.
+struct QueryStep {
+  Value head;
+  Value tile;
+};
 
 struct BackwardOperands {
   /// Declares them. The problem has been checked.
@@ -57,9 +65,10 @@ struct BackwardOperands {
   Ref queries_of(const Ref& array, const BackwardItem& item, const Value& head) const;
   Ref keys_of(const Ref& array, const BackwardItem& item) const;
   Ref lse_of(const BackwardItem& item) const;
-  /// A tile's part of `statistics` or `sums`.
-  Ref slot_of(const Ref& array, const BackwardItem& item, const Value& head,
-              const Value& tile) const;
+  /// A tile's place in `statistics` and `sums`.
+  Value slot_of(const BackwardItem& item, const QueryStep& step) const {
+    return (item.first_slot + step.tile) * p.heads + step.head;
+  }
   /// Counts the consumers that have ended an item of one of the first two phases, for a KV head.
   Semaphore ended_of(BackwardPhase phase, const BackwardItem& item, const Value& kv_head) const {
     return (*ended)[{item.sequence, kv_head, phase == BackwardPhase::prepare ? 0 : 1}];
@@ -72,10 +81,10 @@ struct BackwardOperands {
   Value sequences;
   Value query_pairs;  ///< Of tiles. This and the next count a sequence's, or a packed batch's.
   Value key_blocks;
-  /// [heads, slots, 2, 64]: each row's lse as an exponent of 2, negated, and its sum of d_out *
+  /// [slots, 2, 64]: each row's lse as an exponent of 2, negated, and its sum of d_out *
   /// out.
   Ref statistics;
-  Ref sums;  ///< Of d_q, unscaled: [heads, slots, lines, 256], where two lines are a strip.
+  Ref sums;  ///< Of d_q, unscaled: [slots, lines, 256], where two lines are a strip.
   std::optional<Semaphore> ended;  ///< [sequences, kv_heads, 2]
   std::optional<Semaphore> turns;  ///< The blocks that have added to each half of a tile's sums.
 };

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "inlay/dsl/array.h"
+#include "inlay/dsl/control.h"
 
 namespace inlay::detail {
 namespace {
@@ -21,24 +22,24 @@ void prepare_rows(const BackwardOperands& x, const BackwardItem& item, const Val
   const Slice rows = slice(tile * step_rows, step_rows);
   const Value lse = x.lse_of(item)[rows].load({.fill = -infinity});
   const int64_t width = columns_at_once(*x.p.value_dim);
-  Value products = full(f32, {step_rows}, 0);
-  for (int64_t first = 0; first < *x.p.value_dim; first += width) {
+  const Var products(full(f32, {step_rows}, 0));
+  loop({0, *x.p.value_dim, width}, [&](const Value& first) {
     const auto load = [&](const Ref& array) {
       return x.queries_of(array, item, item.head)[{rows, slice(first, width)}].load().as(f32);
     };
-    products = products + sum(load(x.out) * load(x.d_out), {.dim = 1});
-  }
-  const Ref statistics = x.slot_of(x.statistics, item, item.head, tile);
-  x.slot_of(x.sums, item, item.head, tile).store(0);
+    products += sum(load(x.out) * load(x.d_out), {.dim = 1});
+  });
+  const Ref statistics = at_slot(x.statistics, x.slot_of(item, {item.head, tile}));
+  at_slot(x.sums, x.slot_of(item, {item.head, tile})).store(0);
   // A row that sees no key gets weights of zero, and so does one past the end.
   statistics[0].store(select(lse == -infinity, -infinity, lse * -std::numbers::log2e));
-  statistics[1].store(products);
+  statistics[1].store(products.load());
   semaphore_signal(x.ended_of(BackwardPhase::prepare, item, item.head / x.group()));
 }
 
 void finish_rows(const BackwardOperands& x, const BackwardItem& item, const Value& consumer) {
   const Value tile = item.number * backward_consumers + consumer.as(i32);
-  const Ref sums = by_rows(x.slot_of(x.sums, item, item.head, tile));
+  const Ref sums = by_rows(at_slot(x.sums, x.slot_of(item, {item.head, tile})));
   const Ref rows = x.queries_of(x.d_q, item, item.head)[slice(tile * step_rows, step_rows)];
   const int64_t width = columns_at_once(x.p.dim);
   for (int64_t first = 0; first < x.p.dim; first += width) {

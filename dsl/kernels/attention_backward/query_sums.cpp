@@ -12,8 +12,6 @@ constexpr int64_t score_stages = 2;
 constexpr int64_t line = 256;
 
 int64_t own_width(const BackwardOperands& x) { return padded(x.p.dim) / backward_consumers; }
-// Of the columns that are multiplied and added at a time.
-int64_t piece_width(const BackwardOperands& x) { return own_width(x) % 64 == 0 ? 64 : 32; }
 
 }  // namespace
 
@@ -22,40 +20,41 @@ QuerySums::QuerySums(Scope& scope, const BackwardOperands& x, const AttentionVar
     : x_(x),
       variant_(variant),
       consumer_(warpgroup),
-      ring_(scope, "d_scores", {score_stages, backward_consumers, backward_consumers}),
+      shared_(scope.barriers("d_scores shared", score_stages, backward_consumers)),
       d_scores_(scope.shared("d_scores", x.p.dtype, {score_stages, x.block_keys(), step_rows},
                              {head_swizzle})),
       staging_(scope.shared("d_q staging", f32,
                             {backward_consumers, step_rows * piece_width(x) / line, line})),
       steps_(constant(u32, 0)),
-      head_(constant(i32, 0)),
-      tile_(constant(i32, 0)),
+      slot_(constant(i32, 0)),
       held_turn_(constant(i32, -1)) {}
+
+int64_t QuerySums::piece_width(const BackwardOperands& x) {
+  const bool has_room = padded(x.p.dim) + padded(*x.p.value_dim) < 512;
+  return has_room && own_width(x) % 64 == 0 ? 64 : 32;
+}
 
 int64_t QuerySums::shared_bytes(const BackwardOperands& x) {
   return step_rows * (2 * score_stages * x.block_keys() + 4 * backward_consumers * piece_width(x));
 }
 
-void QuerySums::share(const Value& d_scores) const {
-  const RingStage stage = ring_.at(steps_.load());
-  const Barrier filled = ring_.acquire(stage);
-  const Ref own = d_scores_[stage.index];
+void QuerySums::share(const BackwardItem& item, const QueryStep& step,
+                      const Value& d_scores) const {
+  const Value stage = steps_.load() % score_stages;
   // Consumers that have the same keys have the same gradients.
-  x_.splits_keys() ? own[slice(consumer_ * step_rows, step_rows)].store(d_scores)
-                   : when(consumer_ == 0, [&] { own.store(d_scores); });
-  filled.arrive();
+  x_.splits_keys() ? d_scores_[stage][slice(consumer_ * step_rows, step_rows)].store(d_scores)
+                   : when(consumer_ == 0, [&] { d_scores_[stage].store(d_scores); });
+  shared_[stage].arrive();
+  steps_ += 1;
+  slot_.store(x_.slot_of(item, step));
 }
 
-void QuerySums::set_earlier(const QueryStep& step) const {
-  steps_.store((steps_.load() + 1) % (2 * score_stages));
-  head_.store(step.head);
-  tile_.store(step.tile);
-}
-
-void QuerySums::add_earlier(const BackwardItem& item, const Ref& keys, const Body& meanwhile,
-                            const Body& after_earlier) const {
-  const RingStage stage = ring_.at(steps_.load() + (2 * score_stages - 1));
-  ring_.wait(stage);
+void QuerySums::add_earlier(const LoadBackwardItem& item, const Ref& keys, const Body& meanwhile,
+                            const Body& beside) const {
+  const Value earlier = steps_.load() - 1;
+  const Ref d_scores = d_scores_[earlier % score_stages];
+  const Ref sums = at_slot(x_.sums, slot_.load());
+  shared_[earlier % score_stages].wait_parity(earlier / score_stages % 2);
   const int64_t width = piece_width(x_);
   const int64_t pieces = own_width(x_) / width;
   const Ref staging = staging_[consumer_];
@@ -63,17 +62,15 @@ void QuerySums::add_earlier(const BackwardItem& item, const Ref& keys, const Bod
   const Var adds(constant(boolean, true));
   for (int64_t piece = 0; piece < pieces; ++piece) {
     run_scoped([&](Scope& scope) {
+      const bool is_last = piece == pieces - 1;
       const Value number = consumer_ * pieces + piece;
       const Ref part = scope.accumulator(f32, {step_rows, width});
-      wgmma(part, d_scores_[stage.index].transposed(), keys[{whole, slice(number * width, width)}]);
-      if (piece == pieces - 1) meanwhile();
-      if (piece == 0 && x_.turns) adds.store(take_turn(item));
+      wgmma(part, d_scores.transposed(), keys[{whole, slice(number * width, width)}]);
+      if (is_last) meanwhile();
+      if (piece == 0 && x_.turns) adds.store(take_turn(item()));
       wait_smem_to_gmem_reads();
-      const Value values = part.load();
-      if (piece == pieces - 1) ring_.emptied(stage.index).arrive();
-      if (piece == 0) after_earlier();
-      by_rows(staging).store(reshape(values, {step_rows, -1, sum_strip}));
-      const Ref sums = x_.slot_of(x_.sums, item, head_.load(), tile_.load());
+      by_rows(staging).store(reshape(part.load(), {step_rows, -1, sum_strip}));
+      if (is_last) beside();
       const auto add = [&] {
         reduce_smem_to_gmem(staging, sums[slice(number * lines, lines)], Combine::add);
       };
@@ -89,14 +86,13 @@ Value QuerySums::take_turn(const BackwardItem& item) const {
   Value is_seen = constant(boolean, true);
   if (variant_.window) {
     const parts::Visibility sight(0, item.queries, item.keys, x_.p.causal, variant_.window);
-    const KeyRange seen = seen_by_tiles(sight, tile_.load(), 1);
+    const KeyRange seen = seen_by_tiles(sight, slot_.load() / x_.p.heads - item.first_slot, 1);
     first_block = reshape(*seen.first, {}) / x_.block_keys();
     is_seen =
         (first_block <= item.number) & (item.number * x_.block_keys() <= reshape(*seen.last, {}));
   }
   when(is_seen, [&] {
-    const Value slot = (item.first_slot + tile_.load()) * x_.p.heads + head_.load();
-    held_turn_.store(slot * backward_consumers + consumer_.as(i32));
+    held_turn_.store(slot_.load() * backward_consumers + consumer_.as(i32));
     semaphore_wait((*x_.turns)[held_turn_.load()], item.number - first_block, {.decrement = false});
   });
   return is_seen;

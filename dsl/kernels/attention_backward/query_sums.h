@@ -3,32 +3,28 @@
 
 #include "inlay/dsl/control.h"
 #include "inlay/dsl/kernels/attention_backward/operands.h"
-#include "inlay/dsl/ring.h"
+#include "inlay/dsl/scope.h"
 
 namespace inlay::detail {
 
-/// A tile of queries of one head.
-struct QueryStep {
-  Value head;
-  Value tile;
-};
-
 /// Each consumer takes half the columns, for which it needs the other's gradients of the scores.
-/// It takes those of the step before, and so seldom waits for them.
+/// It takes those of the step before, and so seldom waits for them. A consumer shares a step only
+/// when it is done with the one before, so two buffers need no barrier to free them.
 class QuerySums {
  public:
   QuerySums(Scope& scope, const BackwardOperands& operands, const AttentionVariant& variant,
             const Axis& warpgroup);
+  /// Of the columns of the keys that are multiplied at a time.
+  static int64_t piece_width(const BackwardOperands& x);
   static int64_t shared_bytes(const BackwardOperands& x);
 
-  /// This consumer's gradients of a step's scores, as [keys, queries].
-  void share(const Value& d_scores) const;
-  /// Follows each step.
-  void set_earlier(const QueryStep& step) const;
-  /// Adds that step's part. `meanwhile` starts a product that runs while the part is stored, and
-  /// `after_earlier` runs once all the products from before this call are done.
-  void add_earlier(const BackwardItem& item, const Ref& keys, const Body& meanwhile,
-                   const Body& after_earlier) const;
+  /// Adds the part of the step before. `meanwhile` starts a product that runs while the part is
+  /// stored, and `beside` makes other stores, which then need no fence of their own.
+  void add_earlier(const LoadBackwardItem& item, const Ref& keys, const Body& meanwhile,
+                   const Body& beside) const;
+  /// This consumer's gradients of a step's scores, as [keys, queries]. Unless the step is an item's
+  /// first, it has to have begun `add_earlier`.
+  void share(const BackwardItem& item, const QueryStep& step, const Value& d_scores) const;
   /// Waits until all has been added.
   void complete() const;
 
@@ -38,12 +34,11 @@ class QuerySums {
   const BackwardOperands& x_;
   const AttentionVariant& variant_;
   Value consumer_;
-  StageRing ring_;
+  Barrier shared_;
   Ref d_scores_;
   Ref staging_;
-  Var steps_;  // That have ended. It wraps after two laps of the ring.
-  Var head_;
-  Var tile_;
+  Var steps_;      // That have been shared.
+  Var slot_;       // Of the last of them.
   Var held_turn_;  // Or -1.
 };
 

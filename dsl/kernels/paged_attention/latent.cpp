@@ -19,21 +19,23 @@ void LatentConsumers::score(const LoadItem& item) const {
   const QueryRows rows = own.query_rows(t_, rules_.variant);
   const Scoring scoring(rules_, rows, constant(i32, 0));
   parts::OnlineSoftmax softmax = scoring.softmax(/*defers_sums=*/true);
-  loop({own.begin, own.end}, [&](const Value& index) {
-    run_scoped([&](Scope& scope) {
-      const Value block = index.as(i32);
-      const Ref products = scope.accumulator(f32, {t_.rows(), t_.c.tile_keys});
-      const Ref queries = columns(feed_.queries.front(), summed(t_.p.dim));
-      wgmma(products, queries, columns(feed_.keys.front(), summed(t_.p.dim)).transposed());
-      const Value scores = products.load();
-      feed_.keys.pop();
-      when(block + 1 == own.end, [&] { feed_.queries.pop(); });
-      const parts::OnlineSoftmax::Block next =
-          scoring.weigh(scores, block * t_.c.tile_keys, softmax);
-      weights_.push_with([&](const Ref& stage, const Barrier& filled) {
-        columns(stage, t_.c.tile_keys).store(next.weights.as(t_.p.dtype));
-        factors_[0].store(next.decay);
-        filled.arrive();
+  when(own.begin < own.end, [&] {
+    const Ref queries = columns(feed_.queries.front(), summed(t_.p.dim));
+    loop({own.begin, own.end}, [&](const Value& index) {
+      run_scoped([&](Scope& scope) {
+        const Value block = index.as(i32);
+        const Ref products = scope.accumulator(f32, {t_.rows(), t_.c.tile_keys});
+        wgmma(products, queries, columns(feed_.keys.front(), summed(t_.p.dim)).transposed());
+        const Value scores = products.load();
+        feed_.keys.pop();
+        when(block + 1 == own.end, [&] { feed_.queries.pop(); });
+        const parts::OnlineSoftmax::Block next =
+            scoring.weigh(scores, block * t_.c.tile_keys, softmax);
+        weights_.push_with([&](const Ref& stage, const Barrier& filled) {
+          columns(stage, t_.c.tile_keys).store(next.weights.as(t_.p.dtype));
+          factors_[0].store(next.decay);
+          filled.arrive();
+        });
       });
     });
   });

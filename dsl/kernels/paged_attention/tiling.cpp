@@ -111,7 +111,7 @@ int64_t PagedTiling::bytes_of_key() const {
 }
 
 int64_t PagedTiling::registers_of(int64_t warpgroup) const {
-  if (has_scorer()) return warpgroup < producer() ? 64 : 48;
+  if (has_scorer()) return warpgroup < producer() ? 80 : 64;
   if (is_quantized()) return 48;
   return c.separate_planner ? 40 : 56;
 }
