@@ -93,15 +93,26 @@ inlay_add_test(attention ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/attention/attention_test.cpp
   pipelines/queue_test.cpp)
 
+inlay_add_test(paged ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  kernels/merge_attention/merge_attention_test.cpp
+  kernels/paged_attention/paged_attention_test.cpp
+  kernels/paged_attention/paged_faults_test.cpp)
+
+inlay_add_test(backward ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
+  kernels/attention_backward/attention_backward_test.cpp)
+
 inlay_add_test(collective ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/collective/collective_test.cpp
   kernels/collective/reduce_scatter_test.cpp
   kernels/collective/tuning_grid_test.cpp)
 set_source_files_properties(kernels/attention/attention_test.cpp kernels/products.cpp
+  kernels/paged_attention/paged_attention_test.cpp
+  kernels/attention_backward/attention_backward_test.cpp
   kernels/matmul/exact_product.cpp kernels/collective/tuning_grid_test.cpp  PROPERTIES COMPILE_OPTIONS -O2)
 set_property(TEST dsl dsl.cuda blocks blocks.cuda plain plain.cuda kernels kernels.cuda faults faults.cuda
   matmul matmul.cuda attention attention.cuda collective collective.cuda
   algorithms algorithms.cuda arrays arrays.cuda memory memory.cuda products products.cuda
+  paged paged.cuda backward backward.cuda
   APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
 
 find_program(INLAY_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR})
