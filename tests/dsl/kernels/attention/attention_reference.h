@@ -15,35 +15,43 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 struct Batch {
   Batch(const AttentionProblem& problem, const std::vector<std::array<int64_t, 2>>& lengths,
         uint64_t seed = 0)
-      : p(problem), kv_heads(p.kv_heads.value_or(p.heads)) {
+      : p(problem), kv_heads(p.kv_heads.value_or(p.heads)), value_dim(p.value_dim.value_or(p.dim)) {
     for (const auto& [queries, keys] : lengths) {
       q_offsets.push_back(q_offsets.back() + queries);
       kv_offsets.push_back(kv_offsets.back() + keys);
     }
     std::mt19937_64 random(seed);
     std::normal_distribution normal;
-    const auto fill = [&](double tokens, int64_t heads) {
-      Numbers numbers(static_cast<int64_t>(tokens) * heads * p.dim);
+    const auto fill = [&](double tokens, int64_t width) {
+      Numbers numbers(static_cast<int64_t>(tokens) * width);
       for (double& number : numbers)
         number = decode_element(p.dtype, encode_element(p.dtype, normal(random)));
       return numbers;
     };
-    q = fill(q_offsets.back(), p.heads);
-    k = fill(kv_offsets.back(), kv_heads);
-    v = fill(kv_offsets.back(), kv_heads);
+    q = fill(q_offsets.back(), p.heads * p.dim);
+    k = fill(kv_offsets.back(), kv_heads * p.dim);
+    v = fill(kv_offsets.back(), kv_heads * value_dim);
   }
 
   int64_t sequences() const { return std::ssize(q_offsets) - 1; }
 
+  Arrays inputs() const {
+    Arrays all = extras;
+    all.insert({{"q", q}, {"k", k}, {"v", v}});
+    if (p.packed) all.insert({{"q_offsets", q_offsets}, {"kv_offsets", kv_offsets}});
+    return all;
+  }
+
+  std::map<std::string, int64_t> extents() const {
+    const int64_t each = p.packed ? 1 : std::max<int64_t>(sequences(), 1);
+    return {{"q_len", std::ssize(q) / p.heads / p.dim / each},
+            {"kv_len", std::ssize(k) / kv_heads / p.dim / each},
+            {p.packed ? "offsets" : "batch", sequences() + (p.packed ? 1 : 0)}};
+  }
+
   Arrays launch(const Kernel& kernel, Setup setup = {}) const {
-    Arrays inputs = extras;
-    inputs.insert({{"q", q}, {"k", k}, {"v", v}});
-    const int64_t each = p.packed ? 1 : sequences();
-    setup.extents = {{"q_len", std::ssize(q) / p.heads / p.dim / each},
-                     {"kv_len", std::ssize(k) / kv_heads / p.dim / each}};
-    setup.extents[p.packed ? "offsets" : "batch"] = sequences() + (p.packed ? 1 : 0);
-    if (p.packed) inputs.insert({{"q_offsets", q_offsets}, {"kv_offsets", kv_offsets}});
-    return run(kernel, inputs, setup);
+    setup.extents = extents();
+    return run(kernel, inputs(), setup);
   }
 
   // The weights of one query, and their log-sum-exp. Only a hidden key's is 0.
@@ -58,7 +66,8 @@ struct Batch {
       for (int64_t d = 0; d < p.dim; ++d)
         score += q[(token * p.heads + head) * p.dim + d] * k[at_key(first_key + key, head) + d];
       score = modify(score * p.scale.value_or(1 / std::sqrt(p.dim)), position, key, head);
-      peak = std::max(peak, weights.emplace_back(p.causal && key > position ? -infinity : score));
+      const bool is_hidden = (p.causal && key > position) || hides(sequence, key);
+      peak = std::max(peak, weights.emplace_back(is_hidden ? -infinity : score));
     }
     double total = 0;
     for (double& weight : weights)
@@ -79,18 +88,19 @@ struct Batch {
       for (int64_t row = count - 1; row >= 0; row -= count > 200 ? 37 : 1) {
         for (int64_t head = 0; head < p.heads; ++head) {
           const auto [weights, lse] = softmax(sequence, first + row, head);
-          for (int64_t d = row % 7; d < p.dim; d += 7) {
+          for (int64_t d = row % 7; d < value_dim; d += 7) {
             double sum = 0;
             double magnitude = 0;
             for (int64_t key = 0; key < std::ssize(weights); ++key) {
               if (weights[key] == 0) continue;
               const double term =
                   weights[key] *
-                  v[at_key(static_cast<int64_t>(kv_offsets[sequence]) + key, head) + d];
+                  v[at_value(static_cast<int64_t>(kv_offsets[sequence]) + key, head) + d];
               sum += term;
               magnitude += std::abs(term);
             }
-            const double found = results.at("out")[((first + row) * p.heads + head) * p.dim + d];
+            const double found =
+                results.at("out")[((first + row) * p.heads + head) * value_dim + d];
             if (is_near(found, sum, (unit + slack) * magnitude + (magnitude > 0 ? underflow : 0)))
               continue;
             if (wrong++ == 0)
@@ -119,9 +129,13 @@ struct Batch {
   int64_t at_key(int64_t token, int64_t head) const {
     return (token * kv_heads + head / (p.heads / kv_heads)) * p.dim;
   }
+  int64_t at_value(int64_t token, int64_t head) const {
+    return at_key(token, head) / p.dim * value_dim;
+  }
 
   AttentionProblem p;
   int64_t kv_heads;
+  int64_t value_dim;
   Numbers q_offsets{0};
   Numbers kv_offsets{0};
   Numbers q, k, v;
@@ -131,6 +145,7 @@ struct Batch {
   std::function<double(double, int64_t, int64_t, int64_t)> modify = [](double score, auto...) {
     return score;
   };
+  std::function<bool(int64_t sequence, int64_t key)> hides = [](auto...) { return false; };
 };
 
 }  // namespace inlay::test

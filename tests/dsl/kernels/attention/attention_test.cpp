@@ -45,6 +45,33 @@ TEST_CASE("attention is right in every configuration, head size and type", "[dev
   }
 }
 
+TEST_CASE("a head may be any multiple of 8, and the values' another", "[device]") {
+  const auto [dim, value_dim, is_packed] =
+      GENERATE(table<int64_t, int64_t, bool>({{8, 8, true},
+                                              {80, 80, false},
+                                              {96, 96, true},
+                                              {192, 128, false},
+                                              {136, 256, true},
+                                              {40, 200, false}}));
+  const AttentionProblem problem{.heads = 2,
+                                 .dim = dim,
+                                 .value_dim = value_dim,
+                                 .dtype = dim % 16 == 0 ? f16 : bf16,
+                                 .causal = true,
+                                 .log_sum_exp = true,
+                                 .packed = is_packed};
+  CAPTURE(dim, value_dim);
+  const Kernel kernel = attention(problem);
+  const Batch batch(problem, {{70, 135}, {is_packed ? 3 : 70, 135}});
+  batch.check(batch.launch(kernel));
+
+  // The second head's NaN lies where the first's padding would, and takes the slow path.
+  Batch spoiled(problem, {{5, 9}});
+  spoiled.k[spoiled.at_key(8, 1)] = spoiled.v[spoiled.at_value(7, 1)] = not_a_number;
+  spoiled.q[dim] = spoiled.v[spoiled.at_value(8, 0) + value_dim - 1] = not_a_number;
+  spoiled.check(spoiled.launch(kernel));
+}
+
 TEST_CASE("stages that fill shared memory leave the output to the threads", "[device]") {
   const AttentionProblem problem{.heads = 2, .dim = 256, .packed = GENERATE(false, true)};
   const Batch batch(problem, {{70, 90}, {70, 90}});
@@ -233,12 +260,14 @@ TEST_CASE("offsets that are out of order are an error, and no stray access", "[d
     return message_of<DeviceFault>([&] { batch.launch(kernel, {.is_checked = false}); });
   };
   const Numbers fine{0, 70, 80, 150};
-  CHECK_CONTAINS(error({0, 80, 70, 150}, fine), "q_offsets must not be negative or decrease");
+  CHECK_CONTAINS(error({0, 80, 70, 150}, fine),
+                 "q_offsets must not be negative or decrease, as at sequence 1");
   CHECK_CONTAINS(error(fine, {INT32_MIN, 70, 80, 150}),
-                 "kv_offsets must not be negative or decrease");
-  CHECK_CONTAINS(error({0, 70, 80, 151}, fine), "q_offsets must not pass the end of q");
+                 "kv_offsets must not be negative or decrease, as at sequence 0");
+  CHECK_CONTAINS(error({0, 70, 80, 151}, fine),
+                 "q_offsets must not pass the end of q, as at sequence 2");
   CHECK_CONTAINS(error(fine, {0, 70, 80, INT32_MAX}),
-                 "kv_offsets must not pass the end of k and v");
+                 "kv_offsets must not pass the end of k and v, as at sequence 2");
 }
 
 TEST_CASE("a bad attention problem names the operand and the rule") {
@@ -247,7 +276,11 @@ TEST_CASE("a bad attention problem names the operand and the rule") {
   };
   CHECK_CONTAINS(error({.heads = 6, .kv_heads = 4}), "the heads of k and v must divide those of q");
   CHECK_CONTAINS(error({.heads = 0}), "the heads of q must be from 1");
-  CHECK_CONTAINS(error({.dim = 96}), "must be 64, 128 or 256, not 96");
+  for (const int64_t size : {0, 100, 264}) {
+    const std::string rule = " must be a multiple of 8 from 8 to 256, not " + std::to_string(size);
+    CHECK_CONTAINS(error({.dim = size}), "the head size of q and k" + rule);
+    CHECK_CONTAINS(error({.value_dim = size}), "the head size of v" + rule);
+  }
   CHECK_CONTAINS(error({.dtype = f32}), "q, k and v must be f16 or bf16, not f32");
   CHECK_CONTAINS(error({.scale = 1e300}), "a finite f32");
   CHECK_CONTAINS(error({}, {.tile_keys = 24}), "tile_keys must be a multiple of 16");
@@ -295,8 +328,10 @@ TEST_CASE("attention needs no memory but its counter") {
 }
 
 TEST_CASE("a whole GPU attends", "[.gpu]") {
-  const AttentionProblem problem{
-      .heads = 8, .kv_heads = 2, .dim = GENERATE(64, 128, 256), .causal = GENERATE(false, true)};
+  const AttentionProblem problem{.heads = 8,
+                                 .kv_heads = 2,
+                                 .dim = GENERATE(64, 80, 128, 192, 256),
+                                 .causal = GENERATE(false, true)};
   const Batch batch(problem, {{1500, 1700}, {1500, 1700}});
   batch.check(batch.launch(attention(problem), {.sms = 0}));
 }
