@@ -334,6 +334,26 @@ TEST_CASE("unsigned reductions compare without a sign", "[device]") {
   CHECK(run(kernel, {{"x", {7, 4e9, 5}}}) == Arrays{{"max", {4e9}}, {"min", {5}}});
 }
 
+TEST_CASE("a whole warp reduces 32-bit integers by one instruction", "[device]") {
+  const DType dtype = GENERATE(i32, u32);
+  const Kernel kernel = record("warps", [&] {
+    const Value x = input("x", dtype, {100}).load();
+    output("sum", dtype, {}).store(sum(x));
+    output("min", dtype, {}).store(reduce_min(x));
+    output("max", dtype, {}).store(reduce_max(x));
+  });
+  const std::string type = dtype == i32 ? ".s32" : ".u32";
+  for (const char* name : {"redux.sync.add", "redux.sync.min", "redux.sync.max"})
+    CHECK_CONTAINS(compile(kernel).ptx, name + type);
+  // Their top bits differ, and the unsigned sum wraps.
+  const double first = dtype == i32 ? -70 : 0x1p31 - 70;
+  Numbers x = counting(100, first);
+  std::ranges::shuffle(x, std::mt19937_64(20));
+  CHECK(run(kernel, {{"x", x}}) == Arrays{{"sum", {dtype == i32 ? -2050 : 0x1p32 - 2050}},
+                                          {"min", {first}},
+                                          {"max", {first + 99}}});
+}
+
 TEST_CASE("an accumulator's rows reduce and broadcast without shared memory") {
   const CompiledKernel compiled = compile(record("rows", [] {
     const Ref x = in_out("x", f32, {64, 128});
@@ -367,6 +387,30 @@ TEST_CASE("a failed assertion gives its text and its line", "[device]") {
   const std::string message = message_of<DeviceFault>([&] { run(kernel, {{"x", counting(300)}}); });
   CHECK_CONTAINS(message, text);
   CHECK_CONTAINS(message, "array_test.cpp:" + std::to_string(line));
+}
+
+TEST_CASE("a failed assertion shows its values", "[device]") {
+  const Kernel kernel = record("assert", [] {
+    const Value a = scalar("a", i32);
+    const Value b = scalar("b", i64);
+    device_assert(a != 7, "a is {}!", {a});
+    device_assert(a + iota({40}) != 0, "{} meets {} here", {a, b});
+  });
+  const auto launch = [&](double a) { run(kernel, {{"a", {a}}, {"b", {0x1p40}}}); };
+  CHECK_NOTHROW(launch(1));
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { launch(7); }), "a is 7!");
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { launch(-39); }), "-39 meets 1099511627776 here");
+}
+
+TEST_CASE("an assertion's values are at most two integer scalars, each with its place") {
+  const auto error = [](const Body& body) {
+    return message_of<KernelError>([&] { record("assert", body); });
+  };
+  CHECK_CONTAINS(error([] { device_assert(true, "{} {}", {1}); }), "a {} for 2, and gets 1");
+  CHECK_CONTAINS(error([] { device_assert(true, "none", {1}); }), "a {} for 0, and gets 1");
+  CHECK_CONTAINS(error([] { device_assert(true, "{}{}{}", {1, 2, 3}); }), "up to 2 values");
+  CHECK_CONTAINS(error([] { device_assert(true, "{}", {constant(f32, 1)}); }), "a value to show");
+  CHECK_CONTAINS(error([] { device_assert(true, "{}", {iota({4})}); }), "a value to show");
 }
 
 TEST_CASE("an iota compares with any limit", "[device]") {

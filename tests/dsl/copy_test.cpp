@@ -85,6 +85,34 @@ TEST_CASE("copies and threads agree on every swizzle and box split", "[device]")
   CHECK_SAME(results.at("by_copy"), x);
 }
 
+TEST_CASE("warps that share a tile's many boxes wait for what the leader waits for", "[device]") {
+  const int64_t boxes = GENERATE(15, 16, 17);
+  const bool reads_back = GENERATE(false, true);
+  CAPTURE(boxes, reads_back);
+  const Kernel kernel = record("boxes", [&] {
+    const Ref x = in_out("x", f32, {6, 8, boxes * 32});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f32, {8, boxes * 32}, {128});
+      const Barrier landed = scope.barrier("landed");
+      loop(3, [&](const Value& i) {
+        copy_gmem_to_smem(x[reads_back ? i + 2 : i], buffer, landed);
+        landed.wait();
+        // After this store's barrier, nothing else makes the warps wait for each other.
+        buffer.store(buffer.load() + 1);
+        copy_smem_to_gmem(buffer, x[i + 3]);
+        reads_back ? wait_smem_to_gmem() : wait_smem_to_gmem_reads();
+      });
+    });
+  });
+  CHECK(is_all_by_tma(kernel));
+  const int64_t tile = 8 * boxes * 32;
+  Numbers expected = counting(3 * tile);
+  for (int64_t at = 0; at < 3 * tile; ++at)
+    expected.push_back(expected[reads_back ? 2 * tile + at : at] + 1);
+  for (uint64_t seed = 0; seed < 3; ++seed)
+    CHECK_SAME(run(kernel, {{"x", counting(6 * tile)}}, {.seed = seed}).at("x"), expected);
+}
+
 TEST_CASE("a copy clips to its view, not to the view's parent", "[device]") {
   const Harness harness(record("clip", [] {
     const Ref x = input("x", f32, {20, 48});

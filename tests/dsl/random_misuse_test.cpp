@@ -48,6 +48,7 @@ Result with(Result (*function)(Parameters...),
 }
 
 void (*const wgmma_of_refs)(const Ref&, const Ref&, const Ref&, Here) = wgmma;
+void (*const plain_assert)(const Term&, std::string_view) = device_assert;
 
 struct Tally {
   std::map<std::string, int> acceptances;
@@ -443,7 +444,7 @@ class Program : RandomArguments {
       const char* text = is_wild() ? pick(random_, {"$", "$1", "$9", "${0}", "\xff"}) : "// $0 $$";
       run_ptx(text, {one_in(2) ? PtxOperand(ref()) : PtxOperand(value())}, {one_in(2)});
     });
-    add("device_assert", [this] { with(device_assert, {condition(), name()}); });
+    add("device_assert", [this] { with(plain_assert, {condition(), name()}); });
   }
 
   void add_control() {

@@ -207,7 +207,11 @@ TEST_CASE("a softmax and a mask refuse tiles that would broadcast, at the author
   }
   CHECK_CONTAINS(complaint([&] { parts::OnlineSoftmax({}).add(scores({64, 8}).as(f16)); }),
                  "not f16[64, 8]");
+  CHECK_CONTAINS(
+      complaint([&] { parts::OnlineSoftmax({.separate_sums = 16}).add(scores({64, 8})); }),
+      "separate sums for 16 columns, not 8");
   CHECK_CONTAINS(complaint([] { parts::OnlineSoftmax({}).normaliser(); }), "only after `finish`");
+  CHECK_CONTAINS(complaint([] { parts::OnlineSoftmax({}).log_total(); }), "only after `finish`");
   CHECK_CONTAINS(complaint([&] {
                    parts::OnlineSoftmax softmax({});
                    softmax.finish();
@@ -306,6 +310,32 @@ TEST_CASE("a masked softmax in blocks is that of the whole rows", "[device]") {
     CHECK(std::abs(result[row] + (offset > 0 ? x[0] : std::max(x[0], 0.0)) / 2 - std::log(total)) <
           1e-4);
   }
+}
+
+TEST_CASE("a softmax's log total survives a large peak, with one sum or many", "[device]") {
+  constexpr int64_t keys = 3 * 256;
+  const int64_t separate_sums = GENERATE(0, 256);
+  const bool is_fused = GENERATE(false, true);
+  const Kernel kernel = record("total", [&] {
+    const Ref x = input("x", f32, {2, keys});
+    parts::OnlineSoftmax softmax(
+        {.rows = 2, .scale = 0.5, .is_fused = is_fused, .separate_sums = separate_sums});
+    loop({0, keys, 256},
+         [&](const Value& first) { softmax.add(x[{whole, slice(first, 256)}].load()); });
+    softmax.finish();
+    output("out", f32, {2, 1}).store(softmax.log_total());
+  });
+  // The peak rises with each block, and the second row is empty.
+  Numbers x(2 * keys, -INFINITY);
+  double total = 0;
+  for (int64_t key = 0; key < keys; ++key) {
+    const int64_t below_peak = (keys - 1 - key) / 256 + key % 5;
+    x[key] = 2e6 - static_cast<double>(below_peak);
+    total += std::exp((x[key] - 2e6) / 2);
+  }
+  const Numbers out = run(kernel, {{"x", x}}).at("out");
+  CHECK(std::abs(out[0] - std::log(total)) < 1e-4);
+  CHECK(out[1] == -INFINITY);
 }
 
 }  // namespace

@@ -27,6 +27,63 @@ TEST_CASE("each consumer of a queue gets every block, in order", "[device]") {
   CHECK_SAME(run(kernel, {{"x", x}}).at("out"), twice);
 }
 
+TEST_CASE("a producer may reserve a stage, and fill it by stores", "[device]") {
+  const int64_t stages = GENERATE(1, 3);
+  constexpr int64_t tiles = 8;
+  const Kernel kernel = record("computed", [&] {
+    const Ref out = output("out", i32, {tiles, 32});
+    const Ref seen = output("seen", i32, {tiles - stages});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      const Queue queue(scope, "rows", i32, {32}, {.stages = stages});
+      const auto push = [&](const Value& i) {
+        queue.reserve();
+        // The tile that had this stage has been popped, and so stored.
+        when(i >= stages, [&] { seen[i - stages].store(out[{i - stages, 0}].load() / 32); });
+        queue.push_with([&](const Ref& stage, const Barrier& filled) {
+          stage.store(i.as(i32) * 32 + iota({32}));
+          filled.arrive();
+        });
+      };
+      const auto pop = [&](const Value& i) {
+        out[i].store(queue.front().load());
+        queue.pop();
+      };
+      when(warpgroup == 0, [&] { loop(tiles, push); }, [&] { loop(tiles, pop); });
+    });
+  });
+  CHECK(run(kernel) == Arrays{{"out", counting(tiles * 32)}, {"seen", counting(tiles - stages)}});
+}
+
+TEST_CASE("a consumer skips the tiles that another pops in its place", "[device]") {
+  // The last is more than two laps.
+  const int64_t each = GENERATE(1, 2, 7);
+  const Kernel kernel = record("skip", [&] {
+    const Ref x = input("x", f32, {4 * each, 32});
+    const Ref out = output("out", f32, {4 * each, 32});
+    const Axis warpgroup = warpgroup_axis("warpgroup", 3);
+    run_scoped([&](Scope& scope) {
+      const Queue queue(scope, "rows", f32, {32}, {.stages = 3});
+      const Turns turns(scope, warpgroup, 2);
+      on_warpgroups({.first = 2},
+                    [&] { loop(4 * each, [&](const Value& i) { queue.push(x[i]); }); });
+      on_warpgroups({.count = 2}, [&] {
+        loop({warpgroup, 4, 2}, [&](const Value& turn) {
+          turns.take([&] {
+            queue.skip(min(turn, 1) * each);
+            loop(each, [&](const Value& i) {
+              out[turn * each + i].store(queue.front().load());
+              queue.pop();
+            });
+          });
+        });
+      });
+    });
+  });
+  const Numbers x = counting(4 * each * 32);
+  CHECK_SAME(run(kernel, {{"x", x}}).at("out"), x);
+}
+
 TEST_CASE("a block that is never popped does not land in the next scope", "[device]") {
   const int64_t stages = GENERATE(1, 2, 3);
   const int64_t popped = GENERATE(0, 1, 5);

@@ -54,6 +54,87 @@ TEST_CASE("a gather into shared memory takes rows of any width", "[device]") {
     CHECK((compile(kernel).ptx.find(thread_copy) != std::string::npos) == has_words);
 }
 
+TEST_CASE("lanes that share their rows' addresses clip rows and columns", "[device]") {
+  // With 8 lanes to a row or 4, a partial pass, more passes than lanes, and several warpgroups.
+  const auto [dtype, rows, width, warpgroups] =
+      GENERATE(table<DType, int64_t, int64_t, int64_t>({{bf16, 17, 64, 1},
+                                                        {bf16, 150, 96, 1},
+                                                        {f32, 133, 32, 1},
+                                                        {i8, 70, 192, 2},
+                                                        {i64, 50, 48, 3}}));
+  CAPTURE(to_string(dtype), rows, width, warpgroups);
+  const int64_t run = 128 / bit_width(dtype);
+  const Kernel kernel =
+      record("rows", [&, dtype = dtype, rows = rows, width = width, warpgroups = warpgroups] {
+        override_plan({.warpgroups = warpgroups});
+        // The view lies inside its array, so what is past its edges is not zero.
+        const Ref x = input(
+            "x", dtype, {12, 5, width + 3 * run})[{slice(1, 10), whole, slice(run, width + run)}];
+        const Value ids = input("ids", i32, {rows}).load();
+        const Ref part = x[{whole, whole, slice(scalar("runs", i64) * run, width)}];
+        const Ref out = output("out", dtype, {rows, width});
+        run_scoped([&](Scope& scope) {
+          const Ref buffer = scope.shared("rows", dtype, {rows, width});
+          const Barrier landed = scope.barrier("landed");
+          Elements(part, {ids, iota({rows}) % 6})
+              .where(reshape(ids != 7, {rows, 1}))
+              .copy_to(buffer, landed);
+          landed.wait();
+          out.store(buffer.load());
+        });
+      });
+  CHECK_CONTAINS(dump(kernel, Emit::ptx),
+                 width * bit_width(dtype) % 1024 == 0 ? ", 6175, -1;" : ", 7199, -1;");
+  const Harness harness(kernel);
+  std::mt19937_64 random(52);
+  const Numbers x = small_integers(12 * 5 * (width + 3 * run), random, 100);
+  const Numbers ids = random_ids(rows, 10, random);
+  for (const int64_t runs : {0, 1, 3, -2, 100}) {
+    Numbers expected;
+    for (int64_t at = 0; at < rows * width; ++at) {
+      const auto id = static_cast<int64_t>(ids[at / width]);
+      const int64_t slot = at / width % 6;
+      const int64_t column = runs * run + at % width;
+      const bool is_picked =
+          id >= 0 && id < 10 && id != 7 && slot < 5 && column >= 0 && column < width + run;
+      expected.push_back(is_picked ? x[((id + 1) * 5 + slot) * (width + 3 * run) + run + column]
+                                   : 0);
+    }
+    CAPTURE(runs);
+    const Arrays inputs{{"x", x}, {"ids", ids}, {"runs", {static_cast<double>(runs)}}};
+    CHECK_SAME(harness.launch({inputs}).front().at("out"), expected);
+  }
+}
+
+TEST_CASE("one tile of indices serves gathers of different widths, and a load", "[device]") {
+  constexpr int64_t rows = 70;
+  const Kernel kernel = record("shared_ids", [] {
+    const Value ids = input("ids", i32, {rows}).load() + 1;
+    for (const int64_t width : {64, 96, 8}) {
+      const std::string name = std::to_string(width);
+      const Elements picked(input("x" + name, bf16, {50, width}), {ids});
+      const Ref out = output("out" + name, bf16, {rows, width});
+      run_scoped([&](Scope& scope) {
+        const Ref buffer = scope.shared(name, bf16, {rows, width});
+        const Barrier landed = scope.barrier("landed" + name);
+        picked.copy_to(buffer, landed);
+        landed.wait();
+        out.store(buffer.load() * 2 - picked.load());
+      });
+    }
+  });
+  std::mt19937_64 random(53);
+  Numbers ids = random_ids(rows, 50, random);
+  Arrays inputs{{"ids", ids}};
+  for (double& id : ids) ++id;
+  Arrays expected;
+  for (const int64_t width : {64, 96, 8}) {
+    const Numbers& x = inputs["x" + std::to_string(width)] = small_integers(50 * width, random);
+    expected["out" + std::to_string(width)] = picked_rows(x, ids, width);
+  }
+  CHECK((run(kernel, inputs) == expected));
+}
+
 TEST_CASE("a producer of the author's gathers into a ring that wgmma reads", "[device]") {
   constexpr int64_t steps = 5;
   const Kernel kernel = record("ring", [] {

@@ -55,6 +55,25 @@ TEST_CASE("a value is respelled only if the kernel reads it as a flag, a type or
         "flag=true text=fp16 type=f16");
 }
 
+TEST_CASE("a derived default follows the other parameters, and yields to any value") {
+  const KernelDescription kernel{
+      .name = "k",
+      .build = [] { return record("k", [] {}); },
+      .parameters = {{"rows", "3"}, {"pitch"}},
+      .infer = [](const Shapes&, const Parameters&) { return Settings{{"rows", "8"}}; },
+      .derive =
+          [](const Parameters& p) {
+            return Settings{{"rows", "0"}, {"pitch", std::to_string(2 * p.integer("rows"))}};
+          }};
+  const auto settings = [&](const Settings& given, const Shapes& shapes = {}) {
+    return to_string(command::make_job(kernel, given, {}, shapes).parameters.settings());
+  };
+  CHECK(settings({}) == "pitch=6 rows=3");
+  CHECK(settings({{"rows", "5"}}) == "pitch=10 rows=5");
+  CHECK(settings({{"pitch", "7"}}) == "pitch=7 rows=3");
+  CHECK(settings({}, {{"x", {8}}}) == "pitch=16 rows=8");
+}
+
 TEST_CASE_METHOD(Sandbox, "winners and bundles are found however a value was spelled") {
   CHECK_CONTAINS(
       output_of({"run", "attention", "causal=True", "dtype=FP16", "--device", "Emulator"}),
