@@ -76,7 +76,8 @@ void View::reshape(ReshapeOp op) {
   const auto group = llvm::to_vector(ArrayRef(root_dims).slice(op.getDim(), op.getCount()));
   const int64_t rank = std::ssize(cuts);
   int64_t first = group.empty() ? 0 : group.front();
-  while (group.empty() && first < rank - (root_type_.getSwizzle() != 0 ? 2 : 0) && !view_dim(first))
+  while (group.empty() && first < rank - (root_type_.getSwizzle() != 0 ? 1 + row_dims : 0) &&
+         !view_dim(first))
     ++first;
   const auto is_kept = [&](int64_t dim) { return !llvm::is_contained(group, dim); };
   const auto replace = [&](auto& list, auto added) {
@@ -88,6 +89,7 @@ void View::reshape(ReshapeOp op) {
     list = next;
   };
   const int64_t added = std::ssize(op.new_shape());
+  if (are_swizzled_rows(group)) row_dims += added - std::ssize(group);
   SmallVector<int64_t> shape(root_type_.getShape());
   replace(shape, op.new_shape());
   root_type_ = root_type_.with_shape(shape);
@@ -109,7 +111,13 @@ void View::reshape(ReshapeOp op) {
 
 layout::SharedLayout View::shared_layout() const {
   return {root_type_.getShape(), storage_bits(root_type_.getElementType()), root_type_.getSwizzle(),
-          cast<AllocOp>(root).getPaddedDim()};
+          cast<AllocOp>(root).getPaddedDim(), row_dims};
+}
+
+bool View::are_swizzled_rows(ArrayRef<int64_t> dims) const {
+  const int64_t columns = root_type_.rank() - 1;
+  return root_type_.getSwizzle() != 0 && !dims.empty() && dims.front() >= columns - row_dims &&
+         dims.back() < columns;
 }
 
 Value View::root_size(int64_t root_dim) const {

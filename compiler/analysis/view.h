@@ -31,6 +31,8 @@ struct View {
   RefType root_type() const { return root_type_; }
   /// Of a view of shared memory.
   layout::SharedLayout shared_layout() const;
+  /// Whether these root dimensions, of which there are some, all count a swizzled matrix's rows.
+  bool are_swizzled_rows(ArrayRef<int64_t> dims) const;
   /// Of an operand, or of semaphores that a launch sizes. Otherwise null.
   Value root_size(int64_t root_dim) const;
   /// The view's dimension that runs along a root dimension; none if that was indexed away.
@@ -51,6 +53,7 @@ struct View {
   SmallVector<Value> root_strides;  ///< Of an operand.
   SmallVector<Operation*, 1> reshapes;
   int64_t unreshaped_dims = max_rank;  ///< The leading root dimensions that those leave alone.
+  int64_t row_dims = 1;                ///< Those that a swizzled matrix's rows are split into.
 
  private:
   void reshape(ReshapeOp op);

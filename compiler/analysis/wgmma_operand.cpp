@@ -24,7 +24,9 @@ std::string WgmmaOperand::broken_form() const {
 }
 
 std::string WgmmaOperand::broken_start(Facts& facts) const {
-  if (!view.start_fact(columns() - 1, facts).is_multiple_of(layout::swizzle_rows)) {
+  const int64_t rows = view.root_type().getShape()[columns() - 1];
+  if (!view.start_fact(columns() - 1, facts).is_multiple_of(layout::swizzle_rows) ||
+      (view.row_dims > 1 && rows % layout::swizzle_rows != 0)) {
     return "must start at a multiple of 8 rows of its buffer";
   }
   const int64_t panel = view.shared_layout().panel_columns();

@@ -12,16 +12,19 @@ int64_t round_up(int64_t value, int64_t multiple) {
 }  // namespace
 
 SharedLayout::SharedLayout(std::span<const int64_t> shape, int element_bits, int64_t swizzle,
-                           std::optional<int64_t> padded_dim)
+                           std::optional<int64_t> padded_dim, int64_t row_dims)
     : strides_(std::max<size_t>(shape.size(), 1), 1),
       element_bits_(element_bits),
       swizzle_(swizzle) {
   int64_t dim = std::ssize(shape) - 1;
   if (swizzle != 0) {
-    strides_[dim - 1] = panel_columns();
-    panel_stride_ = round_up(shape[dim - 1], swizzle_rows) * panel_columns();
-    elements_ = shape[dim] / panel_columns() * panel_stride_;
-    dim -= 2;
+    int64_t rows = 1;
+    for (--dim; row_dims > 0; --dim, --row_dims) {
+      strides_[dim] = rows * panel_columns();
+      rows *= shape[dim];
+    }
+    panel_stride_ = round_up(rows, swizzle_rows) * panel_columns();
+    elements_ = shape.back() / panel_columns() * panel_stride_;
   }
   for (; dim >= 0; --dim) {
     strides_[dim] = dim == padded_dim ? round_up(elements_, elements_in(tma_alignment)) : elements_;

@@ -26,9 +26,10 @@ inline constexpr int64_t swizzle_rows = 8;
 
 class SharedLayout {
  public:
-  /// `swizzle` is 0, 16, 32, 64 or 128. The stride of `padded_dim` is rounded up for TMA.
+  /// `swizzle` is 0, 16, 32, 64 or 128. The stride of `padded_dim` is rounded up for TMA. A reshape
+  /// may have split a swizzled matrix's rows into `row_dims` dimensions.
   SharedLayout(std::span<const int64_t> shape, int element_bits, int64_t swizzle,
-               std::optional<int64_t> padded_dim = std::nullopt);
+               std::optional<int64_t> padded_dim = std::nullopt, int64_t row_dims = 1);
 
   int64_t bytes() const { return (elements_ * element_bits_ + 7) / 8; }
   int element_bits() const { return element_bits_; }

@@ -135,7 +135,11 @@ void Addresses::place_in_shared(ArrayRef<Step> steps, Place& place) {
   if (layout.swizzle() != 0) {
     residue.back() =
         steps.back().constant % layout.panel_columns() - within_chunk(steps.back().constant);
-    residue.end()[-2] = steps.end()[-2].constant % layout::swizzle_rows;
+    for (size_t dim = steps.size() - 1 - view_.row_dims; dim + 1 < steps.size(); ++dim) {
+      const int64_t rows = layout.stride(dim) / layout.panel_columns();
+      residue[dim] =
+          steps[dim].constant % (layout::swizzle_rows / std::gcd(rows, layout::swizzle_rows));
+    }
   }
   const bool is_packed = layout.element_bits() < 8;
   layout::Coordinates whole(steps.size());

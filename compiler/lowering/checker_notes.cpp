@@ -39,7 +39,8 @@ int64_t contiguous_bytes(const View& view) {
   }
   if (indexed == 0) return layout.bytes();
   const int64_t bits = layout.stride(indexed - 1) * layout.element_bits();
-  const bool is_cut_into_panels = layout.swizzle() != 0 && view.root_dims.size() < 2;
+  const bool is_cut_into_panels =
+      layout.swizzle() != 0 && std::ssize(view.root_dims) <= view.row_dims;
   return is_cut_into_panels || bits % 8 != 0 ? 0 : bits / 8;
 }
 

@@ -40,10 +40,14 @@ size_t parameter_bytes(KernelOp kernel, const inlay::detail::LaunchRecipe& launc
       .back();
 }
 
+bool has_many_boxes(Block& block) { return llvm::hasNItemsOrMore(block.getOps<TmaLoadOp>(), 16); }
+
 class Lowering {
  public:
   Lowering(KernelOp kernel, const CompileOptions& options, inlay::detail::LaunchRecipe& launch)
-      : b_(kernel, options, launch) {}
+      : b_(kernel, options, launch) {
+    kernel.walk([this](Block* block) { shares_boxes_ |= has_many_boxes(*block); });
+  }
 
   LogicalResult run() {
     tensor_cores_.enter();
@@ -69,11 +73,11 @@ class Lowering {
   void lower_block(Block& block) {
     const FactsInBranch narrowed(b_.facts, block);
     announce_bodies(b_, block);
-    const bool has_many_boxes = llvm::hasNItemsOrMore(block.getOps<TmaLoadOp>(), 16);
+    const bool shares = has_many_boxes(block);
     SmallVector<TmaLoadOp> boxes;
     for (Operation& op : block) {
       if (auto box = dyn_cast<TmaLoadOp>(op); box && !box.getRank() && !box.getMulticast()) {
-        if (has_many_boxes) {
+        if (shares) {
           boxes.push_back(box);
           continue;
         }
@@ -172,6 +176,8 @@ class Lowering {
         .Case([&](CopyOutWaitOp wait) {
           release_held_launch(b_, wait);
           lower(b_, wait);
+          // Only the leader has waited, and another warp may start the next copy.
+          if (shares_boxes_) sync_warpgroup(b_);
         })
         .Case([&](BeginSpanOp span) { spans_.begin(span); })
         .Case([&](EndSpanOp) { spans_.end(); })
@@ -379,6 +385,7 @@ class Lowering {
   LaunchProtocol protocol_{b_, checks_, faults_};
   SpanLog spans_{b_};
   TensorCores tensor_cores_{b_};
+  bool shares_boxes_ = false;
   LogicalResult status_ = success();
 };
 

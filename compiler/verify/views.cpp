@@ -31,7 +31,7 @@ LogicalResult verify_range(Operation* op, RefType source, int64_t dim, Value sta
                 describe_ref(op->getOperand(0)), size, first);
 }
 
-// Only a matrix of one panel is row-major, and its rows are permuted in eights.
+// Matrices of one panel follow one another as rows do, but each starts at a multiple of eight.
 LogicalResult verify_shared_reshape(ReshapeOp op, const View& view, ArrayRef<int64_t> group) {
   const RefType root = view.root_type();
   const ArrayRef<int64_t> old_shape =
@@ -43,14 +43,17 @@ LogicalResult verify_shared_reshape(ReshapeOp op, const View& view, ArrayRef<int
       ShapedType::getNumElements(old_shape) != ShapedType::getNumElements(op.new_shape()))
     return reject(op, "{} does not lie as {} would", describe_ref(op.getSource()),
                   describe(op.getType()));
-  if (root.getSwizzle() == 0 || group.empty() || group.back() < root.rank() - 2) return success();
-  if (group.back() == root.rank() - 2 &&
+  if (root.getSwizzle() == 0 || group.empty() || group.back() < root.rank() - 1 - view.row_dims)
+    return success();
+  if (view.are_swizzled_rows(group) && !op.new_shape().empty()) return success();
+  if (group.back() == root.rank() - 2 && view.row_dims == 1 &&
       root.getShape().back() == view.shared_layout().panel_columns() &&
       old_shape.back() % layout::swizzle_rows == 0 &&
       op.new_shape().back() % layout::swizzle_rows == 0)
     return success();
   return reject(op,
-                "a reshape of a swizzled buffer keeps its columns, and regroups its rows only in "
+                "a reshape of a swizzled buffer keeps its columns, and joins the rows of several "
+                "matrices only in "
                 "eights, if each is as long as the swizzle; reshape the loaded tile instead, or "
                 "give the buffer or its BlockSpec .swizzle = 0");
 }

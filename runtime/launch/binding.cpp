@@ -362,8 +362,11 @@ std::shared_ptr<Allocation> Binding::allocate_scratch(
     size_t operand, const std::function<std::shared_ptr<Allocation>(size_t)>& allocate) {
   const OperandSpec& spec = signature_->operands[operand];
   // Left at their declared maximum, dynamic sizes ask for far too much.
-  const std::string_view advice =
-      extents_.empty() ? "" : "; bound its extents with PrepareOptions::largest_extents";
+  const std::string advice =
+      extents_.empty()
+          ? ""
+          : fmt::format(". That is{}; bound its extents with PrepareOptions::largest_extents",
+                        spell_extents());
   const int64_t bytes = scratch_bytes(operand);
   try {
     return allocate(bytes);

@@ -107,6 +107,7 @@ void add_included_dsl_headers(const std::string& header, Names& headers) {
 TEST_CASE("each C++ block of the introductions is part of one of the tutorial's files") {
   const char* page = GENERATE("docs/tutorial.md", "docs/coming_from.md");
   Strings files{source_file("dsl/kernels/attention/attention.cpp"),
+                source_file("dsl/kernels/attention/key_loop.cpp"),
                 source_file("dsl/parts/softmax.cpp")};
   for (const auto& entry : fs::directory_iterator(root / "docs/tutorial")) {
     files.push_back(source_file(entry.path()));

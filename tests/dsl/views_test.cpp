@@ -171,6 +171,42 @@ TEST_CASE("wgmma reads a buffer whose rows are regrouped", "[device]") {
              product(a, transpose(Numbers(a.begin() + 2048, a.end()), 32, 64), 64, 32, 64));
 }
 
+TEST_CASE("copies and threads agree on a swizzled buffer whose rows are split", "[device]") {
+  const int64_t group = GENERATE(1, 3, 4, 12);
+  const int64_t swizzle = GENERATE(32, 128);
+  CAPTURE(group, swizzle);
+  const int64_t tokens = 24 / group;
+  const Kernel kernel = record("split", [&] {
+    const Ref x = input("x", f16, {tokens, group + 1, 128});
+    const Ref by_threads = output("by_threads", f16, {24, 128});
+    const Ref by_tokens = output("by_tokens", f16, {tokens, group, 128});
+    const Ref by_copy = output("by_copy", f16, {tokens, group, 128});
+    run_scoped([&](Scope& scope) {
+      const Ref buffer = scope.shared("buffer", f16, {2, 24, 128}, {swizzle})[1];
+      const Ref split = buffer.reshaped({tokens, group, 128});
+      const Barrier landed = scope.barrier("landed");
+      copy_gmem_to_smem(x[{whole, slice(1, group)}], split, landed);
+      landed.wait();
+      by_threads.store(buffer.load());
+      loop(tokens, [&](const Value& token) { by_tokens[token].store(split[token].load()); });
+      split.store(split.load() + 1);
+      copy_smem_to_gmem(split.reshaped({24, 128}).reshaped({tokens, group, 128}), by_copy);
+    });
+  });
+  std::mt19937_64 random(group);
+  const Numbers x = small_integers(tokens * (group + 1) * 128, random);
+  Numbers expected;
+  for (int64_t at = 0; at < std::ssize(x); ++at) {
+    if (at / 128 % (group + 1) > 0) expected.push_back(x[at]);
+  }
+  const Arrays results = run(kernel, {{"x", x}});
+  CHECK_SAME(results.at("by_threads"), expected);
+  CHECK_SAME(results.at("by_tokens"), expected);
+  for (double& number : expected) ++number;
+  CHECK_SAME(results.at("by_copy"), expected);
+  CHECK_CONTAINS(dump(kernel, Emit::ptx), "cp.async.bulk.tensor.3d.shared");
+}
+
 TEST_CASE("a maximum that overhangs is right with a fill, in a loop and in a block", "[device]") {
   const int way = GENERATE(0, 1, 2);
   const Kernel kernel = record("peaks", [&] {
@@ -270,6 +306,13 @@ TEST_CASE("misuse of reshapes, fills and prefetches") {
           [] { input("x", f32, {extent("n")})[slice(0, 8)].reshaped({2, 4}); });
   refused_in_scope("a reshape of a swizzled buffer keeps its columns",
                    [](Scope& scope) { scope.shared("s", f16, {8, 64}, {128}).reshaped({16, 32}); });
+  refused_in_scope("must start at a multiple of 8 rows", [](Scope& scope) {
+    const Ref rows = scope.shared("s", f16, {64, 64}, {128});
+    const Ref groups = rows[slice(0, 64)].reshaped({8, 8, 64});
+    const Ref uneven = scope.shared("t", f16, {24, 64}, {128}).reshaped({2, 12, 64});
+    wgmma(scope.accumulator(f32, {64, 8}), rows, groups[1].transposed());
+    wgmma(scope.accumulator(f32, {64, 8}), rows, uneven[{1, slice(0, 8)}].transposed());
+  });
   refused_in_scope("it is an accumulator",
                    [](Scope& scope) { scope.accumulator(f32, {64, 8}).reshaped({512}); });
   refused_in_scope("there is none to fill",

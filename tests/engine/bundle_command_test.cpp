@@ -38,6 +38,13 @@ TEST_CASE_METHOD(Sandbox, "a bundle's kernels run as the command runs any", "[de
   check_refused({"tune", "k.bundle:add"}, "only compiled kernels");
 }
 
+TEST_CASE_METHOD(Sandbox, "a bundled library kernel is run on offsets that are valid") {
+  output_of({"bundle", "attention", "packed=true", "paged_attention", "warpgroups=1", "heads=2",
+             "dim=64", "-o", "k.inlay", "--ptx-only"});
+  for (const char* kernel : {"k.inlay:attention", "k.inlay:paged_attention"})
+    CHECK_CONTAINS(output_of({"run", kernel, "--device", "emulator"}), "reference");
+}
+
 TEST_CASE_METHOD(Sandbox, "a user's kernel with a library kernel's name has no reference") {
   write("add.mlir", dump(add(5, "softmax"), Emit::ir));
   output_of({"bundle", "add.mlir", "-o", "k.inlay", "--ptx-only"});

@@ -86,6 +86,7 @@ Job bundled_job(const std::string& kernel, const Settings& given, std::optional<
     description.parameters.push_back({name, value});
   if (const auto own = detail::library_kernel(entry.name); own && is_the_librarys(entry)) {
     description.reference = own->reference;
+    description.generate = own->generate;
     description.launches = own->launches;
   }
   // The entry spells the others as a reference expects them.

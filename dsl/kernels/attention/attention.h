@@ -15,9 +15,8 @@ struct AttentionProblem {
   int64_t heads = 1;
   /// It divides `heads`, and consecutive heads share one. By default it is `heads`.
   std::optional<int64_t> kv_heads{};
-  int64_t dim = 128;                   ///< Of q and k: a multiple of 8, up to 256.
-  std::optional<int64_t> value_dim{};  ///< Of v and out, likewise. By default it is `dim`.
-  DType dtype = f16;                   ///< f16 or bf16.
+  int64_t dim = 128;  ///< Of q and k: a multiple of 8, up to 256.
+  DType dtype = f16;  ///< f16 or bf16.
   /// A query sees the keys up to its own position. The last query's is that of the last key.
   bool causal = false;
   std::optional<double> scale{};  ///< 1 / sqrt(dim) by default.
@@ -28,6 +27,8 @@ struct AttentionProblem {
   bool strided = false;
   /// Its L2 cache decides how many heads run together: `target_of(device.info())`.
   Target target{};
+  std::optional<int64_t>
+      value_dim{};  ///< Of v and out, within `dim`'s limits. By default it is `dim`.
 
   bool operator==(const AttentionProblem&) const = default;
 };

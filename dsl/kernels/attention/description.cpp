@@ -194,13 +194,13 @@ AttentionProblem attention_problem(const Parameters& p) {
   return {.heads = p.integer("heads"),
           .kv_heads = if_set(p, "kv_heads", &Parameters::integer),
           .dim = p.integer("dim"),
-          .value_dim = value_dim_of(p),
           .dtype = p.dtype("dtype"),
           .causal = p.flag("causal"),
           .scale = if_set(p, "scale", &Parameters::real),
           .log_sum_exp = p.has("lse") && p.flag("lse"),
           .packed = p.flag("packed"),
-          .target = p.target()};
+          .target = p.target(),
+          .value_dim = value_dim_of(p)};
 }
 
 }  // namespace inlay::detail

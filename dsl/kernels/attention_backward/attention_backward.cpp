@@ -23,7 +23,7 @@ void run_backward(Scope& scope, const detail::BackwardOperands& x, const Attenti
                   const Axis& cta, const Axis& warpgroup, int64_t stages) {
   const detail::ItemQueue<BackwardItem> items(scope, backward_consumers);
   const detail::KeyBlock block(scope, x, variant, warpgroup, stages);
-  const detail::ProducerTickets tickets(scope, cta);
+  const detail::ProducerTickets tickets(scope, cta, detail::ProducerTickets::First::drawn);
   on_warpgroups({.first = backward_consumers, .registers = 40}, [&] {
     const detail::BackwardSchedule schedule(x, variant);
     // With offsets that are not valid, some items might wait for others that do not exist.

@@ -111,12 +111,14 @@ void BackwardSchedule::visit(const Value& ticket,
   const Value blocks = ceil_div(item.keys, x_.block_keys());
   when(item.number.as(u32) < select(has_keys, blocks, pairs).as(u32), [&] {
     find_queries(item);
-    when(has_keys, [&] {
-      semaphore_wait(x_.ended_of(BackwardPhase::prepare, item, item.head),
+    // A sequence may have no keys, so the last phase waits for the first too.
+    const Value kv_head = select(finishes, item.head / x_.group(), item.head);
+    when(is_later, [&] {
+      semaphore_wait(x_.ended_of(BackwardPhase::prepare, item, kv_head),
                      pairs * (x_.group() * backward_consumers), {.decrement = false});
     });
     when(finishes, [&] {
-      semaphore_wait(x_.ended_of(BackwardPhase::multiply, item, item.head / x_.group()),
+      semaphore_wait(x_.ended_of(BackwardPhase::multiply, item, kv_head),
                      blocks * backward_consumers, {.decrement = false});
     });
     body(item);

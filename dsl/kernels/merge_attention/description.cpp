@@ -26,10 +26,11 @@ Expected merge_reference(const Inputs& inputs, const OutputElement& out) {
   const double b = inputs["lse_b"](head, token);
   if (a == no_keys && b == no_keys) return {is_lse ? no_keys : 0, 0};
   const double peak = std::max(a, b);
-  const double total = std::exp(a - peak) + std::exp(b - peak);
+  const auto weight = [&](double own) { return own == peak ? 1 : std::exp(own - peak); };
+  const double total = weight(a) + weight(b);
   if (is_lse) return {peak + std::log(total), 0x1p-20};
   const auto share = [&](double own, const char* part) {
-    return own == no_keys ? 0 : inputs[part](out) * std::exp(own - peak) / total;
+    return own == no_keys ? 0 : inputs[part](out) * weight(own) / total;
   };
   const double first = share(a, "out_a");
   const double second = share(b, "out_b");
@@ -50,10 +51,7 @@ LibraryKernel describe_merge_attention() {
                      {"dtype", "bf16", "f16 or bf16"}},
       .infer = infer_merged_sizes,
       .reference = merge_reference};
-  return {kernel,
-          {{{"tokens", "16384"}, {"heads", "32"}}},
-          {"tokens", "heads", "dim"},
-          BaselineKind::device_copy};
+  return {kernel, {{{"tokens", "16384"}, {"heads", "32"}}}, {"tokens", "heads", "dim"}};
 }
 
 const Listed listed_merge_attention(13, describe_merge_attention);

@@ -42,7 +42,9 @@ Kernel merge_attention(const MergeProblem& p) {
     const Values lses{totals(lse_a).load(), totals(lse_b).load()};
     const Values parts{results(out_a).load().as(f32), results(out_b).load().as(f32)};
     const Value peak = max(max(lses[0], lses[1]), std::numeric_limits<float>::lowest());
-    const Values weights{exp(lses[0] - peak), exp(lses[1] - peak)};
+    // Scores past f32's range leave an lse of infinity.
+    const auto weight = [&](const Value& own) { return exp(select(own == peak, 0, own - peak)); };
+    const Values weights{weight(lses[0]), weight(lses[1])};
     const Value total = weights[0] + weights[1];
     // A part without a key is left out, whatever its result holds.
     const auto share = [&](size_t part) {

@@ -13,31 +13,31 @@ constexpr std::array paged_tunables{"warpgroups",           "tile_keys", "stages
                                     "queries_in_registers", "thin_rows", "team",
                                     "separate_planner",     "cache"};
 
-// No other cache has keys this wide.
+// DeepSeek's cache, which no other is as wide as.
 bool is_latent(const Parameters& p) {
-  return if_set(p, "latent", &Parameters::flag).value_or(p.integer("dim") > 256);
+  return if_set(p, "latent", &Parameters::flag).value_or(p.integer("dim") == widest_latent);
 }
 
 PagedAttentionProblem paged_problem(const Parameters& p) {
   const int64_t dim = p.integer("dim");
   const bool latent = is_latent(p);
-  return {
-      .heads = p.integer("heads"),
-      .kv_heads =
-          if_set(p, "kv_heads", &Parameters::integer).value_or(latent ? 1 : p.integer("heads")),
-      .dim = dim,
-      .value_dim = if_set(p, "value_dim", &Parameters::integer).value_or(latent ? dim - 64 : dim),
-      .page = p.integer("page"),
-      .dtype = p.dtype("dtype"),
-      .kv_dtype = if_set(p, "kv_dtype", &Parameters::dtype),
-      .causal = p.flag("causal"),
-      .scale = if_set(p, "scale", &Parameters::real),
-      .log_sum_exp = p.flag("lse"),
-      .sinks = p.flag("sinks"),
-      .latent = latent,
-      .batch_invariant = p.flag("batch_invariant"),
-      .target = p.target(),
-      .max_tokens = if_set(p, "max_tokens", &Parameters::integer)};
+  return {.heads = p.integer("heads"),
+          .kv_heads =
+              if_set(p, "kv_heads", &Parameters::integer).value_or(latent ? 1 : p.integer("heads")),
+          .dim = dim,
+          .value_dim = if_set(p, "value_dim", &Parameters::integer)
+                           .value_or(latent ? std::max<int64_t>(dim / 128, 1) * 128 : dim),
+          .page = p.integer("page"),
+          .dtype = p.dtype("dtype"),
+          .kv_dtype = if_set(p, "kv_dtype", &Parameters::dtype),
+          .causal = p.flag("causal"),
+          .scale = if_set(p, "scale", &Parameters::real),
+          .log_sum_exp = p.flag("lse"),
+          .sinks = p.flag("sinks"),
+          .latent = latent,
+          .batch_invariant = p.flag("batch_invariant"),
+          .target = p.target(),
+          .max_tokens = if_set(p, "max_tokens", &Parameters::integer)};
 }
 
 PagedAttentionConfig paged_config(const Parameters& p) {
@@ -82,6 +82,9 @@ Settings infer_paged_sizes(const Shapes& shapes, const Parameters&) {
     auto size = file->second.begin();
     for (const char* name : names) sizes[name] = std::to_string(*size++);
   };
+  const auto offsets = shapes.find("q_offsets");
+  if (offsets != shapes.end() && offsets->second.size() == 1 && offsets->second[0] > 0)
+    sizes["batch"] = std::to_string(offsets->second[0] - 1);
   take("kv_lengths", {"batch"});
   take("page_table", {"batch", "max_pages"});
   take("v", {"pages", "page", "kv_heads", "value_dim"});
@@ -94,14 +97,14 @@ Settings infer_paged_sizes(const Shapes& shapes, const Parameters&) {
 
 // Room for the sequences.
 Settings derive_paged_sizes(const Parameters& p) {
-  const auto size = [&](const char* name, int64_t least = 0) {
+  const auto size = [&](const char* name, int64_t least = 0, int64_t most = INT32_MAX) {
     const int64_t value = p.integer(name);
-    if (value >= least && value <= INT32_MAX) return value;
-    throw ArgumentError(
-        fmt::format("{} must be from {} to {}, not {}", name, least, INT32_MAX, value));
+    if (value >= least && value <= most) return value;
+    throw ArgumentError(fmt::format("{} must be from {} to {}, not {}", name, least, most, value));
   };
-  const int64_t columns =
-      p.has("max_pages") ? size("max_pages") : ceil_div(size("kv_len"), size("page", 1));
+  const int64_t columns = p.has("max_pages")
+                              ? size("max_pages")
+                              : ceil_div(size("kv_len"), size("page", 1, largest_page));
   return {{"tokens", std::to_string(size("batch") * size("q_len"))},
           {"max_pages", std::to_string(columns)},
           {"pages", std::to_string(size("batch") * columns)}};
@@ -219,11 +222,11 @@ LibraryKernel describe_paged_attention() {
            {"heads", "4", "Of q and out"},
            {"kv_heads", "", "Of k and v: a divisor of heads; heads by default, or 1 if latent"},
            {"dim", "128", "Of q and k: a multiple of 8, up to 256, or 576 if latent"},
-           {"value_dim", "", "Of v and out; dim by default, or dim - 64 if latent"},
+           {"value_dim", "", "Of v and out; dim by default, rounded down to 128s if latent"},
            {"page", "16", "Tokens of a page"},
            {"dtype", "bf16", "Of q and out: f16 or bf16"},
            {"kv_dtype", "", "Of k and v: dtype, or e4m3 with k_scale and v_scale"},
-           {"latent", "", "MLA: a value is the start of its key; the default if dim is over 256"},
+           {"latent", "", "MLA: a value is the start of its key; the default if dim is 576"},
            {"causal", "true", "A query sees no key past its own position"},
            {"scale", "", "1 / sqrt(dim) by default"},
            {"lse", "false", "Also write each row's log-sum-exp"},
@@ -258,3 +261,22 @@ const Listed listed_paged_attention(12, describe_paged_attention);
 
 }  // namespace
 }  // namespace inlay::detail
+
+inlay::PagedAttentionConfig inlay::tuned_paged_attention_config(
+    const PagedAttentionProblem& problem, const AttentionSizes& sizes, const Device& device,
+    int sm_count, const TuningFile& file) {
+  // The key names the GPU.
+  const auto filled_in = [](PagedAttentionProblem p) {
+    p.target = {};
+    return detail::PagedTiling(p, default_paged_attention_config(p)).p;
+  };
+  const PagedAttentionProblem wanted = filled_in(problem);
+  const auto is_problem = [&](const Parameters& p) {
+    return !detail::has_variant(p) && filled_in(detail::paged_problem(p)) == wanted &&
+           p.integer("batch") == sizes.batch && p.integer("q_len") == sizes.q_len &&
+           p.integer("kv_len") == sizes.kv_len;
+  };
+  const auto tuned =
+      detail::find_tuned(detail::describe_paged_attention(), is_problem, device, sm_count, file);
+  return tuned ? detail::paged_config(*tuned) : default_paged_attention_config(problem);
+}

@@ -94,8 +94,16 @@ void PagedFeed::fetch_queries(const PagedItem& item) const {
     const auto gather = [&](int64_t rows) {
       item.rows_of(t_, q, constant(i32, 0), rows).copy_to(stage[slice(0, rows)], filled);
     };
-    if (t_.c.thin_rows == 0 || t_.is_only_thin()) return gather(t_.rows());
-    when(item.is_thin(t_), [&] { gather(t_.c.thin_rows); }, [&] { gather(t_.rows()); });
+    const auto gather_some = [&] {
+      if (t_.c.thin_rows == 0 || t_.is_only_thin()) return gather(t_.rows());
+      when(item.is_thin(t_), [&] { gather(t_.c.thin_rows); }, [&] { gather(t_.rows()); });
+    };
+    const auto copy_all = [&] {
+      const Ref box = item.box_of(t_, q, constant(i32, 0), t_.rows());
+      copy_gmem_to_smem(box, stage[slice(0, t_.rows())].reshaped({t_.tokens(), t_.group, -1}),
+                        filled);
+    };
+    t_.has_boxed_rows() ? when(item.rows == t_.rows(), copy_all, gather_some) : gather_some();
   });
 }
 

@@ -26,6 +26,12 @@ Elements PagedItem::rows_of(const PagedTiling& t, const Ref& array, const Value&
   return {array, {select(row < rows.as(u32), token, -1), heads(t, first_row, count)}};
 }
 
+Ref PagedItem::box_of(const PagedTiling& t, const Ref& array, const Value& first_row,
+                      int64_t count) const {
+  const Value token = (lengths.first_query + first_token).as(u32) + first_row.as(u32) / t.group;
+  return array[{slice(token, count / t.group), slice(stream.as(u32) * t.group, t.group)}];
+}
+
 Value PagedItem::heads(const PagedTiling& t, const Value& first_row, int64_t count) const {
   return stream * t.group + (row_numbers(first_row, count) % t.group).as(i32);
 }

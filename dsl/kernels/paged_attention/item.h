@@ -49,6 +49,8 @@ struct PagedItem {
   /// out.
   Elements rows_of(const PagedTiling& t, const Ref& array, const Value& first_row,
                    int64_t count) const;
+  /// The same as [tokens, group, columns], if the tile has them all and `t.has_boxed_rows()`.
+  Ref box_of(const PagedTiling& t, const Ref& array, const Value& first_row, int64_t count) const;
   /// Their heads.
   Value heads(const PagedTiling& t, const Value& first_row, int64_t count) const;
 };

@@ -30,7 +30,7 @@ class PagedAttention {
         items_(scope, t_.planner()),
         feed_(scope, t_, x_),
         shelf_(detail::PagedPlan::allocate_shelf(scope)),
-        tickets_(scope, cta) {
+        tickets_(scope, cta, detail::ProducerTickets::First::own_index) {
     if (t_.has_scorer()) latent_.emplace(scope, t_, rules_, feed_);
     if (t_.is_quantized()) conversion_.emplace(t_, x_, feed_);
   }
@@ -92,12 +92,13 @@ Kernel record_paged_attention(const PagedTiling& t, const DeclareVariant& declar
     const detail::PagedOperands x(t);
     const detail::AttentionRules rules{t.compute_dtype(), t.p.dim, *t.p.value_dim, *t.p.scale,
                                        declare ? detail::checked(declare()) : AttentionVariant()};
-    const Value teams = max(min(sm_count(), detail::most_paged_ctas) / t.team, 1);
-    const Axis cta = grid_axis("block", teams * t.team);
+    const Axis cta = grid_axis("block", max(min(sm_count(), detail::most_paged_ctas), t.team));
     const Axis warpgroup = warpgroup_axis("warpgroup", t.planner() + 1);
-    const detail::PagedResults results(t, x, rules, cta, warpgroup);
-    run_scoped(
-        [&](Scope& scope) { PagedAttention(scope, t, x, rules, cta).run(results, warpgroup); });
+    detail::PagedResults results(t, x, rules, cta, warpgroup);
+    run_scoped([&](Scope& scope) {
+      results.allocate_staging(scope);
+      PagedAttention(scope, t, x, rules, cta).run(results, warpgroup);
+    });
   });
 }
 

@@ -65,4 +65,10 @@ Kernel paged_attention(const PagedAttentionProblem& problem, const DeclareVarian
 PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem& problem,
                                                     bool has_variant = false);
 
+/// What `inlay tune paged_attention` kept for this problem, for sequences of these lengths, this
+/// GPU and `--sms`, or else the default. Throws FileError for a damaged file.
+PagedAttentionConfig tuned_paged_attention_config(const PagedAttentionProblem& problem,
+                                                  const AttentionSizes& sizes, const Device& device,
+                                                  int sm_count = 0, const TuningFile& file = {});
+
 }  // namespace inlay

@@ -38,7 +38,7 @@ PagedPlan::PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOpe
     : t_(tiling),
       x_(operands),
       variant_(variant),
-      ctas_(ctas.as(i32)),
+      ctas_(divide(ctas, t_.team) * t_.team),
       shelf_(shelf),
       shared_blocks_(constant(i32, 0)),
       share_(constant(i32, 0)),

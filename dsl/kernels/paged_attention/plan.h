@@ -16,7 +16,7 @@ class PagedPlan {
 
   /// If not, there are no tickets.
   Value is_valid() const { return is_valid_; }
-  /// The first are shares, one for each CTA or none, and the rest are whole tiles.
+  /// The first are shares, one for each CTA of a team or none, and the rest are whole tiles.
   Value tickets() const { return share_tickets() + whole_tiles_; }
   /// A CTA's tickets rise, and its first is its own index.
   void for_each_item(const Value& ticket, const std::function<void(const PagedItem&)>& visit) const;
@@ -38,7 +38,7 @@ class PagedPlan {
   const PagedTiling& t_;
   const PagedOperands& x_;
   const AttentionVariant& variant_;
-  Value ctas_;
+  Value ctas_;  // Those of whole teams.
   Value is_valid_;
   Value whole_tiles_;
   Ref shelf_;

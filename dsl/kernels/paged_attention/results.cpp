@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "inlay/dsl/array.h"
+#include "inlay/dsl/async.h"
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/kernels/attention/fallback.h"
 #include "inlay/dsl/math.h"
@@ -38,6 +39,12 @@ PagedResults::PagedResults(const PagedTiling& tiling, const PagedOperands& opera
   means_ = scratch("means", f32, {teams, 2, t_.team, t_.holders(), held_rows, t_.held_columns()});
   totals_ = scratch("totals", f32, {teams, 2, t_.team, t_.holders(), held_rows, 2});
   saved_ = semaphores("saved", {most_paged_ctas, t_.holders()});
+}
+
+void PagedResults::allocate_staging(Scope& scope) {
+  if (!t_.stages_output()) return;
+  staging_ = scope.shared("out staging", t_.p.dtype,
+                          {t_.holders(), held_rows, padded(t_.held_columns())}, {head_swizzle});
 }
 
 Value PagedResults::first_row() const {
@@ -81,8 +88,12 @@ void PagedResults::save(const PagedItem& item, const std::function<Value()>& sum
                         const Value& factor, const RowTotals& totals,
                         const Value& is_in_doubt) const {
   const auto store_whole = [&] {
+    // The slow path's stores might overtake a copy.
+    std::optional<Value> is_staged;
+    if (staging_ && factor.shape().front() == held_rows)
+      is_staged = (own_rows(item) == held_rows) & ~is_in_doubt;
     store(item, first_row(), sums(), factor,
-          fma(totals.peak, rules_.peak_scale(), totals.log_total));
+          fma(totals.peak, rules_.peak_scale(), totals.log_total), is_staged);
   };
   const auto store_part = [&] {
     const Value means = sums() * factor;
@@ -121,21 +132,38 @@ void PagedResults::complete(const PagedItem& item, const Value& is_in_doubt) con
 }
 
 void PagedResults::store(const PagedItem& item, const Value& row, const Value& sums,
-                         const Value& normaliser, const Value& lse) const {
+                         const Value& normaliser, const Value& lse,
+                         const std::optional<Value>& is_staged) const {
   const int64_t count = sums.shape().front();
   Value factor = normaliser;
   Value whole_lse = lse;
   if (x_.sinks) {
     const Value sink = as_column(Elements(*x_.sinks, {item.heads(t_, row, count)}).load());
-    const Value peak = max(max(lse, sink), lowest);
-    const Value own = exp(select(lse == peak, 0, lse - peak), Precision::fast);
-    const Value total = own + exp(sink - peak, Precision::fast);
-    factor = select(total == 0, 0, factor * own * reciprocal(total, Precision::fast));
+    const Value peak = max(lse, sink);
+    // Either may be infinite.
+    const auto weight = [&](const Value& x) {
+      return exp(select(x == peak, 0, x - peak), Precision::fast);
+    };
+    const Value total = weight(lse) + select(sink == -infinity, 0, weight(sink));
+    factor = factor * weight(lse) * reciprocal(total, Precision::fast);
     whole_lse = peak + log(total, Precision::fast);
   }
   const Ref out = x_.out[{whole, whole, slice(first_column(), t_.held_columns())}];
-  item.rows_of(t_, out[{whole, whole, slice(0, sums.shape().back())}], row, count)
-      .store((sums * factor).as(t_.p.dtype));
+  const int64_t width = sums.shape().back();
+  const auto scatter = [&] {
+    item.rows_of(t_, out[{whole, whole, slice(0, width)}], row, count)
+        .store((sums * factor).as(t_.p.dtype));
+    // The compiler would otherwise put it in the way of the next item's keys.
+    if (staging_) fence_async_proxy(MemorySpace::global);
+  };
+  const auto copy = [&] {
+    const Ref buffer = (*staging_)[holder_];
+    wait_smem_to_gmem_reads();
+    columns(buffer, width).store((sums * factor).as(t_.p.dtype));
+    copy_smem_to_gmem(buffer.reshaped({count / t_.group, t_.group, -1}),
+                      item.box_of(t_, x_.out[{whole, whole, slice(0, padded(width))}], row, count));
+  };
+  is_staged ? when(*is_staged, copy, scatter) : scatter();
   if (!x_.lse) return;
   when(first_column() == 0,
        [&] { item.rows_of(t_, x_.lse->transposed(), row, count).store(as_vector(whole_lse)); });

@@ -22,6 +22,9 @@ class PagedResults {
   PagedResults(const PagedTiling& tiling, const PagedOperands& operands,
                const AttentionRules& rules, const Axis& cta, const Axis& warpgroup);
 
+  /// Call it before `save`.
+  void allocate_staging(Scope& scope);
+
   /// Of the warpgroup that calls it.
   Value first_row() const;
   /// Stores an item's results, or its part of them, and returns whether any is in doubt. The sums
@@ -38,7 +41,7 @@ class PagedResults {
   void save(const PagedItem& item, const std::function<Value()>& sums, const Value& factor,
             const RowTotals& totals, const Value& is_in_doubt) const;
   void store(const PagedItem& item, const Value& row, const Value& sums, const Value& normaliser,
-             const Value& lse) const;
+             const Value& lse, const std::optional<Value>& is_staged = {}) const;
   Ref own_slots(const Ref& array) const;
   int64_t merged_width() const;
   Value merge(const PagedItem& item, int64_t count, int64_t parts_at_once) const;
@@ -53,6 +56,7 @@ class PagedResults {
   Ref means_;   // [teams, 2, team, holders, 64, held columns]
   Ref totals_;  // [teams, 2, team, holders, 64, 2]: a row's peak and its total.
   std::optional<Semaphore> saved_;
+  std::optional<Ref> staging_;  // [holders, 64, padded columns]
 };
 
 }  // namespace inlay::detail

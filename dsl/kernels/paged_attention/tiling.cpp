@@ -10,8 +10,8 @@ namespace inlay {
 namespace {
 
 using detail::padded;
+using detail::widest_latent;
 
-constexpr int64_t widest_latent = 576;
 // A launch of up to this many is most likely decoding, and short enough for its start to matter.
 constexpr int64_t few_tokens = 64;
 
@@ -32,15 +32,15 @@ PagedAttentionProblem with_defaults(PagedAttentionProblem p) {
   const AttentionProblem heads = detail::checked({.heads = p.heads,
                                                   .kv_heads = p.kv_heads,
                                                   .dim = p.dim,
-                                                  .value_dim = p.value_dim,
                                                   .dtype = p.dtype,
-                                                  .scale = p.scale},
+                                                  .scale = p.scale,
+                                                  .value_dim = p.value_dim},
                                                  {}, p.latent ? widest_latent : 256);
   p.kv_heads = heads.kv_heads;
   p.value_dim = heads.value_dim;
   p.scale = heads.scale;
   p.kv_dtype = p.kv_dtype.value_or(p.dtype);
-  detail::require_multiple("page", p.page, 1, 1, 1 << 20);
+  detail::require_multiple("page", p.page, 1, 1, detail::largest_page);
   if (p.max_tokens) detail::require_multiple("max_tokens", *p.max_tokens, 1, 1, INT32_MAX);
   if (p.latent) {
     detail::require_one_of("a latent cache", *p.kv_dtype, {p.dtype});
@@ -67,6 +67,8 @@ PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem&
   PagedAttentionConfig config{.tile_keys = *p.value_dim > 128 ? 64 : 128, .stages = 2};
   // Converting leaves a thin tile no time to spare.
   config.thin_rows = is_quantized && p.heads <= 8 * *p.kv_heads ? 8 : 16;
+  // With three panels, reordering a key's columns would go through shared memory.
+  if (is_quantized && padded(p.dim) == 192) config.thin_rows = 0;
   const bool is_decoding = has_few_tokens && p.heads <= config.thin_rows * *p.kv_heads;
   if (is_decoding) {
     config.warpgroups = 1;
@@ -113,11 +115,17 @@ int64_t PagedTiling::bytes_of_key() const {
 int64_t PagedTiling::registers_of(int64_t warpgroup) const {
   if (has_scorer()) return warpgroup < producer() ? 80 : 64;
   if (is_quantized()) return 48;
-  return c.separate_planner ? 40 : 56;
+  if (!c.separate_planner) return 56;
+  return warpgroup == planner() ? 48 : 32;
 }
 
 int64_t PagedTiling::query_stages() const {
   return !p.latent && !is_quantized() && spare_bytes(p, c) >= 2 * rows() * padded(p.dim) ? 2 : 1;
+}
+
+bool PagedTiling::stages_output() const {
+  return c.warpgroups > 1 && has_boxed_rows() && query_stages() > 1 &&
+         spare_bytes(p, c) >= 2 * rows() * (padded(p.dim) + padded(*p.value_dim));
 }
 
 int64_t PagedTiling::raw_stages() const {

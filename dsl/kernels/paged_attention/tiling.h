@@ -10,6 +10,8 @@ namespace inlay::detail {
 
 /// More than a Hopper has SMs. With a fixed number of semaphores, a launch ends sooner.
 inline constexpr int64_t most_paged_ctas = 160;
+inline constexpr int64_t largest_page = 1 << 20;
+inline constexpr int64_t widest_latent = 576;
 
 /// The rows of a tile are some tokens of a sequence, each with a group of heads that share their
 /// keys. A stream is one such group.
@@ -46,7 +48,11 @@ struct PagedTiling {
   /// Of each warpgroup that is not a holder.
   int64_t registers_of(int64_t warpgroup) const;
 
+  /// Whether a warpgroup's rows are whole tokens, so that TMA can copy a full tile's.
+  bool has_boxed_rows() const { return queries_per_warpgroup % group == 0 && !is_only_thin(); }
   int64_t query_stages() const;
+  /// Whether there is room to pass a full tile's output to TMA.
+  bool stages_output() const;
   /// Converted keys have one less.
   int64_t key_stages() const { return c.stages - (is_quantized() ? 1 : 0); }
   int64_t raw_swizzle() const { return padded(p.dim) % 128 == 0 ? 128 : 64; }

@@ -87,6 +87,17 @@ TEST_CASE_METHOD(Tuned, "a variable-length batch is tuned on valid offsets") {
   CHECK(tuned_attention_config(problem, {4, 90, 70}, device, 0, file).tile_keys == 128);
 }
 
+TEST_CASE_METHOD(Tuned, "a paged configuration is found for its problem and lengths") {
+  tune({"paged_attention", "heads=2", "dim=64", "batch=2", "kv_len=70", "tile_keys=48,16"});
+  const PagedAttentionProblem problem{.heads = 2, .dim = 64};
+  const auto found = [&](const PagedAttentionProblem& p, const AttentionSizes& sizes) {
+    return tuned_paged_attention_config(p, sizes, device, 0, file);
+  };
+  CHECK(found(problem, {2, 1, 70}).tile_keys == 48);
+  CHECK(found(problem, {2, 1, 71}) == default_paged_attention_config(problem));
+  CHECK(found({.heads = 2, .dim = 64, .page = 8}, {2, 1, 70}).tile_keys == 128);
+}
+
 TEST_CASE("generated values have to fill their input") {
   KernelDescription kernel = command::find_kernel("softmax");
   kernel.generate = [](std::string_view, const Parameters&, uint64_t) { return std::vector{1.0}; };

@@ -55,11 +55,11 @@ TEST_CASE("a head may be any multiple of 8, and the values' another", "[device]"
                                               {40, 200, false}}));
   const AttentionProblem problem{.heads = 2,
                                  .dim = dim,
-                                 .value_dim = value_dim,
                                  .dtype = dim % 16 == 0 ? f16 : bf16,
                                  .causal = true,
                                  .log_sum_exp = true,
-                                 .packed = is_packed};
+                                 .packed = is_packed,
+                                 .value_dim = value_dim};
   CAPTURE(dim, value_dim);
   const Kernel kernel = attention(problem);
   const Batch batch(problem, {{70, 135}, {is_packed ? 3 : 70, 135}});

@@ -74,9 +74,9 @@ TEST_CASE("gradients are right at any head size, with grouped heads", "[device]"
   const AttentionProblem problem{.heads = dim <= 80 ? 6 : 2,
                                  .kv_heads = dim <= 80 ? 2 : 1,
                                  .dim = dim,
-                                 .value_dim = value_dim,
                                  .dtype = dim % 64 == 0 ? f16 : bf16,
-                                 .causal = dim != 128};
+                                 .causal = dim != 128,
+                                 .value_dim = value_dim};
   CAPTURE(dim, value_dim);
   BothPasses(problem, {.deterministic = dim > 192}).check(TrainingBatch(problem, {{70, 135}}));
 }
@@ -229,11 +229,11 @@ TEST_CASE("random problems have the gradients of the reference", "[device]") {
         .heads = kv_heads * pick(random, {1, 2}),
         .kv_heads = kv_heads,
         .dim = static_cast<int64_t>(8 + random() % 32 * 8),
-        .value_dim = 8 + random() % 32 * 8,
         .dtype = pick(random, {f16, bf16}),
         .causal = pick(random, {false, true}),
         .scale = pick<std::optional<double>>(random, {std::nullopt, std::nullopt, 0.2, -0.1, 0}),
-        .packed = seed % 2 == 0};
+        .packed = seed % 2 == 0,
+        .value_dim = 8 + random() % 32 * 8};
     const auto reach = pick<int64_t>(random, {0, 0, 5, 70});
     AttentionVariant window{
         .window = [=](const Value& query) { return KeyRange{query - reach, query + reach}; }};

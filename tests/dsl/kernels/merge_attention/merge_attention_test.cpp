@@ -64,6 +64,19 @@ TEST_CASE("a merge weighs two results, and leaves out a part without keys", "[de
   }
 }
 
+TEST_CASE("a part whose scores passed f32's range outweighs the other", "[device]") {
+  const Arrays parts{{"out_a", Numbers(16, 1)},
+                     {"lse_a", {infinity, 5}},
+                     {"out_b", Numbers(16, 1)},
+                     {"lse_b", {5, infinity}}};
+  Arrays marked = parts;
+  std::fill_n(&marked["out_a"][8], 8, 7);
+  std::fill_n(marked["out_b"].begin(), 8, 7);
+  const Arrays results = run(merge_attention({1, 8, f16}), marked, {.extents = {{"tokens", 2}}});
+  CHECK(results.at("out") == parts.at("out_a"));
+  CHECK(results.at("lse") == Numbers(2, infinity));
+}
+
 TEST_CASE("a merge may overwrite either part", "[device]") {
   // A row of 512 spans warps, which all read the lse that one of them writes.
   const MergeProblem problem{.heads = 3, .dim = GENERATE(24, 512)};

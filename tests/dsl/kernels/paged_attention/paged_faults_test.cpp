@@ -93,6 +93,15 @@ TEST_CASE("scores and values at the ends of their range survive a split", "[devi
   runner.check(batch, {.sms = 8});
 }
 
+TEST_CASE("a sink of infinity takes all of the weight", "[device]") {
+  const PagedAttentionProblem problem{.dim = 64, .log_sum_exp = true, .sinks = true};
+  PagedBatch batch(problem, {{2, 30}});
+  batch.extras["sinks"] = {infinity};
+  const Arrays results = PagedRunner(single_kernel(problem)).launch(batch);
+  CHECK(results.at("out") == Numbers(128, 0));
+  CHECK(results.at("lse") == Numbers(2, infinity));
+}
+
 TEST_CASE("a paged window's ends may rise and fall in any way", "[device]") {
   const PagedAttentionProblem problem{
       .heads = 2, .kv_heads = 1, .dim = 64, .causal = false, .log_sum_exp = true};
