@@ -126,7 +126,9 @@ class Lowering {
         .Case([&](SmCountOp count) { b_.define(count, b_.parameter(Kind::sm_count)); })
         .Case([&](ScalarOp scalar) { b_.define(scalar, scalar_argument(scalar)); })
         .Case([&](TableOffsetOp offset) { b_.define(offset, table_offset(offset)); })
-        .Case([&](AxisOp axis) { b_.define(axis, b_.resize(axis_index(axis), 64)); })
+        .Case([&](AxisOp axis) {
+          b_.define(axis, b_.resize(axis_index(axis, b_.special_register("ctaid.x")), 64));
+        })
         .Case([&](scf::ForOp loop) { lower_loop(loop); })
         .Case([&](RepeatOp repeat) { lower_repeat(repeat); })
         .Case([&](ContinueIfOp end) {
@@ -212,11 +214,10 @@ class Lowering {
     return b_.sub(address, b_.global_address(table, {}));
   }
 
-  Value axis_index(AxisOp axis) {
+  Value axis_index(AxisOp axis, Value cta) {
     if (constant_of(axis.getSize()) == 1) return b_.int32(0);
     if (axis.getLevel() == Level::rank) return b_.parameter(Kind::rank);
     if (axis.getLevel() == Level::warpgroup) return b_.thread.warpgroup;
-    const Value cta = b_.special_register("ctaid.x");
     if (axis.getLevel() == Level::cluster) return b_.urem(cta, b_.launch.cluster_size);
     return grid_index(axis, b_.udiv(cta, b_.launch.cluster_size));
   }
@@ -266,10 +267,22 @@ class Lowering {
     b_.setInsertionPointToStart(&target);
     if (b_.kernel.axis_size(Level::warpgroup) > 1 && !source.empty() &&
         isa<SetRegistersOp>(source.front()))
-      return b_.as_role([&] { lower_block(source); });
+      return b_.as_role([&] { lower_role(source); });
     scf::IfOp teams = as_producer_branch(source.getParentOp());
     if (!teams) return lower_block(source);
     b_.as_team(&source == teams.thenBlock(), [&] { lower_block(source); });
+  }
+
+  // Indices that are made anew take no register in the other roles.
+  void lower_role(Block& role) {
+    SmallVector<std::pair<AxisOp, Value>> outer;
+    for (AxisOp axis : b_.kernel.getOps<AxisOp>()) {
+      if (b_.elements(axis).empty()) continue;
+      outer.emplace_back(axis, b_.scalar(axis));
+      b_.define(axis, b_.resize(axis_index(axis, b_.reread_register("ctaid.x")), 64));
+    }
+    lower_block(role);
+    for (auto [axis, index] : outer) b_.define(axis, index);
   }
 
   void lower_loop(scf::ForOp loop) {

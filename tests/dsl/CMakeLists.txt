@@ -91,6 +91,7 @@ inlay_add_test(products ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
 inlay_add_test(attention ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/attention/attention_extremes_test.cpp
   kernels/attention/attention_test.cpp
+  pipelines/item_queue_test.cpp
   pipelines/queue_test.cpp)
 
 inlay_add_test(paged ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES

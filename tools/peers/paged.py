@@ -141,7 +141,8 @@ def print_prefill(inlay: Inlay) -> None:
     for case in PREFILL:
         sizes = [f"heads={case.heads}", f"kv_heads={case.kv_heads}", f"dim={case.dim}"]
         with inlay.load("attention", [*sizes, "causal=true", "dtype=bf16", "--untuned"]) as kernel:
-            own, peer = against(inlay, case, "attention", functools.partial(contiguous_side, kernel))
+            contiguous = functools.partial(contiguous_side, kernel)
+            own, peer = against(inlay, case, "attention", contiguous)
         print_row(case.name, f"{own:.0f}", f"{peer:.0f}", f"{own / peer:.3f}x")
 
 

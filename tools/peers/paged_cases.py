@@ -35,12 +35,12 @@ class Case:
 
     @property
     def is_quantized(self) -> bool:
-        return self.kv_dtype != torch.bfloat16
+        return self.kv_dtype is not torch.bfloat16
 
     @property
     def cache_bytes(self) -> int:
         width = self.dim if self.is_latent else self.dim + self.value_dim
-        return sum(self.lengths) * self.kv_heads * width * self.kv_dtype.itemsize
+        return sum(self.lengths) * self.kv_heads * width * int(self.kv_dtype.itemsize)
 
     @property
     def flops(self) -> int:
@@ -121,7 +121,9 @@ PREFILL = (
     Case("512 more of 8 x 8,192, likewise", (8192,) * 8, queries=512),
 )
 LATENT = tuple(
-    Case(f"{heads} heads, pages of {page}", (4096,) * 64, 1, page, torch.bfloat16, heads, 1, 576, 512)
+    Case(
+        f"{heads} heads, pages of {page}", (4096,) * 64, 1, page, torch.bfloat16, heads, 1, 576, 512
+    )
     for heads in (16, 128)
     for page in (64, 16)
 )

@@ -9,7 +9,7 @@
 #include "inlay/dsl/kernels/attention_backward/query_rows.h"
 #include "inlay/dsl/kernels/attention_backward/schedule.h"
 #include "inlay/dsl/kernels/fitting.h"
-#include "inlay/dsl/schedules/item_queue.h"
+#include "inlay/dsl/pipelines/item_queue.h"
 #include "inlay/dsl/schedules/tickets.h"
 
 namespace inlay {
@@ -21,9 +21,9 @@ using detail::BackwardPhase;
 
 void run_backward(Scope& scope, const detail::BackwardOperands& x, const AttentionVariant& variant,
                   const Axis& cta, const Axis& warpgroup, int64_t stages) {
-  const detail::ItemQueue<BackwardItem> items(scope, backward_consumers);
+  const ItemQueue<BackwardItem> items(scope, backward_consumers);
   const detail::KeyBlock block(scope, x, variant, warpgroup, stages);
-  const detail::ProducerTickets tickets(scope, cta, detail::ProducerTickets::First::drawn);
+  const ProducerTickets tickets(scope, cta, FirstTicket::drawn);
   on_warpgroups({.first = backward_consumers, .registers = 40}, [&] {
     const detail::BackwardSchedule schedule(x, variant);
     // With offsets that are not valid, some items might wait for others that do not exist.

@@ -270,7 +270,10 @@ inlay::PagedAttentionConfig inlay::tuned_paged_attention_config(
     p.target = {};
     return detail::PagedTiling(p, default_paged_attention_config(p)).p;
   };
-  const PagedAttentionProblem wanted = filled_in(problem);
+  // A launch of a few tokens is tuned as the kernel variant that serves it.
+  const auto few = detail::with_few_tokens(problem, /*has_variant=*/false);
+  const bool is_few = few && sizes.q_len <= *few->max_tokens / std::max<int64_t>(sizes.batch, 1);
+  const PagedAttentionProblem wanted = filled_in(is_few ? *few : problem);
   const auto is_problem = [&](const Parameters& p) {
     return !detail::has_variant(p) && filled_in(detail::paged_problem(p)) == wanted &&
            p.integer("batch") == sizes.batch && p.integer("q_len") == sizes.q_len &&
@@ -278,5 +281,5 @@ inlay::PagedAttentionConfig inlay::tuned_paged_attention_config(
   };
   const auto tuned =
       detail::find_tuned(detail::describe_paged_attention(), is_problem, device, sm_count, file);
-  return tuned ? detail::paged_config(*tuned) : default_paged_attention_config(problem);
+  return tuned ? detail::paged_config(*tuned) : default_paged_attention_config(wanted);
 }

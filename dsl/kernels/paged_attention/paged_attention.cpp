@@ -9,7 +9,7 @@
 #include "inlay/dsl/kernels/paged_attention/consumer.h"
 #include "inlay/dsl/kernels/paged_attention/latent.h"
 #include "inlay/dsl/kernels/paged_attention/plan.h"
-#include "inlay/dsl/schedules/item_queue.h"
+#include "inlay/dsl/pipelines/item_queue.h"
 #include "inlay/dsl/schedules/tickets.h"
 
 namespace inlay {
@@ -30,7 +30,7 @@ class PagedAttention {
         items_(scope, t_.planner()),
         feed_(scope, t_, x_),
         shelf_(detail::PagedPlan::allocate_shelf(scope)),
-        tickets_(scope, cta, detail::ProducerTickets::First::own_index) {
+        tickets_(scope, cta, FirstTicket::own_index) {
     if (t_.has_scorer()) latent_.emplace(scope, t_, rules_, feed_);
     if (t_.is_quantized()) conversion_.emplace(t_, x_, feed_);
   }
@@ -79,10 +79,10 @@ class PagedAttention {
   const detail::PagedOperands& x_;
   const detail::AttentionRules& rules_;
   const Axis& cta_;
-  detail::ItemQueue<PagedItem> items_;
+  ItemQueue<PagedItem> items_;
   detail::PagedFeed feed_;
   Ref shelf_;
-  detail::ProducerTickets tickets_;
+  ProducerTickets tickets_;
   std::optional<detail::LatentConsumers> latent_;
   std::optional<detail::CacheConversion> conversion_;
 };

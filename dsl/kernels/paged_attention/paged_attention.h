@@ -66,7 +66,7 @@ PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem&
                                                     bool has_variant = false);
 
 /// What `inlay tune paged_attention` kept for this problem, for sequences of these lengths, this
-/// GPU and `--sms`, or else the default. Throws FileError for a damaged file.
+/// GPU and `--sms`, or else the default for them. Throws FileError for a damaged file.
 PagedAttentionConfig tuned_paged_attention_config(const PagedAttentionProblem& problem,
                                                   const AttentionSizes& sizes, const Device& device,
                                                   int sm_count = 0, const TuningFile& file = {});

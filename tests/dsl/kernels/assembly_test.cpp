@@ -67,6 +67,20 @@ void check_serving_matmuls(const Assembler& assemble) {
   for (const Kernel& variant : any_rows.variants()) check_log(assemble(variant));
 }
 
+void check_attention_family(const Assembler& assemble) {
+  for (const PagedAttentionProblem& problem : std::vector<PagedAttentionProblem>{
+           {.heads = 32, .kv_heads = 8},
+           {.heads = 32, .kv_heads = 8, .kv_dtype = e4m3},
+           {.heads = 16, .kv_heads = 1, .dim = 576, .value_dim = 512, .latent = true}}) {
+    CAPTURE(problem.dim, problem.kv_dtype == e4m3);
+    const Kernel kernel = paged_attention(problem);
+    check_log(assemble(kernel));
+    for (const Kernel& variant : kernel.variants()) check_log(assemble(variant));
+  }
+  for (const bool causal : {false, true})
+    check_log(assemble(attention_backward({.heads = 16, .dtype = bf16, .causal = causal})));
+}
+
 void check_attention(const Assembler& assemble) {
   const auto capped_window = [] {
     return AttentionVariant{
@@ -93,6 +107,7 @@ void check_library(const Assembler& assemble) {
   check_matmul_options(assemble);
   check_serving_matmuls(assemble);
   check_attention(assemble);
+  check_attention_family(assemble);
   using enum MatmulDimension;
   const MatmulProblem large{.m = 4096, .n = 4096, .k = 4096};
   std::vector<std::pair<MatmulProblem, TuningConfig>> cases{

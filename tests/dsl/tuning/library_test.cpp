@@ -94,7 +94,9 @@ TEST_CASE_METHOD(Tuned, "a paged configuration is found for its problem and leng
     return tuned_paged_attention_config(p, sizes, device, 0, file);
   };
   CHECK(found(problem, {2, 1, 70}).tile_keys == 48);
-  CHECK(found(problem, {2, 1, 71}) == default_paged_attention_config(problem));
+  CHECK(found(problem, {2, 1, 71}) ==
+        default_paged_attention_config({.heads = 2, .dim = 64, .max_tokens = 64}));
+  CHECK(found(problem, {2, 70, 70}) == default_paged_attention_config(problem));
   CHECK(found({.heads = 2, .dim = 64, .page = 8}, {2, 1, 70}).tile_keys == 128);
 }
 

@@ -27,6 +27,8 @@ const std::vector<Mutation> mutations{
      ""},
     {std::regex(R"(ld\.acquire\S* (%r\d+), \[[^;]*;)"), "mov.b32 $1, 1000000;"},
     {std::regex(R"(\.(acquire|release)\.(gpu|sys))"), ".relaxed.$2"},
+    {std::regex(R"(atom\.acq_rel)"), "atom.acquire"},
+    {std::regex(R"(atom\.acq_rel)"), "atom.release"},
 };
 
 // These follow a fault, and so never run here.
@@ -74,8 +76,7 @@ constexpr Excuse fence_at_send{"fence.proxy.async.global", "copy_smem_to_gmem(k.
 // for the kernels where that is not so, such as "a lone signal".
 constexpr Excuse entry_at_exit{"ld.acquire", "record("};
 constexpr Excuse barrier_at_exit{"bar.sync 0", "record("};
-constexpr Excuse count_at_exit{"atom.release", "record("};
-constexpr Excuse fence_at_exit{"fence.acq_rel", "record("};
+constexpr Excuse count_at_exit{"atom.acq_rel", "record("};
 
 // It keeps a fault's mark ahead of the entry, which other lanes announce. No fault happens here.
 constexpr Excuse lanes_at_entry{"bar.warp.sync", "record("};
@@ -267,8 +268,7 @@ TEST_CASE("what the all-gather can do without, a lone signal needs") {
     });
   };
   const Mutants mutants({.build = build}, {}, 2);
-  for (const Excuse& kind :
-       {entry_at_signal, entry_at_exit, barrier_at_exit, count_at_exit, fence_at_exit}) {
+  for (const Excuse& kind : {entry_at_signal, entry_at_exit, barrier_at_exit, count_at_exit}) {
     CAPTURE(kind.instruction, kind.source);
     CHECK(mutants.needs(kind));
   }
