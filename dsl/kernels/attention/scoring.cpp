@@ -67,7 +67,7 @@ OnlineSoftmax::Block Scoring::weigh(const Value& products, const Value& first_ke
 
 Value Scoring::is_misweighed(const OnlineSoftmax& softmax, const KeyRange& loaded,
                              const std::optional<KeyRange>& weighed) const {
-  const Value is_rounded = softmax.has_huge_peak() & has_close_scores(softmax, weighed);
+  Value is_rounded = softmax.has_huge_peak() & has_close_scores(softmax, weighed);
   if (!rules_.variant.window) return is_rounded;
   return is_rounded | rows_.sight.contradicts(queries(), loaded, seen_by_all());
 }

@@ -326,7 +326,7 @@ TEST_CASE("a softmax's log total survives a large peak, with one sum or many", "
     output("out", f32, {2, 1}).store(softmax.log_total());
   });
   // The peak rises with each block, and the second row is empty.
-  Numbers x(2 * keys, -INFINITY);
+  Numbers x(2 * keys, -std::numeric_limits<double>::infinity());
   double total = 0;
   for (int64_t key = 0; key < keys; ++key) {
     const int64_t below_peak = (keys - 1 - key) / 256 + key % 5;
