@@ -76,6 +76,7 @@ std::vector<Stage> pipeline(const CompileOptions& options, inlay::detail::Launch
   own("stagger-warpgroups", stagger_warpgroups);
   own("lower-copies", lower_copies);
   own("lower-thread-copies", lower_thread_copies);
+  own("share-boxes", share_boxes);
   own("overlap-launches", [options](KernelOp kernel) { return overlap_launches(kernel, options); });
   own("lower-to-threads",
       [options, &launch](KernelOp kernel) { return lower_to_threads(kernel, options, launch); });

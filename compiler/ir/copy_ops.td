@@ -114,9 +114,12 @@ def Inlay_TensorMapOp : Inlay_Op<"tensor_map", [Declaration, Derived, AttrSizedO
 def Inlay_TmaLoadOp : Inlay_Op<"tma_load", [Derived, AttrSizedOperandSegments, InFlight<"barrier">,
                                             ReachesCluster<"getMulticast()">]> {
   let summary = "Fetches one box to where `target` starts";
+  let description = [{
+    With `warp`, that warp issues it. Such boxes come in rounds, which count up from warp 0.
+  }];
   let arguments = (ins Reads<"tma", Inlay_TensorMapType>:$map, Variadic<I32>:$coordinates,
                        Optional<I64>:$rank, Writes<"tma">:$target, Syncs:$barrier,
-                       UnitAttr:$multicast, Inlay_Cache:$cache);
+                       UnitAttr:$multicast, Inlay_Cache:$cache, OptionalAttr<I64Attr>:$warp);
   let assemblyFormat = [{
     $map `[` $coordinates `]` (`on` $rank^)? `,` $target `,` $barrier (`cache` $cache^)?
     attr-dict `:` qualified(type($target)) `,` qualified(type($barrier))

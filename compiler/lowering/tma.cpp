@@ -1,5 +1,5 @@
-// Tensor maps and TMA transfers. A warpgroup's leader issues all of them, and does the waiting,
-// because the hardware keeps groups of stores for each thread.
+// Tensor maps and TMA transfers. A warpgroup's leader issues all the stores, and does the waiting,
+// because the hardware keeps groups of them for each thread.
 #include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/lowering/ops.h"
 #include "inlay/compiler/lowering/tile_access.h"
@@ -40,6 +40,24 @@ void append_policy(Emitter& b, std::string& text, SmallVector<Value>& operands,
   if (policy != CachePolicy::normal) append_operand(text, operands, b.cache_policy(policy));
 }
 
+// Gives each warp the operands of its own box of the round. Returns which threads issue one.
+Value take_round(Emitter& b, TmaLoadOp first, MutableArrayRef<Value> operands) {
+  // Rounds have the same distances between their targets, and so share the register for them.
+  Value distance = b.int32(0);
+  int64_t warps = 1;
+  for (auto box = dyn_cast_or_null<TmaLoadOp>(first->getNextNode());
+       box && box.getWarp() == static_cast<uint64_t>(warps);
+       box = dyn_cast_or_null<TmaLoadOp>(box->getNextNode())) {
+    const Value is_own = b.eq(b.thread.warp, warps++);
+    distance = b.select(is_own, b.sub(b.shared_address(box.getTarget()), operands[0]), distance);
+    for (auto [own, all] : llvm::zip(box.getCoordinates(), operands.drop_front(3)))
+      all = b.select(is_own, b.scalar(own), all);
+  }
+  operands[0] = b.add(operands[0], distance);
+  if (warps == b.team.threads() / 32) return b.thread.leads_warp;
+  return b.bit_and(b.thread.leads_warp, b.lt(b.thread.warp, warps));
+}
+
 }  // namespace
 
 void lower(Emitter& b, TensorMapOp op) {
@@ -54,9 +72,11 @@ void lower(Emitter& b, TensorMapOp op) {
 }
 
 void lower(Emitter& b, TmaLoadOp op, Value rank) {
+  if (op.getWarp().value_or(0) > 0) return;
   const int64_t dims = std::ssize(op.getCoordinates());
   SmallVector<Value> operands{b.shared_address(op.getTarget()), b.shared_address(op.getBarrier())};
   llvm::append_range(operands, box_operands(b, op.getMap(), op.getCoordinates(), rank));
+  const Value issues = op.getWarp() ? take_round(b, op, operands) : b.thread.leads_warpgroup;
   std::string text = fmt::format(
       "cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [$0], [$2, "
       "{}], [$1]",
@@ -66,7 +86,7 @@ void lower(Emitter& b, TmaLoadOp op, Value rank) {
     append_operand(text, operands, b.constant(b.getI16Type(), (1 << b.launch.cluster_size) - 1));
   }
   append_policy(b, text, operands, op.getCache());
-  b.ptx_if(b.thread.leads_warpgroup, text + ";", operands);
+  b.ptx_if(issues, text + ";", operands);
 }
 
 void lower(Emitter& b, TmaStoreOp op, Value rank) {

@@ -195,7 +195,8 @@ class CopyLowering {
   void emit_transfer(Value shared, ValueRange coordinates) {
     if (auto load = dyn_cast<CopyInOp>(copy_)) {
       TmaLoadOp::create(b_, map_, coordinates, global_.peer, shared, load.getBarrier(),
-                        /*multicast=*/static_cast<bool>(cta_index_), load.getCache());
+                        /*multicast=*/static_cast<bool>(cta_index_), load.getCache(),
+                        IntegerAttr());
     } else {
       TmaStoreOp::create(b_, shared, map_, coordinates, global_.peer, CopyEnds(copy_).update,
                          cast<CopyOutOp>(copy_).getCache());

@@ -40,14 +40,10 @@ size_t parameter_bytes(KernelOp kernel, const inlay::detail::LaunchRecipe& launc
       .back();
 }
 
-bool has_many_boxes(Block& block) { return llvm::hasNItemsOrMore(block.getOps<TmaLoadOp>(), 16); }
-
 class Lowering {
  public:
   Lowering(KernelOp kernel, const CompileOptions& options, inlay::detail::LaunchRecipe& launch)
-      : b_(kernel, options, launch) {
-    kernel.walk([this](Block* block) { shares_boxes_ |= has_many_boxes(*block); });
-  }
+      : b_(kernel, options, launch) {}
 
   LogicalResult run() {
     tensor_cores_.enter();
@@ -73,41 +69,11 @@ class Lowering {
   void lower_block(Block& block) {
     const FactsInBranch narrowed(b_.facts, block);
     announce_bodies(b_, block);
-    const bool shares = has_many_boxes(block);
-    SmallVector<TmaLoadOp> boxes;
     for (Operation& op : block) {
-      if (auto box = dyn_cast<TmaLoadOp>(op); box && !box.getRank() && !box.getMulticast()) {
-        if (shares) {
-          boxes.push_back(box);
-          continue;
-        }
-      }
-      if (!isMemoryEffectFree(&op) || op.hasTrait<OpTrait::IsTerminator>())
-        share_among_warps(std::exchange(boxes, {}));
       // Stored IR leaves out an empty yield, and with it its line.
       if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
       lower_op(&op);
     }
-    share_among_warps(boxes);
-  }
-
-  // Every warp goes through the instructions of a box, whichever thread issues it. Those take issue
-  // slots from the warps that compute.
-  void share_among_warps(ArrayRef<TmaLoadOp> boxes) {
-    if (boxes.empty()) return;
-    const size_t each = llvm::divideCeil(boxes.size(), layout::warps_per_warpgroup);
-    checks_.unless_lost([&] {
-      const llvm::SaveAndRestore leader(b_.thread.leads_warpgroup, b_.thread.leads_warp);
-      for (int64_t warp = 0; !boxes.empty(); ++warp) {
-        b_.when(b_.eq(b_.thread.warp, warp), [&] {
-          for (TmaLoadOp box : boxes.take_front(each)) {
-            b_.locate_at(box);
-            lower(b_, box, {});
-          }
-        });
-        boxes = boxes.drop_front(std::min(each, boxes.size()));
-      }
-    });
   }
 
   void lower_op(Operation* op) {
@@ -178,8 +144,6 @@ class Lowering {
         .Case([&](CopyOutWaitOp wait) {
           release_held_launch(b_, wait);
           lower(b_, wait);
-          // Only the leader has waited, and another warp may start the next copy.
-          if (shares_boxes_) sync_warpgroup(b_);
         })
         .Case([&](BeginSpanOp span) { spans_.begin(span); })
         .Case([&](EndSpanOp) { spans_.end(); })
@@ -398,7 +362,6 @@ class Lowering {
   LaunchProtocol protocol_{b_, checks_, faults_};
   SpanLog spans_{b_};
   TensorCores tensor_cores_{b_};
-  bool shares_boxes_ = false;
   LogicalResult status_ = success();
 };
 

@@ -114,12 +114,14 @@ class Orderer {
   }
 
   // `cp.async` lands by the generic proxy, after its threads have moved on. So whoever waits for it
-  // has to fence.
+  // has to fence: at once if a wgmma or a copy may read it, and else before it releases anything.
   void fence_after_gathers(KernelOp kernel) {
     DenseSet<Operation*> barriers;
     kernel.walk([&](GatherInOp copy) {
       const unsigned root = roots_.lookup(View(copy.getTarget()).root);
-      if (async_read_[root] || async_written_[root]) barriers.insert(View(copy.getBarrier()).root);
+      Operation* barrier = View(copy.getBarrier()).root;
+      if (async_read_[root]) barriers.insert(barrier);
+      if (async_written_[root]) gathered_.try_emplace(barrier, root_count_).first->second.set(root);
     });
     kernel.walk([&](Operation* wait) {
       if (!isa<WaitOp, TestOp>(wait) || !barriers.contains(View(wait->getOperand(0)).root)) return;
@@ -263,6 +265,10 @@ class Orderer {
     for (const Use& use : effects.uses) apply_access(use, effects.in_flight, pending);
     if (effects.fences) pending.unfenced.reset(effects.fences == Space::shared ? shared_ : global_);
     pending.saw_phase |= effects.waits_for == Work::barrier;
+    if (isa<WaitOp, TestOp>(op)) {
+      const auto landed = gathered_.find(View(op->getOperand(0)).root);
+      if (landed != gathered_.end()) pending.unfenced |= landed->second;
+    }
     if (effects.waits_for == Work::wgmma) {
       // Each warp waits for its own share, so the reads end like ordinary ones: at a barrier.
       for (auto [root, age] : llvm::enumerate(pending.wgmma_age)) {
@@ -288,6 +294,7 @@ class Orderer {
   Roots shared_;
   Roots async_read_;
   Roots async_written_;
+  DenseMap<Operation*, Roots> gathered_;  // By barrier: what lands there, and TMA writes too.
   DenseMap<Operation*, Pending> loop_states_;
   DenseMap<Operation*, Pending> last_trips_;  // What a loop of independent trips leaves behind.
 };

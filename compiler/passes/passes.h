@@ -59,6 +59,9 @@ LogicalResult lower_copies(KernelOp kernel);
 /// Turns the threads' copies into loops of loads and stores.
 LogicalResult lower_thread_copies(KernelOp kernel);
 
+/// Deals each long run of TMA boxes out to the warps of its warpgroup.
+LogicalResult share_boxes(KernelOp kernel);
+
 /// If launches are to overlap, and safely can, makes each warpgroup wait after its prologue.
 LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options);
 

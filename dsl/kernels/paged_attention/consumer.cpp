@@ -2,6 +2,8 @@
 // So a thin tile's products are transposed: the keys are their rows, and the queries their columns.
 #include "inlay/dsl/kernels/paged_attention/consumer.h"
 
+#include <numeric>
+
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
 #include "inlay/dsl/debug.h"
@@ -17,14 +19,19 @@ QueryRows rows_to_score(const PagedConsumer& self, const PagedItem& item) {
 }
 
 Value attend_wide(const PagedConsumer& self, Scope& scope, const LoadItem& item) {
-  const auto& [t, rules, feed, conversion, results] = self;
+  const auto& [t, rules, feed, conversion, turns, results] = self;
   const PagedItem own = item();
   const Ref sums = scope.accumulator(f32, {queries_per_warpgroup, *t.p.value_dim});
   const QueryRows rows = rows_to_score(self, own);
   const Scoring scoring(rules, rows, results.first_row());
   parts::OnlineSoftmax softmax = scoring.softmax(!rules.has_variant());
-  const KeyLoop blocks{rules,        feed.queries,  feed.keys,
-                       *feed.values, t.c.tile_keys, t.c.queries_in_registers};
+  const KeyLoop blocks{rules,
+                       feed.queries,
+                       feed.keys,
+                       *feed.values,
+                       t.c.tile_keys,
+                       t.c.queries_in_registers,
+                       turns ? &*turns : nullptr};
   if (conversion) feed.raw_keys->skip(max(own.end - own.begin, 0));
   when(own.begin < own.end,
        [&] { blocks.run(scoring, results.first_row(), own.begin, own.end, softmax, sums); });
@@ -36,37 +43,31 @@ Value attend_wide(const PagedConsumer& self, Scope& scope, const LoadItem& item)
       RowTotals::of({rules, same_rows, results.first_row()}, softmax, again, t.c.tile_keys));
 }
 
-// The weights pass through the queries' buffer, below the queries, in pieces of one swizzle's
-// width.
+// A latent cache's values are in `keys`. The weights pass through the queries' buffer, below the
+// queries, in pieces that fit its width. `stored` follows the fence that those need.
 void add_thin_values(const PagedConsumer& self, const Value& weights, const Ref& buffer,
-                     const Ref& sums) {
+                     const Ref& keys, const Ref& sums, const Body& stored) {
   const int64_t rows = self.t.c.thin_rows;
-  const auto place = [&](int64_t piece) {
-    return columns(buffer[slice((piece + 1) * rows, rows)], 64);
+  const int64_t count = self.t.c.tile_keys;
+  const int64_t width = std::gcd(count, padded(self.rules.dim));
+  const auto place = [&](int64_t first) {
+    return columns(buffer[slice((first / width + 1) * rows, rows)], width);
   };
-  const int64_t pieces = self.t.c.tile_keys / 64;
-  for (int64_t piece = 0; piece < pieces; ++piece)
-    place(piece).store(slice(weights, 1, piece * 64, 64));
-  const Ref values = self.feed.values ? self.feed.values->front()
-                                      : columns(self.feed.keys.front(), self.rules.value_dim);
-  for (int64_t piece = 0; piece < pieces; ++piece)
-    wgmma(sums, values[slice(piece * 64, 64)].transposed(), place(piece).transposed());
-  if (self.feed.values) return;
-  wgmma_wait();
-  self.feed.keys.pop();
+  for (int64_t first = 0; first < count; first += width)
+    place(first).store(slice(weights, 1, first, width));
+  stored();
+  const Ref values =
+      self.feed.values ? self.feed.values->front() : columns(keys, self.rules.value_dim);
+  for (int64_t first = 0; first < count; first += width)
+    wgmma(sums, values[slice(first, width)].transposed(), place(first).transposed());
 }
 
-Value thin_products(const PagedConsumer& self, Scope& scope, const Ref& queries) {
+Value thin_products(const PagedConsumer& self, Scope& scope, const Ref& keys, const Ref& queries) {
   const Ref products = scope.accumulator(f32, {self.t.c.tile_keys, self.t.c.thin_rows});
-  if (self.conversion) {
-    wgmma(products, self.conversion->take_keys(), queries.transposed());
-    return transpose(products.load());
-  }
   const int64_t depth = summed(self.rules.dim);
-  wgmma(products, columns(self.feed.keys.front(), depth), columns(queries, depth).transposed());
-  const Value transposed = products.load();
-  if (self.feed.values) self.feed.keys.pop();
-  return transpose(transposed);
+  self.conversion ? wgmma(products, self.conversion->widened_keys(keys), queries.transposed())
+                  : wgmma(products, columns(keys, depth), columns(queries, depth).transposed());
+  return transpose(products.load());
 }
 
 Value attend_thin(const PagedConsumer& self, Scope& scope, const PagedItem& item) {
@@ -75,25 +76,35 @@ Value attend_thin(const PagedConsumer& self, Scope& scope, const PagedItem& item
   const QueryRows rows = rows_to_score(self, item);
   const Scoring scoring(self.rules, rows, constant(i32, 0), t.c.thin_rows);
   parts::OnlineSoftmax softmax = scoring.softmax(/*defers_sums=*/false, t.c.tile_keys);
-  // Their product runs on while the next keys are taken.
-  const auto pop_values = [&] {
-    if (self.feed.values) self.feed.values->pop();
-  };
+  const Queue& keys = self.conversion ? *self.feed.raw_keys : self.feed.keys;
+  const std::optional<Queue>& values = self.feed.values;
   when(item.begin < item.end, [&] {
     const Ref buffer = self.feed.queries.front();
     loop({item.begin, item.end}, [&](const Value& block) {
+      // The product with the values runs on while the next keys are taken.
+      const auto release = [&] {
+        keys.pop();
+        when(block.as(i32) > item.begin, [&] { values->pop(); });
+      };
       run_scoped([&](Scope& step) {
-        const Value products = thin_products(self, step, buffer[slice(0, t.c.thin_rows)]);
+        const Ref own_keys = keys.front();
+        const Value products = thin_products(self, step, own_keys, buffer[slice(0, t.c.thin_rows)]);
         wgmma_wait();
-        when(block.as(i32) > item.begin, pop_values);
+        if (values && !self.conversion) release();
         const auto [weights, decay] =
             scoring.weigh(products, block.as(i32) * t.c.tile_keys, softmax);
         sums.store(sums.load() * transpose(decay));
-        add_thin_values(self, weights.as(self.rules.dtype), buffer, sums);
+        // Threads have read converted keys, so releasing those any sooner would take a fence more.
+        add_thin_values(self, weights.as(self.rules.dtype), buffer, own_keys, sums, [&] {
+          if (self.conversion) release();
+        });
       });
+      if (values) return;
+      wgmma_wait();
+      keys.pop();
     });
     wgmma_wait();
-    pop_values();
+    if (values) values->pop();
     self.feed.queries.pop();
   });
   softmax.finish();
@@ -119,7 +130,13 @@ void PagedConsumer::run(const LoadItem& item) const {
     results.complete(item(), is_in_doubt.load());
   };
   if (t.c.warpgroups == 1) return attend();
-  when(results.first_row() < item().rows, attend, [&] { feed.pass_over(item()); });
+  const auto pass_over = [&] {
+    const PagedItem own = item();
+    feed.pass_over(own, [&] {
+      if (turns) when(~own.is_thin(t), [&] { turns->take([] {}); });
+    });
+  };
+  when(results.first_row() < item().rows, attend, pass_over);
 }
 
 }  // namespace inlay::detail

@@ -3,6 +3,7 @@
 
 #include "inlay/dsl/kernels/paged_attention/conversion.h"
 #include "inlay/dsl/kernels/paged_attention/results.h"
+#include "inlay/dsl/pipelines/turns.h"
 
 namespace inlay::detail {
 
@@ -13,6 +14,7 @@ struct PagedConsumer {
   const AttentionRules& rules;
   const PagedFeed& feed;
   const std::optional<CacheConversion>& conversion;
+  const std::optional<Turns>& turns;
   const PagedResults& results;
 };
 

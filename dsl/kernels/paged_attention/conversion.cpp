@@ -67,11 +67,7 @@ void CacheConversion::convert_queries(const PagedItem& item, const Ref& stage) c
       convert_wide);
 }
 
-Value CacheConversion::take_keys() const {
-  const Value keys = feed_.raw_keys->front().load();
-  feed_.raw_keys->pop();
-  return reordered(keys.as(f16));
-}
+Value CacheConversion::widened_keys(const Ref& raw) const { return reordered(raw.load().as(f16)); }
 
 // A thread of a left operand has two of each eight columns. It loads neighbours in their place.
 Value CacheConversion::reordered(const Value& tile) const {

@@ -13,9 +13,8 @@ class CacheConversion {
   /// The work of the converter, which stands between the producer and the consumers. It leaves a
   /// thin item's keys to the consumer.
   void run(const PagedItem& item) const;
-  /// Takes the next block of those, as a left operand. Its columns are in the order of the
-  /// queries'.
-  Value take_keys() const;
+  /// A block of those as a left operand. Its columns are in the order of the queries'.
+  Value widened_keys(const Ref& raw) const;
   /// What makes the products of the converted keys and queries true.
   Value key_factor(const PagedItem& item) const;
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::array paged_tunables{"warpgroups",           "tile_keys", "stages",
                                     "queries_in_registers", "thin_rows", "team",
-                                    "separate_planner",     "cache"};
+                                    "separate_planner",     "cache",     "take_turns"};
 
 // DeepSeek's cache, which no other is as wide as.
 bool is_latent(const Parameters& p) {
@@ -57,7 +57,8 @@ PagedAttentionConfig paged_config(const Parameters& p) {
               .value_or(base.separate_planner && keys <= base.tile_keys && !holds_queries),
           p.has("cache")
               ? static_cast<CachePolicy>(p.choice("cache", {"normal", "evict_first", "evict_last"}))
-              : base.cache};
+              : base.cache,
+          if_set(p, "take_turns", &Parameters::flag).value_or(base.take_turns)};
 }
 
 // A configuration that is given serves every launch. The variant is tuned for decoding.
@@ -245,7 +246,8 @@ LibraryKernel describe_paged_attention() {
            {"thin_rows", "", "A tile of at most this many rows is not padded to 64: 0, 8 or 16"},
            {"team", "", "CTAs that read the same pages at once, each for another KV head"},
            {"separate_planner", "", "One more warpgroup finds the work items"},
-           {"cache", "", "The L2 cache's policy for k and v: normal, evict_first or evict_last"}},
+           {"cache", "", "The L2 cache's policy for k and v: normal, evict_first or evict_last"},
+           {"take_turns", "", "The consumers start their products one after another"}},
       .infer = infer_paged_sizes,
       .reference = paged_reference,
       .tunable = {paged_tunables.begin(), paged_tunables.end()},

@@ -3,6 +3,7 @@
 // there and the table anything.
 #include "inlay/dsl/kernels/paged_attention/feed.h"
 
+#include <bit>
 #include <numeric>
 
 #include "inlay/dsl/array.h"
@@ -27,11 +28,10 @@ Ref head_of(const Ref& cache, const Value& head) {
 PagedFeed::PagedFeed(Scope& scope, const PagedTiling& t, const PagedOperands& operands)
     : queries(tile_queue(scope, "queries", t, t.query_buffer_rows(), t.p.dim, t.query_stages(),
                          t.c.warpgroups)),
-      keys(tile_queue(scope, "keys", t, t.c.tile_keys, t.p.dim, t.key_stages(),
-                      t.has_scorer() ? t.producer() : t.c.warpgroups)),
+      keys(tile_queue(scope, "keys", t, t.c.tile_keys, t.p.dim, t.key_stages(), t.holders())),
       t_(t),
       x_(operands),
-      pages_(scope.shared("pages", i32, {2, pieces()})) {
+      pages_(scope.shared("pages", i32, {2 * run_blocks(), pieces()})) {
   if (t.p.latent) return;
   values.emplace(
       tile_queue(scope, "values", t, t.c.tile_keys, *t.p.value_dim, t.c.stages, t.c.warpgroups));
@@ -54,29 +54,36 @@ void PagedFeed::in_order(const PagedItem& item, const BlockAction& keys_of,
   });
 }
 
-// The table's entries are loaded a block ahead, since a load takes as long as a block does.
+// The table's entries are loaded for a run of blocks at a time, and a run ahead.
 void PagedFeed::load(const PagedItem& item, const Body& announce) const {
-  const auto pieces_of = [&](const Value& block) {
-    return block.as(u32) * pieces() + iota({pieces()}).as(u32);
+  const int64_t count = run_blocks() * pieces();
+  const auto pieces_from = [&](const Value& block) {
+    return block.as(u32) * pieces() + iota({count}).as(u32);
   };
-  const auto pages_of = [&](const Value& block) {
+  const auto pages_from = [&](const Value& block) {
     const Ref table = unguarded(x_.page_table, item.sequence);
-    return Elements(table, {pieces_of(block) / (t_.p.page / piece())}).load();
+    return Elements(table, {pieces_from(block) / (t_.p.page / piece())}).load();
   };
-  const Var next_pages(pages_of(item.begin));
+  const Var next_pages(pages_from(item.begin));
   announce();
-  // A lone buffer for the queries is free only near the end of the item before.
+  // A lone buffer for the queries is free only near the end of the item before. And in decoding,
+  // the sooner the first keys are asked for, the sooner the memory is busy.
   const bool loads_queries = !t_.is_quantized();
-  const bool come_first = t_.query_stages() > 1 || t_.c.queries_in_registers;
+  const bool come_first =
+      (t_.query_stages() > 1 && t_.c.warpgroups > 1) || t_.c.queries_in_registers;
   if (loads_queries && come_first) when(item.begin < item.end, [&] { fetch_queries(item); });
 
-  const Var is_outside(full(boolean, {pieces()}, false));
-  const auto keys_of = [&](const Value& block) {
-    const Value first_key = pieces_of(block).as(i32) * piece();
-    is_outside |= (first_key + piece() > item.first_key) & (first_key < item.lengths.keys) &
+  const Var is_outside(full(boolean, {count}, false));
+  const auto start_run = [&](const Value& block) {
+    const Value first_key = pieces_from(block).as(i32) * piece();
+    is_outside |= (first_key + piece() > item.first_key) &
+                  (first_key < min(item.lengths.keys, item.end * t_.c.tile_keys)) &
                   ~x_.is_in_cache(next_pages.load());
-    pages_[block.as(u32) % 2].store(next_pages.load());
-    next_pages.store(pages_of(block + 1));
+    pages_.reshaped({2, count})[place_of(item, block) / run_blocks()].store(next_pages.load());
+    next_pages.store(pages_from(block + run_blocks()));
+  };
+  const auto keys_of = [&](const Value& block) {
+    when(place_of(item, block) % run_blocks() == 0, [&] { start_run(block); });
     fetch(item, x_.k, block, raw_keys ? *raw_keys : keys);
   };
   in_order(
@@ -112,7 +119,7 @@ void PagedFeed::fetch(const PagedItem& item, const Ref& cache, const Value& bloc
                       const Queue& queue) const {
   const int64_t width = t_.c.tile_keys;
   const Ref own = head_of(cache, item.kv_head(t_));
-  const Ref pages = pages_[block.as(u32) % 2];
+  const Ref pages = pages_[place_of(item, block)];
   const Value first_key = block * width;
   const auto gather = [&](const Ref& stage, const Barrier& filled) {
     const Value offset = iota({width});
@@ -145,14 +152,27 @@ void PagedFeed::fetch(const PagedItem& item, const Ref& cache, const Value& bloc
 
 int64_t PagedFeed::piece() const { return std::gcd(t_.p.page, t_.c.tile_keys); }
 
-void PagedFeed::pass_over(const PagedItem& item) const {
+// More would take shared memory that a latent cache does not leave.
+int64_t PagedFeed::run_blocks() const {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(64 / pieces(), 1, 16)));
+}
+
+Value PagedFeed::place_of(const PagedItem& item, const Value& block) const {
+  return (block - item.begin).as(u32) % (2 * run_blocks());
+}
+
+void PagedFeed::pass_over(const PagedItem& item, const Body& each_block) const {
   const auto drop = [](const Queue& queue) {
     queue.front();
     queue.pop();
   };
   const Value has_keys = ~item.is_thin(t_) | !t_.is_quantized();
   in_order(
-      item, [&](const Value&) { when(has_keys, [&] { drop(keys); }); },
+      item,
+      [&](const Value&) {
+        when(has_keys, [&] { drop(keys); });
+        each_block();
+      },
       [&](const Value&) { drop(*values); },
       [&](const Value& block) { when(block < item.begin, [&] { drop(queries); }); });
 }

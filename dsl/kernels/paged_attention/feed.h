@@ -14,7 +14,7 @@ class PagedFeed {
   /// The producer's work. `announce` runs while it waits for the page table.
   void load(const PagedItem& item, const Body& announce) const;
   /// That of a consumer for which the item has no rows.
-  void pass_over(const PagedItem& item) const;
+  void pass_over(const PagedItem& item, const Body& each_block) const;
   /// The keys are a block ahead of the values, as they are used. `after` follows each such pair,
   /// and gets the block of the values: first of all, one less than `item.begin`.
   void in_order(const PagedItem& item, const BlockAction& keys_of, const BlockAction& values_of,
@@ -33,10 +33,12 @@ class PagedFeed {
   // A block's pieces have this many keys each, which lie in one page.
   int64_t piece() const;
   int64_t pieces() const { return t_.c.tile_keys / piece(); }
+  int64_t run_blocks() const;
+  Value place_of(const PagedItem& item, const Value& block) const;  // In `pages_`.
 
   const PagedTiling& t_;
   const PagedOperands& x_;
-  Ref pages_;  // Of the pieces of two blocks: the keys' and the values'.
+  Ref pages_;  // Of the pieces of two runs of blocks, since the values lag behind the keys.
 };
 
 }  // namespace inlay::detail

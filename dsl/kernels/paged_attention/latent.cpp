@@ -26,18 +26,19 @@ void LatentConsumers::score(const LoadItem& item) const {
         const Value block = index.as(i32);
         const Ref products = scope.accumulator(f32, {t_.rows(), t_.c.tile_keys});
         wgmma(products, queries, columns(feed_.keys.front(), summed(t_.p.dim)).transposed());
-        const Value scores = products.load();
-        feed_.keys.pop();
-        when(block + 1 == own.end, [&] { feed_.queries.pop(); });
-        const parts::OnlineSoftmax::Block next =
-            scoring.weigh(scores, block * t_.c.tile_keys, softmax);
+        // The holders pop the keys, which they are the last to read.
+        feed_.keys.skip(1);
+        // The wait for the weights' buffer passes while the product runs.
         weights_.push_with([&](const Ref& stage, const Barrier& filled) {
+          const parts::OnlineSoftmax::Block next =
+              scoring.weigh(products.load(), block * t_.c.tile_keys, softmax);
           columns(stage, t_.c.tile_keys).store(next.weights.as(t_.p.dtype));
           factors_[0].store(next.decay);
           filled.arrive();
         });
       });
     });
+    feed_.queries.pop();
   });
   softmax.finish();
   const RowTotals totals = RowTotals::of(scoring, softmax, own, t_.c.tile_keys);
@@ -56,15 +57,17 @@ void LatentConsumers::hold(const LoadItem& item, const PagedResults& results,
     loop({own.begin, own.end}, [&](const Value&) {
       const Ref values =
           feed_.keys.front()[{whole, slice(holder * t_.held_columns(), t_.held_columns())}];
-      const Ref weights = columns(weights_.front(), t_.c.tile_keys);
-      sums.store(sums.load() * factors_[0].load());
+      // From registers, they take less of shared memory's bandwidth, and the scorer needs no fence.
+      const Value weights = columns(weights_.front(), t_.c.tile_keys).load();
+      const Value decay = factors_[0].load();
+      weights_.pop();
+      sums.store(sums.load() * decay);
       // One instruction's operands have to fit the registers that the CTA is launched with.
       const int64_t width = t_.held_columns() == 256 ? 128 : t_.held_columns();
       for (int64_t first = 0; first < t_.held_columns(); first += width)
         wgmma(sums.sliced(1, slice(first, width)), weights, values.sliced(1, slice(first, width)));
       wgmma_wait();
       feed_.keys.pop();
-      weights_.pop();
     });
     weights_.front();
     const RowTotals totals{factors_[0].load(), factors_[1].load(), factors_[2].load()};

@@ -22,7 +22,7 @@ using detail::PagedTiling;
 class PagedAttention {
  public:
   PagedAttention(Scope& scope, const PagedTiling& tiling, const detail::PagedOperands& operands,
-                 const detail::AttentionRules& rules, const Axis& cta)
+                 const detail::AttentionRules& rules, const Axis& cta, const Axis& warpgroup)
       : t_(tiling),
         x_(operands),
         rules_(rules),
@@ -33,9 +33,11 @@ class PagedAttention {
         tickets_(scope, cta, FirstTicket::own_index) {
     if (t_.has_scorer()) latent_.emplace(scope, t_, rules_, feed_);
     if (t_.is_quantized()) conversion_.emplace(t_, x_, feed_);
+    if (t_.c.take_turns && t_.c.warpgroups > 1) turns_.emplace(scope, warpgroup, t_.c.warpgroups);
   }
 
-  void run(const detail::PagedResults& results, const Axis& warpgroup) const {
+  void run(const detail::PagedPlan& plan, const detail::PagedResults& results,
+           const Axis& warpgroup) const {
     const auto role = [&](int64_t first) {
       return Role{.first = first, .registers = t_.registers_of(first)};
     };
@@ -43,7 +45,7 @@ class PagedAttention {
                               const std::function<void(const LoadItem&)>& body) {
       on_warpgroups(takers, [&] { items_.take_all(body); });
     };
-    on_warpgroups(role(t_.planner()), [&] { plan(); });
+    on_warpgroups(role(t_.planner()), [&] { schedule(plan); });
     if (t_.c.separate_planner)
       take_all(role(t_.producer()), [&](const LoadItem& item) { load(item(), [] {}); });
     if (latent_) take_all(role(t_.holders()), [&](const LoadItem& item) { latent_->score(item); });
@@ -51,16 +53,14 @@ class PagedAttention {
       take_all(role(t_.holders()), [&](const LoadItem& item) { conversion_->run(item()); });
     take_all({.count = t_.holders()}, [&](const LoadItem& item) {
       if (latent_) return latent_->hold(item, results, warpgroup);
-      detail::PagedConsumer{t_, rules_, feed_, conversion_, results}.run(item);
+      detail::PagedConsumer{t_, rules_, feed_, conversion_, turns_, results}.run(item);
     });
   }
 
  private:
-  void plan() const {
-    const detail::PagedPlan plan(shelf_, t_, x_, rules_.variant, cta_.size());
-    when(~plan.is_valid() & (cta_ == 0), [&] { x_.report_lengths(); });
+  void schedule(const detail::PagedPlan& plan) const {
     tickets_.for_each(plan.tickets(), [&](const Value& ticket) {
-      plan.for_each_item(ticket, [&](const PagedItem& item) {
+      plan.for_each_item(shelf_, ticket, [&](const PagedItem& item) {
         const auto announce = [&] { items_.push(item); };
         t_.c.separate_planner ? announce() : load(item, announce);
       });
@@ -69,6 +69,7 @@ class PagedAttention {
       if (t_.c.separate_planner) when(is_near_end, [&] { items_.reserve(); });
     });
     items_.close();
+    when(~plan.is_valid() & (cta_ == 0), [&] { x_.report_lengths(); });
   }
 
   void load(const PagedItem& item, const Body& announce) const {
@@ -85,6 +86,7 @@ class PagedAttention {
   ProducerTickets tickets_;
   std::optional<detail::LatentConsumers> latent_;
   std::optional<detail::CacheConversion> conversion_;
+  std::optional<Turns> turns_;
 };
 
 Kernel record_paged_attention(const PagedTiling& t, const DeclareVariant& declare) {
@@ -95,9 +97,12 @@ Kernel record_paged_attention(const PagedTiling& t, const DeclareVariant& declar
     const Axis cta = grid_axis("block", max(min(sm_count(), detail::most_paged_ctas), t.team));
     const Axis warpgroup = warpgroup_axis("warpgroup", t.planner() + 1);
     detail::PagedResults results(t, x, rules, cta, warpgroup);
+    const detail::PagedPlan plan(t, x, rules.variant, cta.size());
+    // Meanwhile the first warpgroup sets up the barriers.
+    when(warpgroup == t.planner(), [&] { plan.make(); });
     run_scoped([&](Scope& scope) {
       results.allocate_staging(scope);
-      PagedAttention(scope, t, x, rules, cta).run(results, warpgroup);
+      PagedAttention(scope, t, x, rules, cta, warpgroup).run(plan, results, warpgroup);
     });
   });
 }

@@ -48,6 +48,7 @@ struct PagedAttentionConfig {
   /// One more warpgroup finds the work items, while the producer loads. It suits prefill.
   bool separate_planner = false;
   CachePolicy cache = CachePolicy::normal;  ///< Of the keys and values that TMA copies.
+  bool take_turns = false;  ///< Ping-pong between two consumers, on all but thin tiles.
 
   bool operator==(const PagedAttentionConfig&) const = default;
 };

@@ -33,13 +33,13 @@ struct PagedPlan::Costs {
   Value span;  ///< What is charged, which is more for a short tile.
 };
 
-PagedPlan::PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOperands& operands,
+PagedPlan::PagedPlan(const PagedTiling& tiling, const PagedOperands& operands,
                      const AttentionVariant& variant, const Value& ctas)
     : t_(tiling),
       x_(operands),
       variant_(variant),
       ctas_(divide(ctas, t_.team) * t_.team),
-      shelf_(shelf),
+      whole_tiles_(constant(i32, 0)),
       shared_blocks_(constant(i32, 0)),
       share_(constant(i32, 0)),
       chunk_(constant(i32, 0)),
@@ -47,7 +47,9 @@ PagedPlan::PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOpe
       found_(constant(i32, 0)),
       before_found_(constant(i32, 0)),
       after_found_(constant(i32, 0)),
-      all_blocks_(constant(f32, 0)) {
+      all_blocks_(constant(f32, 0)) {}
+
+void PagedPlan::make() const {
   const Value zeros = full(i32, {chunk}, 0);
   const Var whole_tiles(zeros);
   const Var shared_tiles(zeros);
@@ -79,10 +81,9 @@ PagedPlan::PagedPlan(const Ref& shelf, const PagedTiling& tiling, const PagedOpe
         return was_unknown & (reduce_max(has_prefill.load()) | (all_blocks_.load() > longest));
       },
       [] {});
-  is_valid_ = all_blocks_.load() < infinity;
   const int64_t teams_of_tile = t_.streams() / t_.team;
-  whole_tiles_ = select(is_valid_, sum(whole_tiles.load()) * t_.streams(), 0);
-  shared_blocks_.store(select(is_valid_, sum(shared_blocks.load()) * teams_of_tile, 0));
+  whole_tiles_.store(select(is_valid(), sum(whole_tiles.load()) * t_.streams(), 0));
+  shared_blocks_.store(select(is_valid(), sum(shared_blocks.load()) * teams_of_tile, 0));
   const Value heaviest_bits = reduce_max(bitcast(heaviest.load(), i32));
   share_.store(choose_share(sum(shared_tiles.load()) * teams_of_tile, bitcast(heaviest_bits, f32)));
 }
@@ -231,16 +232,20 @@ PagedItem PagedPlan::locate(const Value& ticket, const Value& is_share, const Va
           .parts = parts.load()};
 }
 
-void PagedPlan::while_shelved(const Var& position, const Body& body) const {
+void PagedPlan::while_shelved(const Ref& shelf, const Var& position, const Body& body) const {
   const std::array state{shared_blocks_, share_,       chunk_,      before_chunk_, found_,
                          before_found_,  after_found_, all_blocks_, position};
-  for (int64_t at = 0; const Var& word : state) shelf_[at++].store(bitcast(word.load(), i32));
+  // One store, since each would wait for all the warps.
+  Value words = full(i32, {shelved_words}, 0);
+  for (int64_t at = 0; const Var& word : state)
+    words = select(iota({shelved_words}) == at++, bitcast(word.load(), i32), words);
+  shelf.store(words);
   body();
   for (int64_t at = 0; const Var& word : state)
-    word.store(bitcast(shelf_[at++].load(), word.load().dtype()));
+    word.store(bitcast(shelf[at++].load(), word.load().dtype()));
 }
 
-void PagedPlan::for_each_item(const Value& ticket,
+void PagedPlan::for_each_item(const Ref& shelf, const Value& ticket,
                               const std::function<void(const PagedItem&)>& visit) const {
   const Value number = ticket.as(i32);
   const Value is_share = number < share_tickets();
@@ -251,7 +256,7 @@ void PagedPlan::for_each_item(const Value& ticket,
              [&] {
                const PagedItem item = locate(number, is_share, position);
                const auto run = [&] { when(item.rows > 0, [&] { visit(item); }); };
-               t_.planner() == t_.producer() ? while_shelved(position, run) : run();
+               t_.planner() == t_.producer() ? while_shelved(shelf, position, run) : run();
                goes_on.store(is_share & (position.load() < end_of_share(number)));
              });
   when(is_share, [&] {

@@ -3,6 +3,7 @@
 #include "inlay/dsl/kernels/paged_attention/results.h"
 
 #include <bit>
+#include <numeric>
 
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
@@ -36,8 +37,10 @@ PagedResults::PagedResults(const PagedTiling& tiling, const PagedOperands& opera
     : t_(tiling), x_(operands), rules_(rules), cta_(cta), holder_(warpgroup) {
   if (t_.p.batch_invariant) return;
   const Value teams = cta.size() / t_.team;
-  means_ = scratch("means", f32, {teams, 2, t_.team, t_.holders(), held_rows, t_.held_columns()});
-  totals_ = scratch("totals", f32, {teams, 2, t_.team, t_.holders(), held_rows, 2});
+  means_ =
+      scratch("means", f32,
+              {teams, 2, t_.team, t_.holders(), t_.held_columns() / strip(), held_rows, strip()});
+  totals_ = scratch("totals", f32, {teams, 2, t_.team, t_.holders(), 1, held_rows, 2});
   saved_ = semaphores("saved", {most_paged_ctas, t_.holders()});
 }
 
@@ -59,10 +62,13 @@ Value PagedResults::own_rows(const PagedItem& item) const {
   return min(item.rows - first_row(), held_rows);
 }
 
-// As [teams, 2, 64, columns].
-Ref PagedResults::own_slots(const Ref& array) const {
+int64_t PagedResults::strip() const { return std::gcd(t_.held_columns(), 32); }
+
+// As [teams, 2, strips, the item's rows, columns].
+Ref PagedResults::own_slots(const Ref& array, const PagedItem& item) const {
   const Value member = cta_.as(u32) % t_.team;
-  return array[{whole, whole, member, slice(holder_, 1)}][{whole, whole, 0}];
+  const Ref all = array[{whole, whole, member, slice(holder_, 1)}][{whole, whole, 0}];
+  return all[{whole, whole, whole, slice(0, own_rows(item))}];
 }
 
 Value PagedResults::factor_of(const PagedItem& item, const RowTotals& totals) const {
@@ -71,43 +77,48 @@ Value PagedResults::factor_of(const PagedItem& item, const RowTotals& totals) co
 }
 
 Value PagedResults::save(const PagedItem& item, const Ref& sums, const RowTotals& totals) const {
-  const Value factor = factor_of(item, totals);
-  const Value is_in_doubt = reduce_max(overflows(sums, factor, t_.p.dtype));
-  save(item, [&] { return sums.load(); }, factor, totals, is_in_doubt);
-  return is_in_doubt;
+  return save(
+      item, [&] { return sums.load(); },
+      [&](const Value& factor) { return overflows(sums, factor, t_.p.dtype); }, totals);
 }
 
 Value PagedResults::save(const PagedItem& item, const Value& sums, const RowTotals& totals) const {
-  const Value factor = factor_of(item, totals);
-  const Value is_in_doubt = reduce_max(overflows(sums * sums, factor, t_.p.dtype));
-  save(item, [&] { return sums; }, factor, totals, is_in_doubt);
-  return is_in_doubt;
+  return save(
+      item, [&] { return sums; },
+      [&](const Value& factor) { return overflows(sums * sums, factor, t_.p.dtype); }, totals);
 }
 
-void PagedResults::save(const PagedItem& item, const std::function<Value()>& sums,
-                        const Value& factor, const RowTotals& totals,
-                        const Value& is_in_doubt) const {
+Value PagedResults::save(const PagedItem& item, const std::function<Value()>& sums,
+                         const std::function<Value(const Value&)>& overflow_by,
+                         const RowTotals& totals) const {
+  const Value factor = factor_of(item, totals);
+  const int64_t count = factor.shape().front();
+  const auto slot = [&](const Ref& array) {
+    const Ref own = unguarded(own_slots(array, item), cta_.as(u32) / t_.team);
+    return own[(item.part == 0).as(i32)][{whole, slice(0, count)}];
+  };
+  // They are on their way while the rows are checked.
+  const auto store_means = [&] {
+    const Value means = permute(reshape(sums() * factor, {count, -1, strip()}), {1, 0, 2});
+    slot(means_)[slice(0, means.shape().front())].store(means);
+  };
+  if (saved_) when(item.parts > 1, [&] { named_scope("store", store_means); });
+  const Value is_in_doubt = reduce_max(overflow_by(factor));
   const auto store_whole = [&] {
     // The slow path's stores might overtake a copy.
     std::optional<Value> is_staged;
-    if (staging_ && factor.shape().front() == held_rows)
-      is_staged = (own_rows(item) == held_rows) & ~is_in_doubt;
+    if (staging_ && count == held_rows) is_staged = (own_rows(item) == held_rows) & ~is_in_doubt;
     store(item, first_row(), sums(), factor,
           fma(totals.peak, rules_.peak_scale(), totals.log_total), is_staged);
   };
-  const auto store_part = [&] {
-    const Value means = sums() * factor;
-    const auto slot = [&](const Ref& array) {
-      const Ref own = unguarded(own_slots(array), cta_.as(u32) / t_.team)[(item.part == 0).as(i32)];
-      return own[slice(0, own_rows(item))][slice(0, means.shape().front())];
-    };
-    columns(slot(means_), means.shape().back()).store(means);
-    slot(totals_)[{whole, slice(0, 1)}].store(totals.peak);
-    slot(totals_)[{whole, slice(1, 1)}].store(
+  const auto store_totals = [&] {
+    slot(totals_)[{0, whole, slice(0, 1)}].store(totals.peak);
+    slot(totals_)[{0, whole, slice(1, 1)}].store(
         select(is_in_doubt, not_a_number, exp(totals.log_total, Precision::fast)));
   };
   named_scope("store",
-              [&] { saved_ ? when(item.parts == 1, store_whole, store_part) : store_whole(); });
+              [&] { saved_ ? when(item.parts == 1, store_whole, store_totals) : store_whole(); });
+  return is_in_doubt;
 }
 
 void PagedResults::complete(const PagedItem& item, const Value& is_in_doubt) const {
@@ -118,7 +129,9 @@ void PagedResults::complete(const PagedItem& item, const Value& is_in_doubt) con
     // Each way has many loads in flight: of many parts, or of many rows.
     when((item.parts > 4) | (item.rows <= rows_in(512)),
          [&] { is_wrong.store(merge(item, rows_in(512), 16)); },
-         [&] { is_wrong.store(merge(item, rows_in(is_roomy ? 4096 : 2048), is_roomy ? 2 : 3)); });
+         [&] {
+           is_wrong.store(merge(item, is_roomy ? t_.rows() : rows_in(2048), is_roomy ? 1 : 3));
+         });
   };
   if (saved_) {
     when(item.parts > 1, [&] {
@@ -179,27 +192,28 @@ Value PagedResults::merge(const PagedItem& item, int64_t count, int64_t parts_at
   const Value first_team = (cta_.as(u32) / t_.team).as(i32) - item.part;
   const Var is_in_doubt(full(boolean, {count, 1}, false));
   loop({0, own_rows(item), count}, [&](const Value& row) {
-    // As [teams, rows, columns].
-    const auto slots = [&](const Ref& array, bool is_first, const Slice& range) {
-      const Ref rows = own_slots(array)[{whole, is_first ? 1 : 0, slice(0, own_rows(item))}];
-      return rows[{whole, slice(row, count), range}];
+    // As [teams, strips, rows, columns].
+    const auto slots = [&](const Ref& array, bool is_first) {
+      return own_slots(array, item)[{whole, is_first ? 1 : 0, whole, slice(row, count)}];
     };
-    const auto of_first = [&](const Ref& array, const Slice& range) {
-      return unguarded(slots(array, true, range), first_team).load();
+    const auto means_of = [&](bool is_first) {
+      return slots(means_, is_first)[{whole, slice(0, width / strip())}];
     };
-    const Var peak(of_first(totals_, slice(0, 1)));
-    const Var total(of_first(totals_, slice(1, 1)));
-    const Var sums(of_first(means_, slice(0, width)));
+    const auto word_of = [&](bool is_first, int64_t word) {
+      return slots(totals_, is_first)[{whole, whole, whole, slice(word, 1)}];
+    };
+    const Var peak(unguarded(word_of(true, 0), first_team).load());
+    const Var total(unguarded(word_of(true, 1), first_team).load());
+    const Var sums(unguarded(means_of(true), first_team).load());
     const Var unit(total.load());  // Of the sums, which start as a mean.
     loop({first_team + 1, first_team + item.parts, parts_at_once}, [&](const Value& team) {
-      const auto load = [&](const Ref& array, const Slice& range) {
-        const Ref all = slots(array, false, range)[slice(0, first_team + item.parts)];
-        return all[slice(team, parts_at_once)].load();
+      const auto load = [&](const Ref& all) {
+        return all[slice(0, first_team + item.parts)][slice(team, parts_at_once)].load();
       };
-      const Value means = load(means_, slice(0, width));
-      const Value totals = load(totals_, slice(1, 1));
+      const Value means = load(means_of(false));
+      const Value totals = load(word_of(false, 1));
       // With a fill in place of this, ptxas waits for each load before it starts the next.
-      const Value peaks = select(totals == 0, lowest, load(totals_, slice(0, 1)));
+      const Value peaks = select(totals == 0, lowest, load(word_of(false, 0)));
       const Value highest = max(peak.load(), reduce_max(peaks, {.dim = 0}));
       const auto decay = [&](const Value& own_peak) {
         return exp((own_peak - highest) * rules_.peak_scale(), Precision::fast);
@@ -211,10 +225,11 @@ Value PagedResults::merge(const PagedItem& item, int64_t count, int64_t parts_at
       peak.store(highest);
       unit.store(1);
     });
-    is_in_doubt |= total.load() != total.load();
-    store(item, first_row() + row.as(i32), sums.load(),
-          select(total.load() == 0, 0, reciprocal(total.load(), Precision::fast)),
-          fma(peak.load(), rules_.peak_scale(), log(total.load(), Precision::fast)));
+    const Value whole_total = as_column(total.load());
+    is_in_doubt |= whole_total != whole_total;
+    store(item, first_row() + row.as(i32), reshape(permute(sums.load(), {1, 0, 2}), {count, width}),
+          select(whole_total == 0, 0, reciprocal(whole_total, Precision::fast)),
+          fma(as_column(peak.load()), rules_.peak_scale(), log(whole_total, Precision::fast)));
   });
   return reduce_max(is_in_doubt.load());
 }

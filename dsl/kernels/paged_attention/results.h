@@ -38,11 +38,13 @@ class PagedResults {
   Value first_column() const;
   Value own_rows(const PagedItem& item) const;
   Value factor_of(const PagedItem& item, const RowTotals& totals) const;
-  void save(const PagedItem& item, const std::function<Value()>& sums, const Value& factor,
-            const RowTotals& totals, const Value& is_in_doubt) const;
+  Value save(const PagedItem& item, const std::function<Value()>& sums,
+             const std::function<Value(const Value& factor)>& overflow_by,
+             const RowTotals& totals) const;
   void store(const PagedItem& item, const Value& row, const Value& sums, const Value& normaliser,
              const Value& lse, const std::optional<Value>& is_staged = {}) const;
-  Ref own_slots(const Ref& array) const;
+  int64_t strip() const;
+  Ref own_slots(const Ref& array, const PagedItem& item) const;
   int64_t merged_width() const;
   Value merge(const PagedItem& item, int64_t count, int64_t parts_at_once) const;
   void redo(const PagedItem& item) const;
@@ -53,8 +55,9 @@ class PagedResults {
   Value cta_;
   Value holder_;
   // A share may start with a later part of one tile, and end with the first part of another.
-  Ref means_;   // [teams, 2, team, holders, 64, held columns]
-  Ref totals_;  // [teams, 2, team, holders, 64, 2]: a row's peak and its total.
+  // The columns lie in strips, so that each thread of a merge has only one row to weigh.
+  Ref means_;   // [teams, 2, team, holders, strips, 64, strip]
+  Ref totals_;  // [teams, 2, team, holders, 1, 64, 2]: a row's peak and its total.
   std::optional<Semaphore> saved_;
   std::optional<Ref> staging_;  // [holders, 64, padded columns]
 };

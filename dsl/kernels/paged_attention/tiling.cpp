@@ -78,6 +78,8 @@ PagedAttentionConfig default_paged_attention_config(const PagedAttentionProblem&
   // The converter takes registers, and the cache's own stages take room.
   if (is_quantized && (has_variant || p.dim > 128)) config.tile_keys = 64;
   if (is_quantized && *p.value_dim > 192) config.warpgroups = 1;
+  // Else both would start a short tile together, and take their softmax at the same time.
+  config.take_turns = config.warpgroups > 1;
   const auto raw_bytes = [&] {
     return is_quantized ? 2 * config.tile_keys * (padded(p.dim) + padded(*p.value_dim)) : 0;
   };

@@ -303,7 +303,8 @@ TEST_CASE("paged attention is right in random problems and configurations", "[de
       .thin_rows = thin_rows,
       .team = pick(random, {1, 2, 8}),
       .separate_planner = seed % 3 == 0 && flip(),
-      .cache = pick(random, {CachePolicy::normal, CachePolicy::evict_first})};
+      .cache = pick(random, {CachePolicy::normal, CachePolicy::evict_first}),
+      .take_turns = flip()};
   const int64_t window = pick(random, {0, 0, 1, 100});
   DeclareVariant variant;
   if (window > 0) {
