@@ -43,11 +43,14 @@ Fact divide(Division kind, const Fact& a, const Fact& b) {
   return {a.min / b.max, max, is_exact ? a.divisor / b.min : 1};
 }
 
-// The value that an axis's or a loop's index stays below.
+// The value that an axis's, a loop's or a clamped index stays below.
 Value upper_bound(Value index) {
   if (auto axis = index.getDefiningOp<AxisOp>()) return axis.getSize();
   if (auto bounded = index.getDefiningOp<BoundedOp>()) return bounded.getSize();
   if (auto loop = scf::getForInductionVarOwner(index)) return loop.getUpperBound();
+  if (auto clamped = index.getDefiningOp<arith::MinSIOp>()) {
+    if (const auto [size, offset] = split_offset(clamped.getRhs()); offset < 0) return size;
+  }
   return {};
 }
 

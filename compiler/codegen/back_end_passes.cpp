@@ -20,10 +20,12 @@ bool is_address_term(const llvm::Instruction& instruction) {
              instruction.getOpcode());
 }
 
-bool is_wgmma(const llvm::Instruction& instruction) {
-  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-  return call != nullptr && call->isInlineAsm() &&
-         llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString().contains("wgmma.");
+bool has_ptx(const llvm::Function& entry, llvm::StringRef text) {
+  return llvm::any_of(llvm::instructions(entry), [&](const llvm::Instruction& instruction) {
+    const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+    return call != nullptr && call->isInlineAsm() &&
+           llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString().contains(text);
+  });
 }
 
 }  // namespace
@@ -31,8 +33,7 @@ bool is_wgmma(const llvm::Instruction& instruction) {
 // A kernel that multiplies on the tensor cores is worth more time.
 bool is_large(const llvm::Function& entry) {
   const size_t count = entry.getInstructionCount();
-  return count > most_instructions &&
-         (count > 3 * most_instructions || llvm::none_of(llvm::instructions(entry), is_wgmma));
+  return count > most_instructions && (count > 3 * most_instructions || !has_ptx(entry, "wgmma."));
 }
 
 void split_long_blocks(llvm::Function& entry) {
@@ -52,6 +53,8 @@ void BackEndPasses::suit(const llvm::Function& entry) {
   if (is_large(entry) ||
       llvm::count_if(llvm::instructions(entry), is_address_term) > most_address_terms)
     left_out_.push_back("slsr");
+  // It gives each address in a loop a register, which a role with a budget cannot spare.
+  if (has_ptx(entry, "setmaxnreg.")) left_out_.push_back("loop-reduce");
   if (is_large(entry))
     left_out_.append({"early-cse", "nary-reassociate", "canon-freeze", "loop-reduce",
                       "codegenprepare", "early-machinelicm", "machine-cse", "machine-sink",

@@ -20,9 +20,9 @@ bool is_invariant(Value value, scf::ForOp loop) {
 // A matrix in shared memory, as wgmma's descriptors see it.
 class Matrix {
  public:
-  /// `k_dim` is the view's dimension that is summed over.
-  Matrix(Emitter& b, Value ref, int64_t k_dim)
-      : b_(b), ref_(ref), operand_(ref, k_dim), layout_(operand_.view.shared_layout()) {}
+  /// `k_dim` is the view's dimension that is summed over. `use` counts the buffer's earlier ones.
+  Matrix(Emitter& b, Value ref, int64_t k_dim, int64_t use)
+      : b_(b), ref_(ref), operand_(ref, k_dim), layout_(operand_.view.shared_layout()), use_(use) {}
 
   bool is_k_major() const { return operand_.is_k_major(); }
 
@@ -64,7 +64,12 @@ class Matrix {
   bool swaps_offsets() const { return layout_.swizzle() == 16 && !is_k_major(); }
   int64_t row_group_bytes() const { return layout_.swizzle() * layout::swizzle_rows; }
   int64_t panel_bytes() const { return layout_.bytes_of(layout_.panel_stride()); }
-  int64_t leading_offset() const { return swaps_offsets() ? row_group_bytes() : panel_bytes(); }
+  // A swizzled matrix with k along its rows has no use for it. Were it the same in two products,
+  // ptxas would keep all their descriptors in registers from the one to the other.
+  int64_t leading_offset() const {
+    if (is_k_major() && layout_.swizzle() > 16) return 16 * (1 + use_ % 1024);
+    return swaps_offsets() ? row_group_bytes() : panel_bytes();
+  }
   int64_t stride_offset() const { return swaps_offsets() ? panel_bytes() : row_group_bytes(); }
 
   // 1, 2 and 3 for 128, 64 and 32 bytes; 0 for none.
@@ -74,6 +79,7 @@ class Matrix {
   Value ref_;
   WgmmaOperand operand_;
   layout::SharedLayout layout_;
+  int64_t use_;
   int64_t first_column_ = 0;
   bool is_invariant_ = false;
   Value low_word_;
@@ -214,8 +220,9 @@ SmallVector<std::string> TensorCores::hold(Value tile) {
 
 LogicalResult TensorCores::multiply(WgmmaOp wgmma) {
   std::optional<Matrix> a;
-  if (!wgmma.has_a_in_registers()) a.emplace(b_, wgmma.getA(), 1);
-  Matrix b(b_, wgmma.getB(), 0);
+  const auto use = [&](Value ref) { return uses_[View(ref).root]++; };
+  if (!wgmma.has_a_in_registers()) a.emplace(b_, wgmma.getA(), 1, use(wgmma.getA()));
+  Matrix b(b_, wgmma.getB(), 0, use(wgmma.getB()));
   const auto [down, across] = split_of(wgmma.getAccumulator());
   const auto [rows, columns] = own_part(wgmma.getAccumulator(), wgmma.getAccumulator().getType());
   const Value member = b_.udiv(b_.thread.warp, layout::warps_per_warpgroup);

@@ -32,7 +32,8 @@ class TensorCores {
   Emitter& b_;
   size_t held_tiles_ = 0;
   DenseMap<Operation*, size_t> numbers_;
-  DenseSet<Operation*> overwriting_;  // The wgmma that stand in for a store of zeros.
+  DenseMap<Operation*, int64_t> uses_;  // Of each buffer, so far.
+  DenseSet<Operation*> overwriting_;    // The wgmma that stand in for a store of zeros.
 };
 
 }  // namespace inlay::ir

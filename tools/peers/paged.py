@@ -6,6 +6,7 @@ It needs a Hopper GPU, PyTorch, Triton and, for decoding, FlashAttention-3.
 
 import argparse
 import functools
+import itertools
 import math
 import statistics
 import sys
@@ -25,6 +26,8 @@ TOLERANCE = 0.015
 # FlashAttention-3 rounds the weights to e4m3 too.
 E4M3_TOLERANCE = 0.1
 READ_BLOCK = 8192
+# Inlay prefetches some megabytes of a cache, which would outlast a short rotation in the L2 cache.
+FEWEST_CACHES = 16
 
 Launch = Callable[[], torch.Tensor]
 # Prepares one implementation's launch on a set of operands.
@@ -93,9 +96,20 @@ def read_side(_: Case, x: Operands) -> Launch:
     return launch
 
 
+def operand_sets(case: Case) -> list[Operands]:
+    """The sets that only add a cache share their other operands, as an engine's layers do."""
+    sets = [case.operands() for _ in range(sets_to_rotate(case.cache_bytes))]
+    for x in itertools.cycle(sets.copy()):
+        if len(sets) >= FEWEST_CACHES or case.queries > 1:
+            break
+        k = x.k.clone()
+        sets.append(x._replace(k=k, v=k[..., : case.value_dim] if case.is_latent else x.v.clone()))
+    return sets
+
+
 def measure(case: Case, sides: Mapping[str, Side]) -> list[float]:
     """Checks each side's result, and then times them, in microseconds."""
-    sets = [case.operands() for _ in range(sets_to_rotate(case.cache_bytes))]
+    sets = operand_sets(case)
     exact = case.reference(sets[0])
     rotations = []
     for name, side in sides.items():

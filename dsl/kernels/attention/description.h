@@ -25,6 +25,9 @@ std::array<int64_t, 2> visible_keys(const Parameters& p, int64_t position, int64
 /// Of the sequences and heads together, as their sizes give them.
 double count_scores(const Parameters& p);
 
+/// The sequence that has a token, or the nearest if none has.
+int64_t sequence_of(const InputArray& offsets, int64_t token);
+
 /// A query and its sequence's keys, as a reference sees them.
 struct ExactRow {
   using Rows = std::function<double(int64_t key, int64_t column)>;

@@ -20,8 +20,6 @@ constexpr int64_t elements = 2048;
 // Keys are merged in runs, and then the runs, so that long sums keep their precision.
 constexpr int64_t run_keys = 256;
 
-Value is_finite(const Value& x) { return abs(x) < infinity; }
-
 // A number that may be past f32's range, as a product of bf16 vectors can be.
 struct Wide {
   static constexpr double shrink = 0x1p-70;

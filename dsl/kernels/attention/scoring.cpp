@@ -9,6 +9,8 @@ namespace inlay::detail {
 
 using parts::OnlineSoftmax;
 
+Value is_finite(const Value& x) { return abs(x) < infinity; }
+
 Value QueryRows::position(const Value& row) const {
   return sight.position((last ? min(row.as(i32), *last) : row) / group);
 }

@@ -12,6 +12,7 @@ namespace inlay::detail {
 
 inline constexpr int64_t queries_per_warpgroup = 64;
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// Of every buffer that wgmma reads.
 inline constexpr int64_t head_swizzle = 128;
 
@@ -21,6 +22,8 @@ constexpr int64_t padded(int64_t dim) { return ceil_div(dim, 64) * 64; }
 constexpr int64_t summed(int64_t dim) { return ceil_div(dim, 16) * 16; }
 /// The first `count` columns of a matrix, which may be more than it has.
 inline Ref columns(const Ref& matrix, int64_t count) { return matrix[{whole, slice(0, count)}]; }
+
+Value is_finite(const Value& x);
 
 /// What is computed of each query.
 struct AttentionRules {

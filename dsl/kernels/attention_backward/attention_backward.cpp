@@ -6,6 +6,7 @@
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/kernels/attention/config.h"
 #include "inlay/dsl/kernels/attention_backward/key_block.h"
+#include "inlay/dsl/kernels/attention_backward/pairwise.h"
 #include "inlay/dsl/kernels/attention_backward/query_rows.h"
 #include "inlay/dsl/kernels/attention_backward/schedule.h"
 #include "inlay/dsl/kernels/fitting.h"
@@ -44,7 +45,12 @@ void run_backward(Scope& scope, const detail::BackwardOperands& x, const Attenti
       };
       in_phase(BackwardPhase::prepare, "prepare", [&] { prepare_rows(x, item(), warpgroup); });
       in_phase(BackwardPhase::multiply, "multiply", [&] { block.multiply(item); });
-      in_phase(BackwardPhase::finish, "finish", [&] { finish_rows(x, item(), warpgroup); });
+      in_phase(BackwardPhase::finish, "finish", [&] {
+        when(finish_rows(x, item(), warpgroup), [&] {
+          named_scope("pair by pair",
+                      [&] { redo_queries(x, variant, item(), item().tile(warpgroup)); });
+        });
+      });
     });
   });
 }

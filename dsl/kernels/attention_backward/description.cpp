@@ -29,8 +29,7 @@ class ExactSequence {
       return;
     }
     const InputArray& own = inputs[out.operand == "d_q" ? "q_offsets" : "kv_offsets"];
-    int64_t sequence = 0;
-    while (sequence + 2 < own.shape()[0] && own(sequence + 1) <= out[0]) ++sequence;
+    const int64_t sequence = sequence_of(own, out[0]);
     // Offsets that are not valid are for the kernel to report.
     const auto range = [&](const char* offsets, const char* array) {
       const auto at = [&](int64_t index) {

@@ -6,6 +6,7 @@
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/async.h"
 #include "inlay/dsl/debug.h"
+#include "inlay/dsl/kernels/attention_backward/pairwise.h"
 #include "inlay/dsl/math.h"
 #include "inlay/runtime/core/target.h"
 
@@ -109,9 +110,9 @@ Ref KeyBlock::own_columns(const Ref& matrix, int64_t dim) const {
 // Adds a step to the values' gradients, and returns those of its scores.
 Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, const Value& stage,
                               const Ref& keys, const Ref& values, const Ref& value_sums) const {
-  // These kinds have no registers for both products at once, or to weigh a whole tile at a time.
-  const bool is_tight = variant_.window || variant_.score || variant_.mask || !x_.splits_keys();
-  const int64_t count = is_tight ? 16 : step_rows;
+  // These kinds have no registers for both products at once.
+  const bool is_tight = variant_.window || variant_.score || variant_.mask || !x_.splits_keys() ||
+                        x_.turns || x_.p.packed;
   const auto statistic = [&](int64_t kind, int64_t first, int64_t width) {
     return reshape(statistics_[{stage, kind, slice(first, width)}].load(), {1, width});
   };
@@ -119,7 +120,7 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
   const Var d_scores(full(x_.p.dtype, {step_rows, step_rows}, 0));
   run_scoped([&](Scope& scope) {
     // The products keep shared memory busy, so a load has to start long before it is needed.
-    Value offsets = statistic(0, 0, count);
+    const Value offsets = statistic(0, 0, step_rows);
     const auto multiply = [&](const Ref& a, const Ref& b, int64_t dim) {
       const Ref products = scope.accumulator(f32, {step_rows, step_rows});
       wgmma(products, columns(a, summed(dim)), columns(b, summed(dim)).transposed());
@@ -128,22 +129,20 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
     const auto multiply_values = [&] { return multiply(values, d_out_[stage], *x_.p.value_dim); };
     const Ref products = multiply(keys, queries_[stage], x_.p.dim);
     Ref d_weights = is_tight ? Ref() : multiply_values();
-    Values weights;
-    Values times_slope;
-    for (int64_t first = 0; first < step_rows; first += count) {
-      const Value own_offsets = offsets;
-      if (first + count < step_rows) offsets = statistic(0, first + count, count);
-      const Weighing::Weights own = weighing.weigh(
-          step, first, products[{whole, slice(first, count)}].load(), own_offsets, is_on_edge);
-      weights.push_back(own.values);
-      times_slope.push_back(own.times_slope);
-    }
+    const auto [weights, times_slope] = weighing.weigh(step, products.load(), offsets, is_on_edge);
     if (is_tight) d_weights = multiply_values();
-    const Value means = statistic(1, 0, step_rows);
-    const Value excess = d_weights.load() - means;
-    d_scores.store((concatenate(times_slope, 1) * excess).as(x_.p.dtype));
+    // Nor is there room for all the rows' means at once.
+    constexpr int64_t width = 16;
+    Values pieces;
+    Value means = statistic(1, 0, width);
+    for (int64_t first = 0; first < step_rows; first += width) {
+      const Value excess = d_weights[{whole, slice(first, width)}].load() + means;
+      if (first + width < step_rows) means = statistic(1, first + width, width);
+      pieces.push_back((slice(times_slope, 1, first, width) * excess).as(x_.p.dtype));
+    }
+    d_scores.store(concatenate(pieces, 1));
     // Any sooner, it would hold registers that the lines above need.
-    wgmma(value_sums, concatenate(weights, 1), own_columns(d_out_[stage], *x_.p.value_dim));
+    wgmma(value_sums, weights, own_columns(d_out_[stage], *x_.p.value_dim));
   });
   return d_scores.load();
 }
@@ -187,6 +186,7 @@ void KeyBlock::store(const BackwardItem& item, const Ref& array, const Value& su
 }
 
 void KeyBlock::multiply(const LoadBackwardItem& item) const {
+  const Var is_in_doubt(constant(boolean, false));
   run_scoped([&](Scope& scope) {
     const auto sums_for = [&](int64_t dim) {
       return scope.accumulator(
@@ -203,7 +203,20 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
     });
     query_sums_.complete();
     semaphore_signal(x_.ended_of(BackwardPhase::multiply, again, again.head));
+    const Value one = constant(f32, 1);
+    is_in_doubt.store(
+        reduce_max(overflows(key_sums, one, bf16) | overflows(value_sums, one, bf16)));
   });
+  when(is_in_doubt.load(), [&] { named_scope("pair by pair", [&] { redo(item()); }); });
+}
+
+void KeyBlock::redo(const BackwardItem& item) const {
+  const auto share_of = [&](int64_t dim) {
+    const int64_t width = padded(dim) / (x_.splits_keys() ? 1 : backward_consumers);
+    return slice(consumer_ * (x_.splits_keys() ? 0 : width), width);
+  };
+  redo_keys(x_, variant_, item, item.number * x_.block_keys() + own_keys().as(i32),
+            {share_of(x_.p.dim), share_of(*x_.p.value_dim)});
 }
 
 }  // namespace inlay::detail

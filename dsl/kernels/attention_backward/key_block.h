@@ -29,6 +29,7 @@ class KeyBlock {
                       const Ref& keys, const Ref& values, const Ref& value_sums) const;
   void run_steps(const LoadBackwardItem& item, const Ref& key_sums, const Ref& value_sums) const;
   void store(const BackwardItem& item, const Ref& array, const Value& sums) const;
+  void redo(const BackwardItem& item) const;
 
   const BackwardOperands& x_;
   const AttentionVariant& variant_;

@@ -38,8 +38,8 @@ BackwardOperands::BackwardOperands(const AttentionProblem& problem, const Backwa
   const Value slots = min(arrays.batch * query_pairs * (backward_consumers * p.heads), longest / 2);
   statistics = scratch("statistics", f32, {slots, 2, step_rows});
   sums = scratch("sums", f32, {slots, padded(p.dim) * step_rows / 256, 256});
-  ended = semaphores("ended", Sizes{sequences, *p.kv_heads, 2});
-  if (options.deterministic) turns = semaphores("turns", Sizes{slots * backward_consumers});
+  ended.emplace("ended", sequences * (*p.kv_heads * 2));
+  if (options.deterministic) turns.emplace("turns", slots * backward_consumers);
 }
 
 Ref BackwardOperands::queries_of(const Ref& array, const BackwardItem& item,

@@ -28,6 +28,7 @@ struct BackwardItem {
                       &first_key, &keys,     &first_slot, &begin,  &end};
   }
   Value is(BackwardPhase own) const { return phase == static_cast<int64_t>(own); }
+  Value tile(const Value& consumer) const { return number * backward_consumers + consumer.as(i32); }
 
   Value phase;
   Value sequence;
@@ -45,6 +46,21 @@ struct BackwardItem {
 using LoadBackwardItem = std::function<BackwardItem()>;
 
 inline Ref at_slot(const Ref& array, const Value& slot) { return unguarded(array, max(slot, 0)); }
+
+/// Semaphores whose indices are clamped, since guards would take registers.
+class Counters {
+ public:
+  Counters(std::string_view name, const Value& count)
+      : count_(max(min(count, longest), 1)), semaphores_(semaphores(name, Sizes{count_})) {}
+
+  Semaphore operator[](const Value& index) const {
+    return semaphores_[min(index.as(u32).as(i64), count_ - 1)];
+  }
+
+ private:
+  Value count_;
+  Semaphore semaphores_;
+};
 
 /// A tile of queries of one head.
 struct QueryStep {
@@ -71,7 +87,8 @@ struct BackwardOperands {
   }
   /// Counts the consumers that have ended an item of one of the first two phases, for a KV head.
   Semaphore ended_of(BackwardPhase phase, const BackwardItem& item, const Value& kv_head) const {
-    return (*ended)[{item.sequence, kv_head, phase == BackwardPhase::prepare ? 0 : 1}];
+    return (*ended)[(item.sequence * *p.kv_heads + kv_head) * 2 +
+                    (phase == BackwardPhase::prepare ? 0 : 1)];
   }
 
   const AttentionProblem& p;
@@ -81,12 +98,11 @@ struct BackwardOperands {
   Value sequences;
   Value query_pairs;  ///< Of tiles. This and the next count a sequence's, or a packed batch's.
   Value key_blocks;
-  /// [slots, 2, 64]: each row's lse as an exponent of 2, negated, and its sum of d_out *
-  /// out.
+  /// [slots, 2, 64]: each row's lse as an exponent of 2, and its sum of d_out * out, both negated.
   Ref statistics;
   Ref sums;  ///< Of d_q, unscaled: [slots, lines, 256], where two lines are a strip.
-  std::optional<Semaphore> ended;  ///< [sequences, kv_heads, 2]
-  std::optional<Semaphore> turns;  ///< The blocks that have added to each half of a tile's sums.
+  std::optional<Counters> ended;  ///< By sequence, KV head and phase.
+  std::optional<Counters> turns;  ///< The blocks that have added to each half of a tile's sums.
 };
 
 }  // namespace inlay::detail

@@ -8,8 +8,8 @@ namespace inlay::detail {
 
 /// Stores the statistics of this consumer's tile of the item, and clears its sums.
 void prepare_rows(const BackwardOperands& x, const BackwardItem& item, const Value& consumer);
-/// Makes d_q of those sums.
-void finish_rows(const BackwardOperands& x, const BackwardItem& item, const Value& consumer);
+/// Makes d_q of those sums, and returns whether any is NaN or infinite.
+Value finish_rows(const BackwardOperands& x, const BackwardItem& item, const Value& consumer);
 
 /// Some lines of sums, as [64, strips, 8].
 Ref by_rows(const Ref& lines);

@@ -10,14 +10,10 @@
 namespace inlay::detail {
 namespace {
 
-Value positions(const parts::Visibility& sight, int64_t count) {
-  return sight.position(iota({count, 1}, 0));
-}
+Value positions(const parts::Visibility& sight) { return sight.position(iota({step_rows, 1}, 0)); }
 
-// `sees` is by query and key.
-Value hidden_unless(const Value& sees, const Value& exponents) {
-  return select(transpose(broadcast(sees, {exponents.shape()[1], step_rows})), exponents,
-                -infinity);
+Value by_key(const Value& by_query) {
+  return transpose(broadcast(by_query, {step_rows, step_rows}));
 }
 
 }  // namespace
@@ -32,48 +28,45 @@ Weighing::Weighing(const AttentionProblem& problem, const AttentionVariant& vari
   first_whole_tile_ = select(last_key < own.keys, ceil_div(first_row, step_rows), INT32_MAX);
 }
 
-parts::Visibility Weighing::sight_of(const BackwardItem& item, const QueryStep& step,
-                                     int64_t first_row) const {
-  return {step.tile * step_rows + first_row, item.queries, item.keys, p_.causal, variant_.window};
+parts::Visibility Weighing::sight_of(const BackwardItem& item, const QueryStep& step) const {
+  return {step.tile * step_rows, item.queries, item.keys, p_.causal, variant_.window};
 }
 
 Value Weighing::is_on_edge(const QueryStep& step) const {
   if (!variant_.window) return step.tile < first_whole_tile_;
   const BackwardItem item = item_();
-  const parts::Visibility sight = sight_of(item, step, 0);
-  const KeyRange seen = sight.keys_of(positions(sight, step_rows));
+  const parts::Visibility sight = sight_of(item, step);
+  const KeyRange seen = sight.keys_of(positions(sight));
   const Value first = first_key_(item);
   const Value sees_less = (parts::first_of(seen) > first) | (*seen.last < first + (step_rows - 1));
   return reduce_max(broadcast(sees_less, {step_rows, 1}));
 }
 
-// By query and key.
-Value Weighing::edge_mask(const QueryStep& step, int64_t first_row, int64_t count) const {
+Value Weighing::edge_mask(const QueryStep& step) const {
   const BackwardItem item = item_();
-  const parts::Visibility sight = sight_of(item, step, first_row);
-  if (variant_.window) return sight.mask(positions(sight, count), first_key_(item), step_rows);
+  const parts::Visibility sight = sight_of(item, step);
+  if (variant_.window) return by_key(sight.mask(positions(sight), first_key_(item), step_rows));
   // A thread has two keys and many queries, so it is cheaper to ask which queries see a key.
   const Value key = first_key_(item) + iota({1, step_rows}, 1);
   const Value first_to_see = p_.causal ? key - sight.position(constant(i32, 0)) : key * 0;
-  return iota({count, step_rows}, 0) >= select(key < item.keys, first_to_see, count);
+  return by_key(iota({step_rows, step_rows}, 0) >=
+                select(key < item.keys, first_to_see, step_rows));
 }
 
-Weighing::Weights Weighing::weigh(const QueryStep& step, int64_t first_row, const Value& products,
+Weighing::Weights Weighing::weigh(const QueryStep& step, const Value& products,
                                   const Value& offsets, const Value& is_on_edge) const {
-  const int64_t count = products.shape().back();
   Value exponents = fma(products, *p_.scale * std::numbers::log2e, offsets);
-  std::optional<Value> slope;
   if (variant_.score || variant_.mask) {
     const BackwardItem item = item_();
-    Scores scores{transpose(products) * *p_.scale,
-                  positions(sight_of(item, step, first_row), count),
+    Scores scores{transpose(products) * *p_.scale, positions(sight_of(item, step)),
                   first_key_(item) + iota({1, step_rows}, 1), item.sequence, step.head};
+    const Value slope = variant_.score ? by_key(variant_.slope(scores)) : Value();
     if (variant_.score) {
-      slope = transpose(broadcast(variant_.slope(scores), {count, step_rows}));
-      scores.values = broadcast(variant_.score(scores), {count, step_rows});
-      exponents = fma(transpose(scores.values), std::numbers::log2e, offsets);
+      scores.values = broadcast(variant_.score(scores), {step_rows, step_rows});
+      exponents = fma(by_key(scores.values), std::numbers::log2e, offsets);
     }
-    if (variant_.mask) exponents = hidden_unless(variant_.mask(scores), exponents);
+    if (variant_.mask) exponents = select(by_key(variant_.mask(scores)), exponents, -infinity);
+    if (variant_.score) return weigh_with_slope(step, exponents, slope, is_on_edge);
   }
 
   // With the exponentials in each arm, the assembler cannot move what follows above them.
@@ -81,10 +74,22 @@ Weighing::Weights Weighing::weigh(const QueryStep& step, int64_t first_row, cons
   const auto take = [&](const Value& x) { seen.store(exp2(x, Precision::fast)); };
   when(
       ~is_on_edge, [&] { take(exponents); },
-      [&] { take(hidden_unless(edge_mask(step, first_row, count), exponents)); });
-  const Value weights = seen.load();
+      [&] { take(select(edge_mask(step), exponents, -infinity)); });
+  return {seen.load().as(p_.dtype), seen.load()};
+}
+
+// The edge is masked last, since there are no registers to take both tiles in f32 past a branch.
+Weighing::Weights Weighing::weigh_with_slope(const QueryStep& step, const Value& exponents,
+                                             const Value& slope, const Value& is_on_edge) const {
+  const Value all = exp2(exponents, Precision::fast);
+  const Var weights(all.as(p_.dtype));
   // A hidden key's slope may be anything.
-  return {weights.as(p_.dtype), slope ? select(weights == 0, 0, weights * *slope) : weights};
+  const Var times_slope(select(all == 0, 0, all * slope));
+  when(is_on_edge, [&] {
+    const Value sees = edge_mask(step);
+    for (const Var& tile : {weights, times_slope}) tile.store(select(sees, tile.load(), 0));
+  });
+  return {weights.load(), times_slope.load()};
 }
 
 }  // namespace inlay::detail

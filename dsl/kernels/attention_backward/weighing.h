@@ -18,16 +18,17 @@ class Weighing {
            const LoadBackwardItem& item,
            const std::function<Value(const BackwardItem&)>& first_key);
 
-  /// Of the queries from `first_row` of the tile, whose statistics `offsets` are, as [1, queries].
-  Weights weigh(const QueryStep& step, int64_t first_row, const Value& products,
-                const Value& offsets, const Value& is_on_edge) const;
+  /// `offsets` are the first of the queries' statistics, as [1, queries].
+  Weights weigh(const QueryStep& step, const Value& products, const Value& offsets,
+                const Value& is_on_edge) const;
   /// Whether a query of the tile may not see all the keys.
   Value is_on_edge(const QueryStep& step) const;
 
  private:
-  parts::Visibility sight_of(const BackwardItem& item, const QueryStep& step,
-                             int64_t first_row) const;
-  Value edge_mask(const QueryStep& step, int64_t first_row, int64_t count) const;
+  parts::Visibility sight_of(const BackwardItem& item, const QueryStep& step) const;
+  Value edge_mask(const QueryStep& step) const;
+  Weights weigh_with_slope(const QueryStep& step, const Value& exponents, const Value& slope,
+                           const Value& is_on_edge) const;
 
   const AttentionProblem& p_;
   const AttentionVariant& variant_;

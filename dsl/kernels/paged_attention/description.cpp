@@ -153,8 +153,7 @@ Expected paged_reference(const Inputs& inputs, const OutputElement& out) {
   const int64_t kv_head = head / (t.p.heads / *t.p.kv_heads);
   const InputArray& offsets = inputs["q_offsets"];
   const InputArray& table = inputs["page_table"];
-  int64_t sequence = 0;
-  while (sequence + 2 < offsets.shape()[0] && offsets(sequence + 1) <= token) ++sequence;
+  const int64_t sequence = sequence_of(offsets, token);
   // Lengths and pages that are not valid are for the kernel to report.
   const auto keys = static_cast<int64_t>(std::clamp<double>(
       inputs["kv_lengths"](sequence), 0, static_cast<double>(table.shape()[1] * t.p.page)));

@@ -7,6 +7,7 @@
 #include "inlay/dsl/kernels/attention/config.h"
 #include "inlay/dsl/kernels/fitting.h"
 #include "inlay/dsl/kernels/paged_attention/consumer.h"
+#include "inlay/dsl/kernels/paged_attention/head_start.h"
 #include "inlay/dsl/kernels/paged_attention/latent.h"
 #include "inlay/dsl/kernels/paged_attention/plan.h"
 #include "inlay/dsl/pipelines/item_queue.h"
@@ -51,13 +52,19 @@ class PagedAttention {
     if (latent_) take_all(role(t_.holders()), [&](const LoadItem& item) { latent_->score(item); });
     if (conversion_)
       take_all(role(t_.holders()), [&](const LoadItem& item) { conversion_->run(item()); });
-    take_all({.count = t_.holders()}, [&](const LoadItem& item) {
+    on_warpgroups({.count = t_.holders()}, [&] { consume(results, warpgroup); });
+  }
+
+ private:
+  void consume(const detail::PagedResults& results, const Axis& warpgroup) const {
+    // A window may leave most keys unread.
+    if (!rules_.variant.window) when(warpgroup == 0, [&] { prefetch_sample(t_, x_, cta_); });
+    items_.take_all([&](const LoadItem& item) {
       if (latent_) return latent_->hold(item, results, warpgroup);
       detail::PagedConsumer{t_, rules_, feed_, conversion_, turns_, results}.run(item);
     });
   }
 
- private:
   void schedule(const detail::PagedPlan& plan) const {
     tickets_.for_each(plan.tickets(), [&](const Value& ticket) {
       plan.for_each_item(shelf_, ticket, [&](const PagedItem& item) {

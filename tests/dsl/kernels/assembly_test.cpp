@@ -67,6 +67,13 @@ void check_serving_matmuls(const Assembler& assemble) {
   for (const Kernel& variant : any_rows.variants()) check_log(assemble(variant));
 }
 
+AttentionVariant capped_window() {
+  const auto squashed = [](const Scores& s) { return tanh(s.values * 0.02, Precision::fast); };
+  return {.window = [](const Value& query) { return KeyRange{.first = query - 4095}; },
+          .score = [=](const Scores& s) { return 50 * squashed(s); },
+          .slope = [=](const Scores& s) { return 1 - squashed(s) * squashed(s); }};
+}
+
 void check_attention_family(const Assembler& assemble) {
   for (const PagedAttentionProblem& problem : std::vector<PagedAttentionProblem>{
            {.heads = 32, .kv_heads = 8},
@@ -79,14 +86,14 @@ void check_attention_family(const Assembler& assemble) {
   }
   for (const bool causal : {false, true})
     check_log(assemble(attention_backward({.heads = 16, .dtype = bf16, .causal = causal})));
+  AttentionProblem grouped{.heads = 32, .kv_heads = 8, .causal = true};
+  check_log(assemble(attention_backward(grouped, {.deterministic = true})));
+  check_log(assemble(attention_backward(grouped, {}, capped_window)));
+  grouped.packed = true;
+  check_log(assemble(attention_backward(grouped)));
 }
 
 void check_attention(const Assembler& assemble) {
-  const auto capped_window = [] {
-    return AttentionVariant{
-        .window = [](const Value& query) { return KeyRange{.first = query - 4095}; },
-        .score = [](const Scores& s) { return 50 * tanh(s.values * 0.02, Precision::fast); }};
-  };
   check_log(assemble(attention({.heads = 16, .dim = 64, .causal = true}, capped_window)));
   check_log(assemble(attention({.heads = 16}, {.queries_in_registers = true})));
   for (const int64_t dim : {64, 128, 256}) {

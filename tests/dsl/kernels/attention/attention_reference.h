@@ -148,4 +148,20 @@ struct Batch {
   std::function<bool(int64_t sequence, int64_t key)> hides = [](auto...) { return false; };
 };
 
+// `error` launches three sequences of 150 queries and keys in all, and gives the fault's message.
+inline void check_bad_offsets(
+    const std::function<std::string(const Numbers& q_offsets, const Numbers& kv_offsets)>& error) {
+  const Numbers fine{0, 70, 80, 150};
+  CHECK_CONTAINS(error({0, 80, 70, 150}, fine),
+                 "q_offsets must not be negative or decrease, as at sequence 1");
+  CHECK_CONTAINS(error(fine, {INT32_MIN, 70, 80, 150}),
+                 "kv_offsets must not be negative or decrease, as at sequence 0");
+  CHECK_CONTAINS(error({0, 70, 80, 151}, fine),
+                 "q_offsets must not pass the end of q, as at sequence 2");
+  CHECK_CONTAINS(error(fine, {0, INT32_MAX, 80, 150}),
+                 "kv_offsets must not pass the end of k and v, as at sequence 0");
+  CHECK_CONTAINS(error(fine, {0, 70, 80, INT32_MAX}),
+                 "kv_offsets must not pass the end of k and v, as at sequence 2");
+}
+
 }  // namespace inlay::test

@@ -259,15 +259,7 @@ TEST_CASE("offsets that are out of order are an error, and no stray access", "[d
     batch.kv_offsets = kv_offsets;
     return message_of<DeviceFault>([&] { batch.launch(kernel, {.is_checked = false}); });
   };
-  const Numbers fine{0, 70, 80, 150};
-  CHECK_CONTAINS(error({0, 80, 70, 150}, fine),
-                 "q_offsets must not be negative or decrease, as at sequence 1");
-  CHECK_CONTAINS(error(fine, {INT32_MIN, 70, 80, 150}),
-                 "kv_offsets must not be negative or decrease, as at sequence 0");
-  CHECK_CONTAINS(error({0, 70, 80, 151}, fine),
-                 "q_offsets must not pass the end of q, as at sequence 2");
-  CHECK_CONTAINS(error(fine, {0, 70, 80, INT32_MAX}),
-                 "kv_offsets must not pass the end of k and v, as at sequence 2");
+  check_bad_offsets(error);
 }
 
 TEST_CASE("a bad attention problem names the operand and the rule") {

@@ -197,6 +197,59 @@ TEST_CASE("gradients go through a soft cap and a mask, and are zero for rows wit
   BothPasses(problem, {}, variant).check(batch);
 }
 
+TEST_CASE("no gradient gets a NaN or an infinity from what a mask hides", "[device]") {
+  const auto [dim, value_dim] = GENERATE(table<int64_t, int64_t>({{24, 8}, {136, 128}}));
+  const bool has_cap = dim == 24;
+  const AttentionProblem problem{.heads = 2,
+                                 .kv_heads = 1,
+                                 .dim = dim,
+                                 .dtype = has_cap ? f16 : bf16,
+                                 .causal = has_cap,
+                                 .packed = has_cap,
+                                 .value_dim = value_dim};
+  const auto variant = [&] {
+    AttentionVariant own{.mask = [](const Scores& s) { return (s.query != 100) & (s.key != 70); }};
+    if (!has_cap) return own;
+    own.score = [](const Scores& s) { return tanh(s.values); };
+    own.slope = [](const Scores& s) { return 1 - tanh(s.values) * tanh(s.values); };
+    return own;
+  };
+  BothPasses passes(problem, {.deterministic = has_cap}, variant);
+  constexpr int64_t queries = 40;
+  constexpr int64_t keys = 135;
+  constexpr int64_t hidden_row = (100 - keys + queries) * 2 + 1;
+  for (const std::string name : {"q", "k", "v", "d_out"}) {
+    CAPTURE(dim, name);
+    TrainingBatch batch(problem, {{queries, keys}});
+    batch.modify = [&](double score, int64_t query, int64_t key, int64_t) {
+      if (query == 100 || key == 70) return -infinity;
+      return has_cap ? std::tanh(score) : score;
+    };
+    if (has_cap) batch.slope = [](double score, int64_t) { return std::pow(std::cosh(score), -2); };
+    const double bad = has_cap ? not_a_number : infinity;
+    if (name == "q") batch.q[hidden_row * dim + 3] = bad;
+    if (name == "k") batch.k[batch.at_key(70, 0) + dim - 1] = bad;
+    if (name == "v") batch.v[batch.at_value(70, 0)] = bad;
+    if (name == "d_out") batch.d_out[hidden_row * value_dim + 5] = bad;
+    passes.check(batch);
+  }
+}
+
+TEST_CASE("a NaN that is seen reaches only the gradients that depend on it", "[device]") {
+  const AttentionProblem problem{.heads = 2, .kv_heads = 1, .dim = 16, .causal = true};
+  BothPasses passes(problem, {}, listed_windows);
+  for (const std::string name : {"q", "k", "d_out"}) {
+    CAPTURE(name);
+    TrainingBatch batch(problem, {{150, 150}});
+    list_windows(batch, [](int64_t query) { return Ends{query - 20, query}; });
+    constexpr int64_t row = 130 * 2 + 1;
+    if (name == "q") batch.q[row * 16] = not_a_number;
+    if (name == "k") batch.k[batch.at_key(60, 0)] = not_a_number;
+    if (name == "d_out") std::fill_n(batch.d_out.begin() + row * 16, 16, not_a_number);
+    passes.check(batch);
+  }
+}
+
 TEST_CASE("a deterministic backward pass gives the same bits on any schedule", "[device]") {
   const AttentionProblem problem{.dim = 16, .causal = GENERATE(false, true)};
   BothPasses passes(problem, {.deterministic = true});
@@ -262,6 +315,7 @@ TEST_CASE("the backward pass is clean under the checker, on inputs that reach ev
   const BothPasses passes(problem, {.deterministic = true}, listed_windows);
   TrainingBatch batch(problem, {{70, 135}, {0, 3}, {2, 1}});
   list_windows(batch, [](int64_t query) { return Ends{query < 129 ? 0 : 128, query}; });
+  batch.v[batch.at_value(130, 0)] = not_a_number;
   const BitArrays inputs = passes.encoded(passes.inputs_for(batch));
   const Signature& signature = passes.kernel.signature();
   std::vector<int64_t> extents;
@@ -307,15 +361,7 @@ TEST_CASE("bad offsets name their sequence, and the backward pass writes nothing
         .is_checked = false};
     return message_of<DeviceFault>([&] { run(kernel, inputs, setup); });
   };
-  const Numbers fine{0, 70, 80, 150};
-  CHECK_CONTAINS(error({0, 80, 70, 150}, fine),
-                 "q_offsets must not be negative or decrease, as at sequence 1");
-  CHECK_CONTAINS(error(fine, {INT32_MIN, 70, 80, 150}),
-                 "kv_offsets must not be negative or decrease, as at sequence 0");
-  CHECK_CONTAINS(error({0, 70, 80, 151}, fine),
-                 "q_offsets must not pass the end of q, as at sequence 2");
-  CHECK_CONTAINS(error(fine, {0, INT32_MAX, 80, 150}),
-                 "kv_offsets must not pass the end of k and v, as at sequence 0");
+  check_bad_offsets(error);
   // They are checked 128 at a time.
   for (const int64_t sequence : {127, 128, 139}) {
     Numbers offsets = counting(141);
