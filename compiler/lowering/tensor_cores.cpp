@@ -64,8 +64,9 @@ class Matrix {
   bool swaps_offsets() const { return layout_.swizzle() == 16 && !is_k_major(); }
   int64_t row_group_bytes() const { return layout_.swizzle() * layout::swizzle_rows; }
   int64_t panel_bytes() const { return layout_.bytes_of(layout_.panel_stride()); }
-  // A swizzled matrix with k along its rows has no use for it. Were it the same in two products,
-  // ptxas would keep all their descriptors in registers from the one to the other.
+  // The tensor cores ignore this offset of a swizzled matrix with k along its rows, so it may be
+  // any that fits. Were it the same in two products, ptxas would keep their descriptors in
+  // registers.
   int64_t leading_offset() const {
     if (is_k_major() && layout_.swizzle() > 16) return 16 * (1 + use_ % 1024);
     return swaps_offsets() ? row_group_bytes() : panel_bytes();

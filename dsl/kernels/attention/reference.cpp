@@ -105,15 +105,15 @@ std::array<int64_t, 2> visible_keys(const Parameters& p, int64_t position, int64
           std::min(position + (p.flag("causal") ? 0 : reach) + 1, keys)};
 }
 
-// Each weight lies between what its score's range and the total's allow, so a key that has next to
-// none adds nothing to the tolerance, however inexact its score. The weights are then rounded to
-// the operands' type, where the least of them underflow, and summed in f32 by sixteens.
 int64_t sequence_of(const InputArray& offsets, int64_t token) {
   int64_t sequence = 0;
   while (sequence + 2 < offsets.shape()[0] && offsets(sequence + 1) <= token) ++sequence;
   return sequence;
 }
 
+// Each weight lies between what its score's range and the total's allow, so a key that has next to
+// none adds nothing to the tolerance, however inexact its score. The weights are then rounded to
+// the operands' type, where the least of them underflow, and summed in f32 by sixteens.
 Expected attend_exactly(const Parameters& p, const ExactRow& row, std::optional<int64_t> column) {
   const std::vector<Score> scores = scores_of(p, row);
   const bool is_lse = !column;

@@ -11,8 +11,8 @@ inline constexpr int64_t longest = 1 << 30;
 /// In elements. TMA takes strides below 2^40 bytes.
 inline constexpr int64_t widest_stride = (int64_t{1} << 39) - 8;
 
-/// The element at a position that is inside though the compiler cannot prove it. A guard would take
-/// registers.
+/// The element at a position, with no guard, which would take registers. One that is outside loads
+/// zeros and stores nothing.
 inline Ref unguarded(const Ref& array, const Value& position) {
   return array[slice(position, 1)][0];
 }

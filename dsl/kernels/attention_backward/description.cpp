@@ -64,7 +64,7 @@ class ExactSequence {
     const double capped = cap_ ? *cap_ * std::tanh(score / *cap_) : score;
     const double lse =
         p_.packed ? inputs_["lse"](head, first_query + query) : inputs_["lse"](batch_, head, query);
-    if (lse == -infinity) return {0, 0};
+    if (std::isinf(lse)) return {0, 0};
     const double weight = std::exp(capped - lse);
     const double slip = std::abs(*p_.scale) * product.error +
                         (std::abs(lse) + std::abs(capped) + 1) * 0x1p-21 +

@@ -84,8 +84,8 @@ void KeyBlock::load(const BackwardItem& item) const {
                         filled);
       if (!is_first) return;
       // Their buffers are free only as the block before ends.
-      values_.push(padded_rows(x_.keys_of(x_.v, item), item.number, x_.block_keys()));
-      keys_.push(padded_rows(x_.keys_of(x_.k, item), item.number, x_.block_keys()));
+      values_.push(padded_rows(x_.keys_of(x_.v, item, item.head), item.number, x_.block_keys()));
+      keys_.push(padded_rows(x_.keys_of(x_.k, item, item.head), item.number, x_.block_keys()));
     });
   });
 }
@@ -182,7 +182,7 @@ void KeyBlock::store(const BackwardItem& item, const Ref& array, const Value& su
   const int64_t width = sums.shape().back();
   const Value first_key = max(item.number, 0).as(i64) * x_.block_keys() + own_keys();
   const Slice own = slice(consumer_ * (x_.splits_keys() ? 0 : width), width);
-  x_.keys_of(array, item)[{slice(first_key, step_rows), own}].store(sums.as(x_.p.dtype));
+  x_.keys_of(array, item, item.head)[{slice(first_key, step_rows), own}].store(sums.as(x_.p.dtype));
 }
 
 void KeyBlock::multiply(const LoadBackwardItem& item) const {
@@ -203,6 +203,7 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
     });
     query_sums_.complete();
     semaphore_signal(x_.ended_of(BackwardPhase::multiply, again, again.head));
+    // In bf16's range, since only a sum that is not finite is in doubt.
     const Value one = constant(f32, 1);
     is_in_doubt.store(
         reduce_max(overflows(key_sums, one, bf16) | overflows(value_sums, one, bf16)));

@@ -48,9 +48,10 @@ Ref BackwardOperands::queries_of(const Ref& array, const BackwardItem& item,
                           unsigned_slice(item.first_query, item.queries), head);
 }
 
-Ref BackwardOperands::keys_of(const Ref& array, const BackwardItem& item) const {
+Ref BackwardOperands::keys_of(const Ref& array, const BackwardItem& item,
+                              const Value& kv_head) const {
   return head_of_sequence(*this, array, item.sequence, unsigned_slice(item.first_key, item.keys),
-                          item.head);
+                          kv_head);
 }
 
 Ref BackwardOperands::lse_of(const BackwardItem& item) const {

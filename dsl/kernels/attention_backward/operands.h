@@ -32,7 +32,7 @@ struct BackwardItem {
 
   Value phase;
   Value sequence;
-  Value head;
+  Value head;         ///< Of queries, or for a block of keys a KV head.
   Value number;       ///< Among the sequence's.
   Value first_query;  ///< This and the next three place the sequence.
   Value queries;
@@ -79,7 +79,7 @@ struct BackwardOperands {
 
   /// A head of the item's sequence in an array of queries or of keys, as [tokens, columns].
   Ref queries_of(const Ref& array, const BackwardItem& item, const Value& head) const;
-  Ref keys_of(const Ref& array, const BackwardItem& item) const;
+  Ref keys_of(const Ref& array, const BackwardItem& item, const Value& kv_head) const;
   Ref lse_of(const BackwardItem& item) const;
   /// A tile's place in `statistics` and `sums`.
   Value slot_of(const BackwardItem& item, const QueryStep& step) const {

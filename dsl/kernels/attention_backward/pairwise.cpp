@@ -9,6 +9,7 @@
 
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/control.h"
+#include "inlay/dsl/indexed.h"
 #include "inlay/dsl/math.h"
 
 namespace inlay::detail {
@@ -71,7 +72,8 @@ Pairs pair_up(const BackwardOperands& x, const AttentionVariant& variant, const 
   const int64_t rows = queries.offsets.shape().front();
   const auto turned = [&](const Value& tile) { return keys > 1 ? transpose(tile) : tile; };
   const auto multiply = [&](const Ref& own, const Ref& array) {
-    const Value other = rows_of(x.keys_of(array, item), first_key, keys).load().as(f32);
+    const Value other =
+        rows_of(x.keys_of(array, item, queries.head / x.group()), first_key, keys).load().as(f32);
     return turned(sum(own.load().as(f32) * other, each_row));
   };
   const parts::Visibility sight(queries.first, item.queries, item.keys, x.p.causal, variant.window);
@@ -96,25 +98,30 @@ void redo_keys(const BackwardOperands& x, const AttentionVariant& variant, const
   loop({first_key, min(first_key + step_rows, item.keys), count}, [&](const Value& index) {
     const Value first = index.as(i32);
     const auto own = [&](const Ref& array, size_t which) {
-      return rows_of(x.keys_of(array, item), first, count)[{whole, columns.at(which)}];
+      return rows_of(x.keys_of(array, item, item.head), first, count)[{whole, columns.at(which)}];
     };
     const Var d_k(full(f32, own(x.d_k, 0).shape(), 0));
     const Var d_v(full(f32, own(x.d_v, 1).shape(), 0));
-    const Var is_settled(first + iota({count, 1}, 0) >= item.keys);
+    // What came out finite is right, and a sum that is no longer finite stays so.
+    const Value was_d_k_bad = ~is_finite(own(x.d_k, 0).load().as(f32));
+    const Value was_d_v_bad = ~is_finite(own(x.d_v, 1).load().as(f32));
+    const auto is_open = [&] {
+      return reduce_max(was_d_k_bad & is_finite(d_k.load())) |
+             reduce_max(was_d_v_bad & is_finite(d_v.load()));
+    };
     const auto add_tile = [&](const QueryStep& step) {
       loop(min(item.queries - step.tile * step_rows, step_rows), [&](const Value& row) {
         const Queries query(x, item, step, row, 1);
         const Pairs pairs = pair_up(x, variant, item, query, first, count);
         pairs.add(d_k, pairs.d_scores, query.q[{whole, columns[0]}]);
         pairs.add(d_v, pairs.weights, query.d_out[{whole, columns[1]}]);
-        is_settled |= pairs.are_seen & query.is_spoilt();
       });
     };
     // The tiles with spoilt queries come first, and the last of those, which see the most.
     const Value tiles = item.end - item.begin;
     const Value steps = tiles * x.group();
     const Var done(constant(i32, 0));
-    while_loop([&] { return (done.load() < 2 * steps) & reduce_max(~is_settled.load()); },
+    while_loop([&] { return (done.load() < 2 * steps) & is_open(); },
                [&] {
                  const Value number = done.load() % steps;
                  const QueryStep step{item.head * x.group() + number % x.group(),
@@ -124,11 +131,8 @@ void redo_keys(const BackwardOperands& x, const AttentionVariant& variant, const
                       [&] { add_tile(step); });
                  done += 1;
                });
-    const auto store = [&](const Ref& rows, const Value& sums) {
-      rows.store(select(is_settled.load(), not_a_number, sums).as(x.p.dtype));
-    };
-    store(own(x.d_k, 0), d_k.load() * *x.p.scale);
-    store(own(x.d_v, 1), d_v.load());
+    Elements(own(x.d_k, 0)).where(was_d_k_bad).store((d_k.load() * *x.p.scale).as(x.p.dtype));
+    Elements(own(x.d_v, 1)).where(was_d_v_bad).store(d_v.load().as(x.p.dtype));
   });
 }
 
@@ -152,7 +156,8 @@ void redo_queries(const BackwardOperands& x, const AttentionVariant& variant,
             reduce_max(of_any(*each.last, -1)) + 1},
            [&](const Value& key) {
              const Pairs pairs = pair_up(x, variant, item, queries, key.as(i32), 1);
-             pairs.add(sums, pairs.d_scores, rows_of(x.keys_of(x.k, item), key.as(i32), 1));
+             pairs.add(sums, pairs.d_scores,
+                       rows_of(x.keys_of(x.k, item, item.head / x.group()), key.as(i32), 1));
            });
       d_q.store((sums.load() * *x.p.scale).as(x.p.dtype));
     });

@@ -5,7 +5,8 @@
 
 namespace inlay::detail {
 
-/// Stores `columns` of d_k and of d_v again, for 64 keys of a block from `first_key`.
+/// Stores again what is not finite in `columns` of d_k and of d_v, for 64 keys of a block from
+/// `first_key`.
 void redo_keys(const BackwardOperands& x, const AttentionVariant& variant, const BackwardItem& item,
                const Value& first_key, const std::array<Slice, 2>& columns);
 /// Stores those rows of a tile of d_q again that may have been spoilt by a key that they do not

@@ -34,7 +34,7 @@ class PagedAttention {
         tickets_(scope, cta, FirstTicket::own_index) {
     if (t_.has_scorer()) latent_.emplace(scope, t_, rules_, feed_);
     if (t_.is_quantized()) conversion_.emplace(t_, x_, feed_);
-    if (t_.c.take_turns && t_.c.warpgroups > 1) turns_.emplace(scope, warpgroup, t_.c.warpgroups);
+    if (t_.c.take_turns && t_.c.warpgroups > 1) turns_ = Turns(scope, warpgroup, t_.c.warpgroups);
   }
 
   void run(const detail::PagedPlan& plan, const detail::PagedResults& results,

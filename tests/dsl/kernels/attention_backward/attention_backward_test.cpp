@@ -236,16 +236,17 @@ TEST_CASE("no gradient gets a NaN or an infinity from what a mask hides", "[devi
 }
 
 TEST_CASE("a NaN that is seen reaches only the gradients that depend on it", "[device]") {
-  const AttentionProblem problem{.heads = 2, .kv_heads = 1, .dim = 16, .causal = true};
+  const AttentionProblem problem{.heads = 4, .kv_heads = 2, .dim = 16, .causal = true};
   BothPasses passes(problem, {}, listed_windows);
-  for (const std::string name : {"q", "k", "d_out"}) {
+  for (const std::string name : {"q", "k", "v", "d_out"}) {
     CAPTURE(name);
     TrainingBatch batch(problem, {{150, 150}});
     list_windows(batch, [](int64_t query) { return Ends{query - 20, query}; });
-    constexpr int64_t row = 130 * 2 + 1;
+    constexpr int64_t row = 130 * 4 + 1;
     if (name == "q") batch.q[row * 16] = not_a_number;
     if (name == "k") batch.k[batch.at_key(60, 0)] = not_a_number;
-    if (name == "d_out") std::fill_n(batch.d_out.begin() + row * 16, 16, not_a_number);
+    if (name == "v") batch.v[batch.at_value(60, 3)] = not_a_number;
+    if (name == "d_out") batch.d_out[row * 16 + 7] = not_a_number;
     passes.check(batch);
   }
 }
