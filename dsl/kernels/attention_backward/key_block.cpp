@@ -113,6 +113,8 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
   // These kinds have no registers for both products at once.
   const bool is_tight = variant_.window || variant_.score || variant_.mask || !x_.splits_keys() ||
                         x_.turns || x_.p.packed;
+  // And these have none for the weights beside the second.
+  const bool frees_weights = !x_.splits_keys() && (x_.turns || x_.p.packed);
   const auto statistic = [&](int64_t kind, int64_t first, int64_t width) {
     return reshape(statistics_[{stage, kind, slice(first, width)}].load(), {1, width});
   };
@@ -130,6 +132,13 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
     const Ref products = multiply(keys, queries_[stage], x_.p.dim);
     Ref d_weights = is_tight ? Ref() : multiply_values();
     const auto [weights, times_slope] = weighing.weigh(step, products.load(), offsets, is_on_edge);
+    const auto add_values = [&, weights = weights] {
+      wgmma(value_sums, weights, own_columns(d_out_[stage], *x_.p.value_dim));
+    };
+    if (frees_weights) {
+      add_values();
+      wgmma_wait();
+    }
     if (is_tight) d_weights = multiply_values();
     // Nor is there room for all the rows' means at once.
     constexpr int64_t width = 16;
@@ -142,7 +151,7 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
     }
     d_scores.store(concatenate(pieces, 1));
     // Any sooner, it would hold registers that the lines above need.
-    wgmma(value_sums, weights, own_columns(d_out_[stage], *x_.p.value_dim));
+    if (!frees_weights) add_values();
   });
   return d_scores.load();
 }
@@ -196,6 +205,10 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
     const Ref value_sums = sums_for(*x_.p.value_dim);
     const BackwardItem own = item();
     when(own.begin < own.end, [&] { run_steps(item, key_sums, value_sums); });
+    // In bf16's range, since only a sum that is not finite is in doubt.
+    const Value one = constant(f32, 1);
+    is_in_doubt.store(
+        reduce_max(overflows(key_sums, one, bf16) | overflows(value_sums, one, bf16)));
     const BackwardItem again = item();
     named_scope("store", [&] {
       store(again, x_.d_v, value_sums.load());
@@ -203,10 +216,6 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
     });
     query_sums_.complete();
     semaphore_signal(x_.ended_of(BackwardPhase::multiply, again, again.head));
-    // In bf16's range, since only a sum that is not finite is in doubt.
-    const Value one = constant(f32, 1);
-    is_in_doubt.store(
-        reduce_max(overflows(key_sums, one, bf16) | overflows(value_sums, one, bf16)));
   });
   when(is_in_doubt.load(), [&] { named_scope("pair by pair", [&] { redo(item()); }); });
 }

@@ -35,7 +35,8 @@ BackwardOperands::BackwardOperands(const AttentionProblem& problem, const Backwa
   query_pairs = offsets ? offsets->queries.slots(pair) : ceil_div(q_len, pair);
   key_blocks = offsets ? offsets->keys.slots(block_keys()) : ceil_div(kv_len, block_keys());
   // No GPU has the memory for this many, and the bound lets TMA make every copy.
-  const Value slots = min(arrays.batch * query_pairs * (backward_consumers * p.heads), longest / 2);
+  const Value slots =
+      clamp(arrays.batch * query_pairs * (backward_consumers * p.heads), 1, longest / 2);
   statistics = scratch("statistics", f32, {slots, 2, step_rows});
   sums = scratch("sums", f32, {slots, padded(p.dim) * step_rows / 256, 256});
   ended.emplace("ended", sequences * (*p.kv_heads * 2));
