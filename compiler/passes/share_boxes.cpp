@@ -5,7 +5,9 @@
 namespace inlay::ir {
 namespace {
 
-constexpr size_t fewest_boxes = 8;
+constexpr size_t long_run = 8;
+// With this many in a kernel, their operands overflow the uniform registers and ptxas spills.
+constexpr size_t many_boxes = 9;
 
 using Run = SmallVector<TmaLoadOp>;
 
@@ -18,7 +20,7 @@ bool are_alike(TmaLoadOp a, TmaLoadOp b) {
 void find_runs(Block& block, SmallVector<Run>& runs) {
   Run run;
   const auto end_run = [&] {
-    if (run.size() >= fewest_boxes) runs.push_back(run);
+    if (run.size() > 1) runs.push_back(run);
     run.clear();
   };
   for (Operation& op : block) {
@@ -59,6 +61,10 @@ bool may_follow(Operation* later, Operation* earlier) {
 LogicalResult share_boxes(KernelOp kernel) {
   SmallVector<Run> runs;
   kernel.walk([&](Block* block) { find_runs(*block, runs); });
+  size_t boxes = 0;
+  kernel.walk([&](TmaLoadOp) { ++boxes; });
+  if (boxes < many_boxes)
+    llvm::erase_if(runs, [](const Run& run) { return run.size() < long_run; });
   for (const Run& run : runs) deal(run);
   // order-accesses took it that the leader, which waits for outgoing copies, starts the next copy.
   kernel.walk([&](CopyOutWaitOp wait) {

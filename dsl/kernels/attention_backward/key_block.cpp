@@ -38,6 +38,31 @@ Ref padded_rows(const Ref& matrix, const Value& number, int64_t count) {
                  slice(0, padded(matrix.shape().back()))}];
 }
 
+// The last tiles come first. Under a causal mask all blocks have those, so they are read together,
+// and a block that waits for its turn does not wait long.
+class Steps {
+ public:
+  Steps(const BackwardItem& item, int64_t group)
+      : item_(item), group_(group), head_(item.head * group), tile_(item.end) {}
+
+  Value count() const { return clamp((item_.end - item_.begin) * group_, 0, longest); }
+
+  /// The first is known not to move on to another head.
+  QueryStep next(bool is_first = false) const {
+    const Value wraps =
+        group_ > 1 && !is_first ? tile_.load() == item_.begin : constant(boolean, false);
+    head_ += wraps.as(i32);
+    tile_.store(select(wraps, item_.end, tile_.load()) - 1);
+    return {head_.load(), tile_.load()};
+  }
+
+ private:
+  const BackwardItem& item_;
+  int64_t group_;
+  Var head_;
+  Var tile_;
+};
+
 }  // namespace
 
 KeyBlock::KeyBlock(Scope& scope, const BackwardOperands& x, const AttentionVariant& variant,
@@ -56,34 +81,20 @@ KeyBlock::KeyBlock(Scope& scope, const BackwardOperands& x, const AttentionVaria
       lap_(constant(u32, 0)),
       query_sums_(scope, x, variant, warpgroup) {}
 
-// The last tiles come first. Under a causal mask all blocks have those, so they are read together,
-// and a block that waits for its turn does not wait long.
-void KeyBlock::for_each_step(const BackwardItem& item,
-                             const std::function<void(const QueryStep&, bool)>& body) const {
-  const Var head(item.head * x_.group());
-  const Var tile(item.end - 1);
-  body({head.load(), tile.load()}, true);
-  loop({1, clamp((item.end - item.begin) * x_.group(), 0, longest)}, [&](const Value&) {
-    const Value wraps = x_.group() > 1 ? tile.load() == item.begin : constant(boolean, false);
-    head += wraps.as(i32);
-    tile.store(select(wraps, item.end, tile.load()) - 1);
-    body({head.load(), tile.load()}, false);
-  });
-}
-
 void KeyBlock::load(const BackwardItem& item) const {
-  when(item.begin < item.end, [&] {
-    for_each_step(item, [&](const QueryStep& step, bool is_first) {
-      const RingStage stage = next_stage();
-      const Barrier filled = ring_.acquire(stage);
-      for (const auto& [array, buffers] : {std::pair(x_.q, queries_), {x_.d_out, d_out_}}) {
-        copy_gmem_to_smem(padded_rows(x_.queries_of(array, item, step.head), step.tile, step_rows),
-                          buffers[stage.index], filled);
-      }
-      copy_gmem_to_smem(at_slot(x_.statistics, x_.slot_of(item, step)), statistics_[stage.index],
-                        filled);
-      if (!is_first) return;
-      // Their buffers are free only as the block before ends.
+  const Steps steps(item, x_.group());
+  loop(steps.count(), [&](const Value& number) {
+    const QueryStep step = steps.next();
+    const RingStage stage = next_stage();
+    const Barrier filled = ring_.acquire(stage);
+    for (const auto& [array, buffers] : {std::pair(x_.q, queries_), {x_.d_out, d_out_}}) {
+      copy_gmem_to_smem(padded_rows(x_.queries_of(array, item, step.head), step.tile, step_rows),
+                        buffers[stage.index], filled);
+    }
+    copy_gmem_to_smem(at_slot(x_.statistics, x_.slot_of(item, step)), statistics_[stage.index],
+                      filled);
+    // Their buffers are free only as the block before ends.
+    when(number == 0, [&] {
       values_.push(padded_rows(x_.keys_of(x_.v, item, item.head), item.number, x_.block_keys()));
       keys_.push(padded_rows(x_.keys_of(x_.k, item, item.head), item.number, x_.block_keys()));
     });
@@ -165,7 +176,9 @@ void KeyBlock::run_steps(const LoadBackwardItem& item, const Ref& key_sums,
   const Ref keys = keys_.front();
   const Slice own = slice(own_keys(), step_rows);
   const Ref values = values_.front()[own];
-  for_each_step(block, [&](const QueryStep& step, bool is_first) {
+  const Steps steps(block, x_.group());
+  const auto run_step = [&](bool is_first) {
+    const QueryStep step = steps.next(is_first);
     const RingStage stage = next_stage();
     ring_.wait(stage);
     const Ref queries = queries_[stage.index];
@@ -181,7 +194,9 @@ void KeyBlock::run_steps(const LoadBackwardItem& item, const Ref& key_sums,
     }
     wgmma_wait();
     ring_.emptied(stage.index).arrive();
-  });
+  };
+  run_step(/*is_first=*/true);
+  loop({1, steps.count()}, [&](const Value&) { run_step(/*is_first=*/false); });
   values_.pop();
   query_sums_.add_earlier(item, keys, [] {}, [] {});
   keys_.pop();

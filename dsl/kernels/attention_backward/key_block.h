@@ -20,8 +20,6 @@ class KeyBlock {
   void multiply(const LoadBackwardItem& item) const;
 
  private:
-  void for_each_step(const BackwardItem& item,
-                     const std::function<void(const QueryStep&, bool is_first)>& body) const;
   RingStage next_stage() const;
   Value own_keys() const;
   Ref own_columns(const Ref& matrix, int64_t dim) const;
