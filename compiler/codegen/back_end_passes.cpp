@@ -49,12 +49,13 @@ void split_long_blocks(llvm::Function& entry) {
   for (llvm::Instruction* start : llvm::reverse(starts)) start->getParent()->splitBasicBlock(start);
 }
 
-void BackEndPasses::suit(const llvm::Function& entry) {
+void BackEndPasses::suit(const llvm::Function& entry, bool is_collective) {
   if (is_large(entry) ||
       llvm::count_if(llvm::instructions(entry), is_address_term) > most_address_terms)
     left_out_.push_back("slsr");
-  // It gives each address in a loop a register, which a role with a budget cannot spare.
-  if (has_ptx(entry, "setmaxnreg.")) left_out_.push_back("loop-reduce");
+  // It gives each address in a loop a register, which a role with a budget cannot spare. But a
+  // collective's loops over ranks keep more without it.
+  if (!is_collective && has_ptx(entry, "setmaxnreg.")) left_out_.push_back("loop-reduce");
   if (is_large(entry))
     left_out_.append({"early-cse", "nary-reassociate", "canon-freeze", "loop-reduce",
                       "codegenprepare", "early-machinelicm", "machine-cse", "machine-sink",

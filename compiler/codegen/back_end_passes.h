@@ -16,7 +16,7 @@ void split_long_blocks(llvm::Function& entry);
 class BackEndPasses final : public llvm::legacy::PassManager {
  public:
   /// Call it before any pass is added.
-  void suit(const llvm::Function& entry);
+  void suit(const llvm::Function& entry, bool is_collective);
 
   void add(llvm::Pass* pass) override;
 

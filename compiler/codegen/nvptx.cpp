@@ -169,7 +169,7 @@ struct Generator {
     expand_magnitudes(entry);
     hide_negations(entry);
     if (is_large(entry)) split_long_blocks(entry);
-    passes.suit(entry);
+    passes.suit(entry, launch.waits_for_peers);
 
     if (assembly == Assembly::llvm) {
       out << *code;

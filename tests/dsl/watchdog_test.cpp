@@ -306,12 +306,14 @@ TEST_CASE("a variable that leaves its ring is checked, and one that wraps is not
 TEST_CASE("an index that is clamped below its array's size needs no check", "[device]") {
   const auto clamped = [](int64_t less) {
     return record("clamped", [&] {
-      const Value size = max(extent("n"), 1);
+      const Value n = extent("n");
+      input("sized", i32, {n});
+      const Value size = max(n, 1);
       const Ref x = input("x", i32, {size});
       output("out", i32, {}).store(x[min(max(scalar("i", i64), 0), size - less)].load());
     });
   };
-  const Arrays inputs{{"x", {5, 6, 7}}, {"i", {9}}};
+  const Arrays inputs{{"sized", Numbers(3)}, {"x", {5, 6, 7}}, {"i", {9}}};
   const Setup setup{.extents = {{"n", 3}}};
   CHECK(compile(clamped(1)).launch.assertions.empty());
   CHECK(run(clamped(1), inputs, setup).at("out") == Numbers{7});
