@@ -1,5 +1,7 @@
 #include "inlay/dsl/kernels/attention_backward/operands.h"
 
+#include "inlay/dsl/math.h"
+
 namespace inlay::detail {
 namespace {
 
