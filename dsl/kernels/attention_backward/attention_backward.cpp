@@ -20,12 +20,20 @@ using detail::backward_consumers;
 using detail::BackwardItem;
 using detail::BackwardPhase;
 
+// A packed batch's producer takes more, if the consumers' gradients leave them.
+int64_t producer_registers(const detail::BackwardOperands& x) {
+  const int64_t columns = x.splits_keys()
+                              ? x.p.dim + *x.p.value_dim
+                              : (detail::padded(x.p.dim) + detail::padded(*x.p.value_dim)) / 2;
+  return x.p.packed && columns <= 224 ? 56 : 40;
+}
+
 void run_backward(Scope& scope, const detail::BackwardOperands& x, const AttentionVariant& variant,
                   const Axis& cta, const Axis& warpgroup, int64_t stages) {
   const ItemQueue<BackwardItem> items(scope, backward_consumers);
   const detail::KeyBlock block(scope, x, variant, warpgroup, stages);
   const ProducerTickets tickets(scope, cta, FirstTicket::drawn);
-  on_warpgroups({.first = backward_consumers, .registers = 40}, [&] {
+  on_warpgroups({.first = backward_consumers, .registers = producer_registers(x)}, [&] {
     const detail::BackwardSchedule schedule(x, variant);
     // With offsets that are not valid, some items might wait for others that do not exist.
     const Value is_valid = x.offsets ? x.offsets->are_valid() : constant(boolean, true);
