@@ -125,7 +125,7 @@ Value KeyBlock::differentiate(const Weighing& weighing, const QueryStep& step, c
   const bool is_tight = variant_.window || variant_.score || variant_.mask || !x_.splits_keys() ||
                         x_.turns || x_.p.packed;
   // And these have none for the weights beside the second.
-  const bool frees_weights = !x_.splits_keys() && (x_.turns || x_.p.packed);
+  const bool frees_weights = !x_.splits_keys() && (x_.turns || x_.p.packed || variant_.score);
   const auto statistic = [&](int64_t kind, int64_t first, int64_t width) {
     return reshape(statistics_[{stage, kind, slice(first, width)}].load(), {1, width});
   };
