@@ -86,7 +86,7 @@ TEST_CASE("copies and threads agree on every swizzle and box split", "[device]")
 }
 
 TEST_CASE("warps that share a tile's many boxes wait for what the leader waits for", "[device]") {
-  const int64_t boxes = GENERATE(7, 8, 9, 18);
+  const int64_t boxes = GENERATE(7, 8, 9, 15, 16, 17, 18);
   const bool reads_back = GENERATE(false, true);
   CAPTURE(boxes, reads_back);
   const Kernel kernel = record("boxes", [&] {

@@ -23,6 +23,7 @@ namespace {
 using detail::columns;
 using detail::head_swizzle;
 using detail::padded;
+using detail::padded_rows;
 using detail::QueryRows;
 using detail::QueryTile;
 using parts::OnlineSoftmax;
@@ -68,10 +69,6 @@ class Attention {
  private:
   static KeyRange seen_by_tile(const QueryTile& tile, const parts::Visibility& sight) {
     return sight.seen_by_any(sight.position(constant(i32, 0)), sight.position(tile.rows - 1));
-  }
-
-  static Ref padded_rows(const Ref& matrix, const Term& first, int64_t count) {
-    return matrix[{slice(first, count), slice(0, padded(matrix.shape().back()))}];
   }
 
   // In the order in which they are used.

@@ -76,8 +76,7 @@ class Fallback {
         variant_(rules.variant),
         rows_(rows),
         access_(access),
-        count_(static_cast<int64_t>(
-            std::bit_floor<uint64_t>(elements / padded(std::max(rules.dim, rules.value_dim))))),
+        count_(slow_path_rows(rules.dim, rules.value_dim)),
         scale_(variant_.score ? 1 : rules.scale) {}
 
   void run(const Value& first_row, const Value& row_count) const {
@@ -140,6 +139,11 @@ class Fallback {
 };
 
 }  // namespace
+
+int64_t slow_path_rows(int64_t dim, int64_t value_dim) {
+  return static_cast<int64_t>(
+      std::bit_floor<uint64_t>(elements / padded(std::max(dim, value_dim))));
+}
 
 void attend_key_by_key(const AttentionRules& rules, const QueryRows& rows, const SlowAccess& access,
                        const Value& first_row, const Value& row_count) {

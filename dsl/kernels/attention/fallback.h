@@ -20,4 +20,7 @@ struct SlowAccess {
 void attend_key_by_key(const AttentionRules& rules, const QueryRows& rows, const SlowAccess& access,
                        const Value& first_row, const Value& row_count);
 
+/// The rows of a head that a slow path takes at a time.
+int64_t slow_path_rows(int64_t dim, int64_t value_dim);
+
 }  // namespace inlay::detail

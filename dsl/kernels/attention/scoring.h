@@ -12,7 +12,6 @@ namespace inlay::detail {
 
 inline constexpr int64_t queries_per_warpgroup = 64;
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
-inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 /// Of every buffer that wgmma reads.
 inline constexpr int64_t head_swizzle = 128;
 
@@ -22,6 +21,10 @@ constexpr int64_t padded(int64_t dim) { return ceil_div(dim, 64) * 64; }
 constexpr int64_t summed(int64_t dim) { return ceil_div(dim, 16) * 16; }
 /// The first `count` columns of a matrix, which may be more than it has.
 inline Ref columns(const Ref& matrix, int64_t count) { return matrix[{whole, slice(0, count)}]; }
+/// Some rows of a head, with its `padded` columns.
+inline Ref padded_rows(const Ref& matrix, const Term& first, int64_t count) {
+  return matrix[{slice(first, count), slice(0, padded(matrix.shape().back()))}];
+}
 
 Value is_finite(const Value& x);
 

@@ -22,10 +22,7 @@ using detail::BackwardPhase;
 
 // A packed batch's producer takes more, if the consumers' gradients leave them.
 int64_t producer_registers(const detail::BackwardOperands& x) {
-  const int64_t columns = x.splits_keys()
-                              ? x.p.dim + *x.p.value_dim
-                              : (detail::padded(x.p.dim) + detail::padded(*x.p.value_dim)) / 2;
-  return x.p.packed && columns <= 224 ? 56 : 40;
+  return x.p.packed && x.held_columns(x.p.dim) + x.held_columns(*x.p.value_dim) <= 224 ? 56 : 40;
 }
 
 void run_backward(Scope& scope, const detail::BackwardOperands& x, const AttentionVariant& variant,

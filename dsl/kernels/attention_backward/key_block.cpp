@@ -33,9 +33,8 @@ int64_t stages_that_fit(const BackwardOperands& x, int64_t most) {
   return std::min(room / (step_rows * row), most);
 }
 
-Ref padded_rows(const Ref& matrix, const Value& number, int64_t count) {
-  return matrix[{slice(max(number, 0).as(i64) * count, count),
-                 slice(0, padded(matrix.shape().back()))}];
+Ref tile_of(const Ref& matrix, const Value& number, int64_t count) {
+  return padded_rows(matrix, max(number, 0).as(i64) * count, count);
 }
 
 // The last tiles come first. Under a causal mask all blocks have those, so they are read together,
@@ -88,15 +87,15 @@ void KeyBlock::load(const BackwardItem& item) const {
     const RingStage stage = next_stage();
     const Barrier filled = ring_.acquire(stage);
     for (const auto& [array, buffers] : {std::pair(x_.q, queries_), {x_.d_out, d_out_}}) {
-      copy_gmem_to_smem(padded_rows(x_.queries_of(array, item, step.head), step.tile, step_rows),
+      copy_gmem_to_smem(tile_of(x_.queries_of(array, item, step.head), step.tile, step_rows),
                         buffers[stage.index], filled);
     }
     copy_gmem_to_smem(at_slot(x_.statistics, x_.slot_of(item, step)), statistics_[stage.index],
                       filled);
     // Their buffers are free only as the block before ends.
     when(number == 0, [&] {
-      values_.push(padded_rows(x_.keys_of(x_.v, item, item.head), item.number, x_.block_keys()));
-      keys_.push(padded_rows(x_.keys_of(x_.k, item, item.head), item.number, x_.block_keys()));
+      values_.push(tile_of(x_.keys_of(x_.v, item, item.head), item.number, x_.block_keys()));
+      keys_.push(tile_of(x_.keys_of(x_.k, item, item.head), item.number, x_.block_keys()));
     });
   });
 }
@@ -213,8 +212,7 @@ void KeyBlock::multiply(const LoadBackwardItem& item) const {
   const Var is_in_doubt(constant(boolean, false));
   run_scoped([&](Scope& scope) {
     const auto sums_for = [&](int64_t dim) {
-      return scope.accumulator(
-          f32, {step_rows, x_.splits_keys() ? dim : padded(dim) / backward_consumers});
+      return scope.accumulator(f32, {step_rows, x_.held_columns(dim)});
     };
     const Ref key_sums = sums_for(x_.p.dim);
     const Ref value_sums = sums_for(*x_.p.value_dim);

@@ -75,6 +75,10 @@ struct BackwardOperands {
   /// Each consumer has keys of its own, or else half the columns of the same keys' gradients.
   bool splits_keys() const { return p.dim + *p.value_dim <= 256; }
   int64_t block_keys() const { return splits_keys() ? backward_consumers * step_rows : step_rows; }
+  /// Those of a key's or a value's gradient that one consumer sums.
+  int64_t held_columns(int64_t dim) const {
+    return splits_keys() ? dim : padded(dim) / backward_consumers;
+  }
   int64_t group() const { return p.heads / *p.kv_heads; }
 
   /// A head of the item's sequence in an array of queries or of keys, as [tokens, columns].

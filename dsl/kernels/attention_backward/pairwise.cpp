@@ -4,12 +4,12 @@
 // When training diverges, all gradients are NaN, and rightly. That has to be found out quickly.
 #include "inlay/dsl/kernels/attention_backward/pairwise.h"
 
-#include <bit>
 #include <numbers>
 
 #include "inlay/dsl/array.h"
 #include "inlay/dsl/control.h"
 #include "inlay/dsl/indexed.h"
+#include "inlay/dsl/kernels/attention/fallback.h"
 #include "inlay/dsl/math.h"
 
 namespace inlay::detail {
@@ -17,14 +17,8 @@ namespace {
 
 constexpr Along each_row{.dim = 1, .keep_dim = true};
 
-// With 16 elements of each operand in a thread.
-int64_t rows_at_once(const AttentionProblem& p) {
-  return static_cast<int64_t>(
-      std::bit_floor<uint64_t>(2048 / padded(std::max(p.dim, *p.value_dim))));
-}
-
 Ref rows_of(const Ref& matrix, const Value& first, int64_t count) {
-  return matrix[{slice(max(first, 0).as(i64), count), slice(0, padded(matrix.shape().back()))}];
+  return padded_rows(matrix, max(first, 0).as(i64), count);
 }
 
 // Some queries of a head, and their negated statistics as [count, 1].
@@ -94,7 +88,7 @@ Pairs pair_up(const BackwardOperands& x, const AttentionVariant& variant, const 
 
 void redo_keys(const BackwardOperands& x, const AttentionVariant& variant, const BackwardItem& item,
                const Value& first_key, const std::array<Slice, 2>& columns) {
-  const int64_t count = rows_at_once(x.p);
+  const int64_t count = slow_path_rows(x.p.dim, *x.p.value_dim);
   loop({first_key, min(first_key + step_rows, item.keys), count}, [&](const Value& index) {
     const Value first = index.as(i32);
     const auto own = [&](const Ref& array, size_t which) {
@@ -138,7 +132,7 @@ void redo_keys(const BackwardOperands& x, const AttentionVariant& variant, const
 
 void redo_queries(const BackwardOperands& x, const AttentionVariant& variant,
                   const BackwardItem& item, const Value& tile) {
-  const int64_t count = rows_at_once(x.p);
+  const int64_t count = slow_path_rows(x.p.dim, *x.p.value_dim);
   const QueryStep step{item.head, tile};
   loop({0, min(item.queries - tile * step_rows, step_rows), count}, [&](const Value& row) {
     const Queries queries(x, item, step, row, count);

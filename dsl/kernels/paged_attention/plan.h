@@ -8,7 +8,7 @@ namespace inlay::detail {
 /// Every CTA makes the same plan by itself, so none waits for another.
 class PagedPlan {
  public:
-  /// `ctas` is a multiple of the team.
+  /// CTAs past the last whole team get no share.
   PagedPlan(const PagedTiling& tiling, const PagedOperands& operands,
             const AttentionVariant& variant, const Value& ctas);
   /// Shared memory that holds the plan while an item is visited, which needs the registers.

@@ -15,6 +15,7 @@ namespace inlay::detail {
 namespace {
 
 constexpr int64_t held_rows = queries_per_warpgroup;
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 constexpr double lowest = std::numeric_limits<float>::lowest();
 
 Value as_column(const Value& vector) { return reshape(vector, {-1, 1}); }
