@@ -52,6 +52,8 @@ OperandSpec spec_of(OperandOp operand) {
 
 }  // namespace
 
+bool is_host_operation(Value value) { return expression_kind(value).has_value(); }
+
 bool is_host_expression(Value value) {
   SetVector<Value> parts;
   parts.insert(value);

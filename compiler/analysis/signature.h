@@ -6,6 +6,8 @@
 
 namespace inlay::ir {
 
+/// Whether the host could compute the value, given its operands.
+bool is_host_operation(Value value);
 bool is_host_expression(Value value);
 /// A copy of such an expression, at a place that follows its extents.
 Value remake_host_expression(OpBuilder& b, Value value);

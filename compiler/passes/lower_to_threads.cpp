@@ -6,6 +6,7 @@
 #include "inlay/compiler/codegen/nvptx.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/formulas.h"
 #include "inlay/compiler/lowering/launch_protocol.h"
 #include "inlay/compiler/lowering/ops.h"
 #include "inlay/compiler/lowering/span_log.h"
@@ -77,6 +78,7 @@ class Lowering {
   }
 
   void lower_op(Operation* op) {
+    if (formulas_.lower(op)) return;
     TypeSwitch<Operation*>(op)
         // Refs are resolved where they are used.
         .Case<OperandOp, SemaphoresOp, AllocOp, SliceOp, IndexOp, TransposeOp, ReshapeOp, RemoteOp,
@@ -357,6 +359,7 @@ class Lowering {
   }
 
   Emitter b_;
+  Formulas formulas_{b_};
   FaultReporter faults_{b_};
   DeviceChecks checks_{b_, faults_};
   LaunchProtocol protocol_{b_, checks_, faults_};

@@ -44,7 +44,7 @@ void fields(auto& archive, TensorMapRecipe& map) {
 
 void fields(auto& archive, Parameter& parameter) {
   using enum Parameter::Kind;
-  archive.between(parameter.kind, address, archive.format() >= 2 ? table : tensor_map);
+  archive.between(parameter.kind, address, archive.format() >= 2 ? formula : tensor_map);
   archive(parameter.index, parameter.of_every_rank);
   if (parameter.kind == table) archive(parameter.count);
 }
@@ -79,6 +79,7 @@ void fields(auto& archive, LaunchRecipe& launch) {
           launch.call_sites, launch.assertions, launch.prints, launch.scopes);
   if (archive.format() >= 2) archive(launch.protocol);
   if (launch.takes(Parameter::Kind::bank_size)) archive(launch.dynamic_semaphores);
+  if (launch.takes(Parameter::Kind::formula)) archive(launch.formulas);
 }
 
 }  // namespace detail

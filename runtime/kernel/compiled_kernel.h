@@ -50,6 +50,7 @@ struct Parameter {
     /// 8 bytes for each of `count` operands from `index`: their addresses. The first one's
     /// `address` and tensor maps then start from the lowest of those.
     table,
+    formula,  ///< 8 bytes: the value of formula `index`.
   };
 
   Kind kind = Kind::address;
@@ -149,6 +150,7 @@ struct LaunchRecipe {
   bool overlaps = false;
   std::vector<Parameter> parameters{};
   std::vector<TensorMapRecipe> tensor_maps{};
+  std::vector<Expr> formulas{};  ///< What the host computes for the kernel.
   std::vector<SemaphoreArray> semaphores{};
   std::vector<DynamicSemaphoreArray> dynamic_semaphores{};
   std::vector<SharedBuffer> shared_buffers{};

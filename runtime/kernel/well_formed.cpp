@@ -76,6 +76,8 @@ bool is_well_formed(const Parameter& parameter, const CompiledKernel& kernel) {
       return is_index(parameter.index, kernel.signature.extents);
     case Parameter::Kind::tensor_map:
       return is_index(parameter.index, kernel.launch.tensor_maps);
+    case Parameter::Kind::formula:
+      return is_index(parameter.index, kernel.launch.formulas);
     case Parameter::Kind::profile_end:
       return std::ranges::count(kernel.launch.parameters, Parameter{Parameter::Kind::profile_log}) >
              0;
@@ -115,6 +117,7 @@ void check_well_formed(const CompiledKernel& kernel) {
   require(kernel.signature.ranks >= 1, "the number of ranks");
   require(kernel.launch.protocol == 1 || kernel.launch.protocol == 2, "the protocol");
   require(is_well_formed(kernel.launch.blocks, kernel.signature), "the grid");
+  require(is_well_formed(kernel.launch.formulas, kernel.signature), "a formula");
   require(kernel.launch.cluster_size >= 1, "the cluster size");
   // The early CTAs of the next launch could take the SMs that a partner needs.
   const bool has_partners = kernel.launch.needs_residency || kernel.signature.ranks > 1;

@@ -74,6 +74,7 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
     rank.tensor_maps.emplace_back(kernel, recipe, loaded_->ranks[index],
                                   rank.binding.origin_of(recipe.operand));
   }
+  rank.formulas.resize(kernel.launch.formulas.size());
 
   rank.binding.assume(loaded_->largest_extents);
   for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
@@ -235,6 +236,11 @@ void InstanceState::bind_rank(size_t index, std::span<const Argument> arguments)
   for (TensorMapSlot& map : rank.tensor_maps) {
     map.update(rank.binding, rank.binding.operand(map.operand()).bits);
   }
+  if (rank.formulas_generation != rank.binding.generation()) {
+    std::ranges::transform(kernel.launch.formulas, rank.formulas.begin(),
+                           [&](const Expr& formula) { return rank.binding.evaluate(formula); });
+    rank.formulas_generation = rank.binding.generation();
+  }
   blocks_by_rank_[index] =
       loaded_->fixed_blocks ? *loaded_->fixed_blocks : rank.binding.evaluate(kernel.launch.blocks);
 }
@@ -321,6 +327,8 @@ size_t InstanceState::lay_out(ParameterBlock& block, size_t offset, const Parame
       return offset;
     case Kind::extent:
       return block.follow(offset, rank.binding.extents()[parameter.index]);
+    case Kind::formula:
+      return block.follow(offset, rank.formulas[parameter.index]);
     case Kind::traps:
       return block.follow(offset, rank.traps);
     case Kind::ticket:

@@ -64,6 +64,8 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   struct Rank {
     Binding binding;
     std::vector<TensorMapSlot> tensor_maps{};
+    std::vector<int64_t> formulas{};
+    uint64_t formulas_generation = 0;  ///< That of the binding, when they were evaluated.
     ParameterBlock parameters{};
     std::vector<Scratch> scratch{};
     std::shared_ptr<Allocation> control_block{};  ///< Null for a kernel without a workspace.

@@ -76,15 +76,15 @@ KeyBlock::KeyBlock(Scope& scope, const BackwardOperands& x, const AttentionVaria
       queries_(step_buffers(scope, "queries", x, x.p.dim, stages_)),
       d_out_(step_buffers(scope, "d_out", x, *x.p.value_dim, stages_)),
       statistics_(scope.shared("statistics", f32, {stages_, 2, step_rows})),
-      stage_(constant(u32, 0)),
-      lap_(constant(u32, 0)),
+      loaded_(constant(u32, 0)),
       query_sums_(scope, x, variant, warpgroup) {}
 
 void KeyBlock::load(const BackwardItem& item) const {
   const Steps steps(item, x_.group());
   loop(steps.count(), [&](const Value& number) {
     const QueryStep step = steps.next();
-    const RingStage stage = next_stage();
+    const RingStage stage = ring_.at(loaded_.load());
+    loaded_ += 1;
     const Barrier filled = ring_.acquire(stage);
     for (const auto& [array, buffers] : {std::pair(x_.q, queries_), {x_.d_out, d_out_}}) {
       copy_gmem_to_smem(tile_of(x_.queries_of(array, item, step.head), step.tile, step_rows),
@@ -98,14 +98,6 @@ void KeyBlock::load(const BackwardItem& item) const {
       keys_.push(tile_of(x_.keys_of(x_.k, item, item.head), item.number, x_.block_keys()));
     });
   });
-}
-
-RingStage KeyBlock::next_stage() const {
-  const RingStage stage{min(stage_.load(), stages_ - 1), lap_.load()};
-  const RingStage next = ring_.after(stage);
-  stage_.store(next.index);
-  lap_.store(next.lap);
-  return stage;
 }
 
 // Where this consumer's keys start in the block.
@@ -178,7 +170,7 @@ void KeyBlock::run_steps(const LoadBackwardItem& item, const Ref& key_sums,
   const Steps steps(block, x_.group());
   const auto run_step = [&](bool is_first) {
     const QueryStep step = steps.next(is_first);
-    const RingStage stage = next_stage();
+    const RingStage stage = ring_.at(query_sums_.steps());
     ring_.wait(stage);
     const Ref queries = queries_[stage.index];
     const Value d_scores =

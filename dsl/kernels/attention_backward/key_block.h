@@ -10,7 +10,7 @@ namespace inlay::detail {
 
 class KeyBlock {
  public:
-  /// With up to `stages` tiles of queries on their way.
+  /// With up to `stages`, 1 or 2, tiles of queries on their way.
   KeyBlock(Scope& scope, const BackwardOperands& operands, const AttentionVariant& variant,
            const Axis& warpgroup, int64_t stages);
 
@@ -20,7 +20,6 @@ class KeyBlock {
   void multiply(const LoadBackwardItem& item) const;
 
  private:
-  RingStage next_stage() const;
   Value own_keys() const;
   Ref own_columns(const Ref& matrix, int64_t dim) const;
   Value differentiate(const Weighing& weighing, const QueryStep& step, const Value& stage,
@@ -39,8 +38,7 @@ class KeyBlock {
   Ref queries_;
   Ref d_out_;
   Ref statistics_;
-  Var stage_;  // With the next, this warpgroup's place in the ring.
-  Var lap_;
+  Var loaded_;  // The producer's steps. With 1 or 2 stages, a count may wrap.
   QuerySums query_sums_;
 };
 

@@ -59,7 +59,10 @@ void QuerySums::add_earlier(const LoadBackwardItem& item, const Ref& keys, const
   const int64_t pieces = own_width(x_) / width;
   const Ref staging = staging_[consumer_];
   const int64_t lines = staging.shape().front();
-  const Var adds(constant(boolean, true));
+  const Value turn = x_.turns ? own_turn(item()) : Value();
+  // These kinds have no registers to wait beside a product.
+  const bool waits_first = variant_.window || !x_.splits_keys();
+  if (x_.turns && waits_first) take_turn(turn);
   for (int64_t piece = 0; piece < pieces; ++piece) {
     run_scoped([&](Scope& scope) {
       const bool is_last = piece == pieces - 1;
@@ -67,35 +70,33 @@ void QuerySums::add_earlier(const LoadBackwardItem& item, const Ref& keys, const
       const Ref part = scope.accumulator(f32, {step_rows, width});
       wgmma(part, d_scores.transposed(), keys[{whole, slice(number * width, width)}]);
       if (is_last) meanwhile();
-      if (piece == 0 && x_.turns) adds.store(take_turn(item()));
+      if (piece == 0 && x_.turns && !waits_first) take_turn(turn);
       wait_smem_to_gmem_reads();
       by_rows(staging).store(reshape(part.load(), {step_rows, -1, sum_strip}));
       if (is_last) beside();
       const auto add = [&] {
         reduce_smem_to_gmem(staging, sums[slice(number * lines, lines)], Combine::add);
       };
-      x_.turns&& variant_.window ? when(adds.load(), add) : add();
+      x_.turns&& variant_.window ? when(turn >= 0, add) : add();
     });
   }
 }
 
-// The blocks that a tile sees add to it in their order. Returns whether this is one of them.
-Value QuerySums::take_turn(const BackwardItem& item) const {
+// The blocks that a tile sees add to it in their order. It is negative if this is none of them.
+Value QuerySums::own_turn(const BackwardItem& item) const {
+  if (!variant_.window) return item.number;
+  const parts::Visibility sight(0, item.queries, item.keys, x_.p.causal, variant_.window);
+  const KeyRange seen = seen_by_tiles(sight, slot_.load() / x_.p.heads - item.first_slot, 1);
+  return select(item.number * x_.block_keys() <= reshape(*seen.last, {}),
+                item.number - reshape(*seen.first, {}) / x_.block_keys(), -1);
+}
+
+void QuerySums::take_turn(const Value& turn) const {
   complete();
-  Value first_block = constant(i32, 0);
-  Value is_seen = constant(boolean, true);
-  if (variant_.window) {
-    const parts::Visibility sight(0, item.queries, item.keys, x_.p.causal, variant_.window);
-    const KeyRange seen = seen_by_tiles(sight, slot_.load() / x_.p.heads - item.first_slot, 1);
-    first_block = reshape(*seen.first, {}) / x_.block_keys();
-    is_seen =
-        (first_block <= item.number) & (item.number * x_.block_keys() <= reshape(*seen.last, {}));
-  }
-  when(is_seen, [&] {
+  when(variant_.window ? turn >= 0 : constant(boolean, true), [&] {
     held_turn_.store(slot_.load() * backward_consumers + consumer_.as(i32));
-    semaphore_wait((*x_.turns)[held_turn_.load()], item.number - first_block, {.decrement = false});
+    semaphore_wait((*x_.turns)[held_turn_.load()], turn, {.decrement = false});
   });
-  return is_seen;
 }
 
 void QuerySums::complete() const {

@@ -25,11 +25,14 @@ class QuerySums {
   /// This consumer's gradients of a step's scores, as [keys, queries]. Unless the step is an item's
   /// first, it has to have begun `add_earlier`.
   void share(const BackwardItem& item, const QueryStep& step, const Value& d_scores) const;
+  /// How many have been shared.
+  Value steps() const { return steps_.load(); }
   /// Waits until all has been added.
   void complete() const;
 
  private:
-  Value take_turn(const BackwardItem& item) const;
+  Value own_turn(const BackwardItem& item) const;
+  void take_turn(const Value& turn) const;
 
   const BackwardOperands& x_;
   const AttentionVariant& variant_;
@@ -37,8 +40,8 @@ class QuerySums {
   Barrier shared_;
   Ref d_scores_;
   Ref staging_;
-  Var steps_;      // That have been shared.
-  Var slot_;       // Of the last of them.
+  Var steps_;
+  Var slot_;       // Of the last step.
   Var held_turn_;  // Or -1.
 };
 
