@@ -68,6 +68,7 @@ struct OperandDeclaration {
   int64_t alignment;
   std::optional<int> sharded_dim;
   std::optional<int64_t> table_size{};
+  bool is_inbox = false;
 };
 
 /// An axis that the kernel has declared.
@@ -138,7 +139,7 @@ class Builder {
   /// The line of a loop, branch or role around here that those may run differently.
   std::optional<SourceLine> find_divergence() const;
 
-  Handle extent(std::string_view name, int64_t multiple_of, int64_t max) const;
+  Handle extent(std::string_view name, int64_t multiple_of, int64_t max, bool by_rank) const;
   Handle sm_count() const;
   void hold_next_launch() const;
   /// 0 leaves a number to the compiler.
@@ -256,10 +257,14 @@ class Builder {
   Handle test(Handle barrier, Handle parity) const;
   void sync(SyncTeam team) const;
   void proxy_fence(bool of_global_memory) const;
-  void signal(Handle semaphore, Handle amount) const;
+  void signal(Handle semaphore, Handle amount, bool everywhere = false) const;
   void await(Handle semaphore, Handle value, bool decrement) const;
   Handle claim(Handle semaphore, Handle value) const;
-  void draw(Handle semaphore, Handle slot, Handle barrier) const;
+  Handle peek(Handle semaphore, Handle value) const;
+  void draw(Handle semaphore, Handle slot, Handle barrier, bool is_local = false) const;
+  void await_ranks() const;
+  void send(Handle value, Handle ref) const;
+  Handle receive(Handle ref) const;
   void run_ptx(std::string_view text, const Handles& inputs, bool leader_only) const;
   void check(Handle condition, std::string_view message, const Handles& shown) const;
   void print(const std::vector<std::string>& texts, const Handles& values,

@@ -57,7 +57,7 @@ Kernel record(std::string_view name, const std::function<void()>& body, Here her
 }
 
 Value extent(std::string_view name, const ExtentOptions& options, Here here) {
-  return {Builder(here).extent(name, options.multiple_of, options.max), i64};
+  return {Builder(here).extent(name, options.multiple_of, options.max, options.by_rank), i64};
 }
 
 Value sm_count(Here here) { return {Builder(here).sm_count(), i64}; }
@@ -105,6 +105,12 @@ void allow_in_place(const Ref& written, const Ref& other, Here here) {
 
 Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here) {
   return declare(OperandKind::scratch, name, dtype, shape, {}, here);
+}
+
+Ref detail::declare_inbox(std::string_view name, DType dtype, const Sizes& shape, Here here) {
+  OperandDeclaration inbox = describe_operand(OperandKind::scratch, name, dtype, shape, {}, here);
+  inbox.is_inbox = true;
+  return {Builder(here).operand(inbox), dtype};
 }
 
 Axis::Axis(AxisLevel level, std::string_view name, const Term& size)

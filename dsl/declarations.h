@@ -21,6 +21,8 @@ Kernel record(std::string_view name, const std::function<void()>& body,
 struct ExtentOptions {
   int64_t multiple_of = 1;
   int64_t max = INT32_MAX;
+  /// Each rank may have another value. It then sizes nothing that other ranks reach.
+  bool by_rank = false;
 };
 
 /// A dynamic size: an i64 that each launch binds. It takes its value from an operand that has it,
@@ -102,6 +104,10 @@ void allow_in_place(const Ref& written, const Ref& other, Here here = Here::curr
 
 /// Global memory that the kernel's instance owns. At the start of a launch it holds anything.
 Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here = Here::current());
+
+namespace detail {
+Ref declare_inbox(std::string_view name, DType dtype, const Sizes& shape, Here here);
+}  // namespace detail
 
 /// An axis of the launch. As a value it is this warpgroup's index along the axis, an i64.
 class Axis : public Value {

@@ -101,6 +101,16 @@ void semaphore_signal(const Semaphore& semaphore, const Term& amount, Here here)
   Builder(here).signal(handle_of(semaphore), as_count(amount, "an amount"));
 }
 
+void semaphore_signal_all(const Semaphore& semaphore, const Term& amount, Here here) {
+  Builder(here).signal(handle_of(semaphore), as_count(amount, "an amount"), /*everywhere=*/true);
+}
+
+void wait_for_ranks(Here here) { Builder(here).await_ranks(); }
+
+Value semaphore_peek(const Semaphore& semaphore, const Term& value) {
+  return {Builder(value.here()).peek(handle_of(semaphore), as_count(value, "a count")), boolean};
+}
+
 void semaphore_wait(const Semaphore& semaphore, const Term& value,
                     const SemaphoreWaitOptions& options, Here here) {
   Builder(here).await(handle_of(semaphore), as_count(value, "a count"), options.decrement);

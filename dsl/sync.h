@@ -99,6 +99,14 @@ Semaphore remote_ref(const Semaphore& semaphore, const Term& rank);
 void semaphore_signal(const Semaphore& semaphore, const Term& amount = 1,
                       Here here = Here::current());
 
+/// The same on every rank, this one too, in the time of one signal.
+void semaphore_signal_all(const Semaphore& semaphore, const Term& amount = 1,
+                          Here here = Here::current());
+
+/// Waits until all ranks have entered the launch, as a warpgroup's first access to each would.
+/// Call it where the warpgroup is idle, and no later access has to look.
+void wait_for_ranks(Here here = Here::current());
+
 /// Of `semaphore_wait`.
 struct SemaphoreWaitOptions {
   bool decrement = true;  ///< Subtract the value that was waited for, atomically.
@@ -107,6 +115,9 @@ struct SemaphoreWaitOptions {
 /// Waits until the count is at least `value`. Past `PrepareOptions::deadline` the launch fails.
 void semaphore_wait(const Semaphore& semaphore, const Term& value = 1,
                     const SemaphoreWaitOptions& options = {}, Here here = Here::current());
+
+/// Whether the count is at least `value`. It neither blocks nor orders anything.
+Value semaphore_peek(const Semaphore& semaphore, const Term& value);
 
 /// If the count is exactly `value`, it becomes zero and this returns true, as if after a wait. It
 /// never blocks, so CTAs need not run at the same time: let each signal and then claim, and just

@@ -9,6 +9,7 @@
 #include "inlay/runtime/bundle/bundle.h"
 #include "inlay/runtime/cuda/backend.h"
 #include "inlay/runtime/launch/instance.h"
+#include "inlay/runtime/mesh/mesh_state.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the C interface names them.
 struct inlay_bundle {
@@ -18,6 +19,15 @@ struct inlay_bundle {
 struct inlay_instance {
   inlay::Device device;
   inlay::Instance instance;
+};
+
+struct inlay_mesh {
+  inlay::Mesh mesh;
+};
+
+struct inlay_mesh_instance {
+  inlay::Mesh mesh;
+  inlay::MeshInstance instance;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -88,6 +98,26 @@ std::map<std::string, int64_t> parse_extents(const char* text) {
     throw ArgumentError(fmt::format("the largest '{}' must be an integer, not '{}'", name, value));
   }
   return extents;
+}
+
+const CompiledKernel& find_kernel(const inlay_bundle* bundle, const char* kernel) {
+  const std::vector<std::string> words = words_of(kernel);
+  if (words.empty()) throw ArgumentError("'kernel' must start with a kernel's name");
+  return required(bundle, "bundle")
+      ->bundle.find(words.front(), detail::parse_settings({words.begin() + 1, words.end()}));
+}
+
+std::vector<Stream> borrow_streams(const Mesh& mesh, void* const* handles) {
+  std::vector<Stream> streams;
+  for (const Device& device : mesh.devices())
+    streams.push_back(device.borrow_stream(required(handles, "streams")[streams.size()]));
+  return streams;
+}
+
+void check_count(const inlay_argument* arguments, size_t count) {
+  if (count > 0) required(arguments, "arguments");
+  if (count > most_arguments)
+    throw ArgumentError(fmt::format("no kernel takes {} arguments", count));
 }
 
 void describe(const inlay_argument& tensor, size_t position, TensorView& view) {
@@ -168,12 +198,7 @@ inlay_status inlay_instance_create(const inlay_bundle* bundle, const char* kerne
                                    inlay_instance** instance) {
   return guarded([&] {
     *required(instance, "instance") = nullptr;
-    const std::vector<std::string> words = inlay::words_of(kernel);
-    if (words.empty()) throw inlay::ArgumentError("'kernel' must start with a kernel's name");
-    const inlay::CompiledKernel& compiled =
-        required(bundle, "bundle")
-            ->bundle.find(words.front(),
-                          inlay::detail::parse_settings({words.begin() + 1, words.end()}));
+    const inlay::CompiledKernel& compiled = inlay::find_kernel(bundle, kernel);
     const inlay::PrepareOptions options{.largest_extents = inlay::parse_extents(largest_extents)};
     const inlay::Device device = inlay::device_of(gpu);
     *instance = new inlay_instance{device, inlay::Instance(compiled, device, options, /*here=*/{})};
@@ -189,10 +214,7 @@ inlay_status inlay_release_memory(int gpu) {
 inlay_status inlay_launch(inlay_instance* instance, void* stream, const inlay_argument* arguments,
                           size_t count) {
   return guarded([&] {
-    if (count > 0) required(arguments, "arguments");
-    if (count > inlay::most_arguments) {
-      throw inlay::ArgumentError(fmt::format("no kernel takes {} arguments", count));
-    }
+    inlay::check_count(arguments, count);
     const inlay::Stream borrowed = required(instance, "instance")->device.borrow_stream(stream);
     instance->instance.launch(borrowed, inlay::convert({arguments, count}));
   });
@@ -219,4 +241,81 @@ inlay_status inlay_check_faults(int gpu) {
 
 inlay_status inlay_clear_faults(int gpu) {
   return guarded([&] { inlay::device_of(gpu).clear_faults(); });
+}
+
+inlay_status inlay_mesh_create(const int* gpus, int ranks, inlay_mesh** mesh) {
+  return guarded([&] {
+    *required(mesh, "mesh") = nullptr;
+    inlay::detail::check_mesh_size(ranks);
+    std::vector<inlay::Device> devices;
+    std::ranges::transform(std::span(required(gpus, "gpus"), ranks), std::back_inserter(devices),
+                           inlay::device_of);
+    *mesh = new inlay_mesh{inlay::Mesh(devices)};
+  });
+}
+
+inlay_status inlay_mesh_from_nccl(void* communicator, inlay_mesh** mesh) {
+  return guarded([&] {
+    *required(mesh, "mesh") = nullptr;
+    *mesh = new inlay_mesh{inlay::Mesh::from_nccl(required(communicator, "communicator"))};
+  });
+}
+
+inlay_status inlay_mesh_from_environment(int gpu, inlay_mesh** mesh) {
+  return guarded([&] {
+    *required(mesh, "mesh") = nullptr;
+    *mesh = new inlay_mesh{inlay::Mesh::from_environment(inlay::device_of(gpu))};
+  });
+}
+
+inlay_status inlay_mesh_ranks(const inlay_mesh* mesh, int* ranks, int* first_local_rank) {
+  return guarded([&] {
+    const inlay::Mesh& own = required(mesh, "mesh")->mesh;
+    if (ranks != nullptr) *ranks = own.size();
+    if (first_local_rank != nullptr) *first_local_rank = own.local_ranks().front();
+  });
+}
+
+inlay_status inlay_mesh_reset(const inlay_mesh* mesh) {
+  return guarded([&] { required(mesh, "mesh")->mesh.reset(); });
+}
+
+void inlay_mesh_free(inlay_mesh* mesh) { delete mesh; }
+
+inlay_status inlay_mesh_instance_create(const inlay_bundle* bundle, const char* kernel,
+                                        const char* largest_extents, const inlay_mesh* mesh,
+                                        inlay_mesh_instance** instance) {
+  return guarded([&] {
+    *required(instance, "instance") = nullptr;
+    const inlay::Mesh& own = required(mesh, "mesh")->mesh;
+    const inlay::PrepareOptions options{.largest_extents = inlay::parse_extents(largest_extents)};
+    *instance = new inlay_mesh_instance{
+        own, inlay::MeshInstance(inlay::find_kernel(bundle, kernel), own, options, /*here=*/{})};
+  });
+}
+
+void inlay_mesh_instance_free(inlay_mesh_instance* instance) { delete instance; }
+
+inlay_status inlay_mesh_launch(inlay_mesh_instance* instance, void* const* streams,
+                               const inlay_argument* arguments, size_t count) {
+  return guarded([&] {
+    inlay::check_count(arguments, count);
+    const std::vector<inlay::Stream> borrowed =
+        inlay::borrow_streams(required(instance, "instance")->mesh, streams);
+    const std::span<const inlay::Argument> all =
+        inlay::convert({arguments, count * borrowed.size()});
+    std::vector<std::vector<inlay::Argument>> by_rank;
+    for (size_t rank = 0; rank < borrowed.size(); ++rank) {
+      const std::span<const inlay::Argument> own = all.subspan(rank * count, count);
+      by_rank.emplace_back(own.begin(), own.end());
+    }
+    instance->instance.launch(by_rank, borrowed);
+  });
+}
+
+inlay_status inlay_mesh_synchronize(inlay_mesh_instance* instance, void* const* streams) {
+  return guarded([&] {
+    const inlay::Mesh& mesh = required(instance, "instance")->mesh;
+    mesh.synchronize(inlay::borrow_streams(mesh, streams));
+  });
 }

@@ -1,5 +1,5 @@
-// The C interface of `inlay::runtime`: load a bundle, launch its kernels on one GPU, and read the
-// error. Any thread may call any function.
+// The C interface of `inlay::runtime`: load a bundle, launch its kernels on one GPU or a mesh, and
+// read the error. Any thread may call any function.
 #ifndef INLAY_C_H
 #define INLAY_C_H
 
@@ -88,6 +88,40 @@ inlay_status inlay_set_fault_policy(int gpu, int policy);
 inlay_status inlay_check_faults(int gpu);
 /// Waits for the GPU and forgets its faults, so that instances that failed can be launched again.
 inlay_status inlay_clear_faults(int gpu);
+
+/// The ranks that run a collective kernel. Either all are in this process, or each has its own, and
+/// then all processes make the same calls.
+typedef struct inlay_mesh inlay_mesh;
+
+/// Rank r runs on `gpus[r]`. Ranks on one GPU share its SMs.
+inlay_status inlay_mesh_create(const int* gpus, int ranks, inlay_mesh** mesh);
+/// The ranks and the GPU of an ncclComm_t, which stays yours.
+inlay_status inlay_mesh_from_nccl(void* communicator, inlay_mesh** mesh);
+/// The processes that mpirun, srun or torchrun started. This one runs on `gpu`.
+inlay_status inlay_mesh_from_environment(int gpu, inlay_mesh** mesh);
+/// The ranks of all processes, and the first of this one's. Either pointer may be null.
+inlay_status inlay_mesh_ranks(const inlay_mesh* mesh, int* ranks, int* first_local_rank);
+/// Waits for every rank and forgets the faults, so that the mesh's instances start afresh.
+inlay_status inlay_mesh_reset(const inlay_mesh* mesh);
+/// Its instances stay valid. Null is ignored.
+void inlay_mesh_free(inlay_mesh* mesh);
+
+/// A kernel loaded on every rank of a mesh.
+typedef struct inlay_mesh_instance inlay_mesh_instance;
+
+/// As `inlay_instance_create`.
+inlay_status inlay_mesh_instance_create(const inlay_bundle* bundle, const char* kernel,
+                                        const char* largest_extents, const inlay_mesh* mesh,
+                                        inlay_mesh_instance** instance);
+/// Its launches may still be running. Null is ignored.
+void inlay_mesh_instance_free(inlay_mesh_instance* instance);
+
+/// As `inlay_launch`. Each rank of this process has one of `streams`, and `count` of `arguments`,
+/// the first rank's first. Between processes, it waits until the others make the same call.
+inlay_status inlay_mesh_launch(inlay_mesh_instance* instance, void* const* streams,
+                               const inlay_argument* arguments, size_t count);
+/// Waits for those streams, and reports the cause of any fault on them.
+inlay_status inlay_mesh_synchronize(inlay_mesh_instance* instance, void* const* streams);
 
 #ifdef __cplusplus
 }

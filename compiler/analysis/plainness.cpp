@@ -19,7 +19,8 @@ bool is_expert(Operation* op, bool has_atomics) {
       .Case([](InlinePtxOp ptx) { return sees_threads(ptx); })
       // It may spin until another CTA has run.
       .Case([&](RepeatOp) { return has_atomics; })
-      .Case<RoleOp, RequireLayoutOp, AwaitOp, DrawOp, RemoteOp>([](auto) { return true; })
+      .Case<RoleOp, RequireLayoutOp, AwaitOp, AwaitRanksOp, PeekOp, DrawOp, RemoteOp, SendOp,
+            ReceiveOp>([](auto) { return true; })
       .Default(false);
 }
 

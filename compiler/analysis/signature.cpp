@@ -39,7 +39,8 @@ OperandSpec spec_of(OperandOp operand) {
                    .dtype = dtype_of(operand.getType().getElementType(), operand.getIsUnsigned()),
                    .alignment = operand.getAlignmentAttr().getInt(),
                    .sharded_dim = operand.getShardedDim(),
-                   .declared_at = author_line(operand.getLoc())};
+                   .declared_at = author_line(operand.getLoc()),
+                   .is_inbox = operand.getIsInbox()};
   llvm::transform(operand.getSizes().drop_front(operand.hidden_dims()),
                   std::back_inserter(spec.shape), host_expression);
   llvm::transform(operand.getStrides().drop_front(operand.hidden_dims()),
@@ -104,6 +105,20 @@ LogicalResult verify_host_expression(Operation* user, Value value) {
   return success();
 }
 
+LogicalResult verify_same_on_all_ranks(Operation* user, Operation* declaration) {
+  SetVector<Value> parts(declaration->operand_begin(), declaration->operand_end());
+  for (size_t at = 0; at < parts.size(); ++at) {
+    Operation* op = parts[at].getDefiningOp();
+    if (auto extent = dyn_cast_or_null<ExtentOp>(op); extent && extent.getByRank()) {
+      return reject(user,
+                    "other ranks reach this, so its size cannot follow from '{}', which is by_rank",
+                    extent.getLabel().str());
+    }
+    if (op != nullptr) parts.insert_range(op->getOperands());
+  }
+  return success();
+}
+
 Expr host_expression(Value value) {
   Operation* op = value.getDefiningOp();
   Expr expression{*expression_kind(value)};
@@ -128,7 +143,8 @@ Signature signature_of(KernelOp kernel) {
   for (Operation& op : *kernel.getBody()) {
     if (auto extent = dyn_cast<ExtentOp>(op)) {
       signature.extents.push_back({extent.getLabel().str(), extent.getMultipleOfAttr().getInt(),
-                                   extent.getMaxAttr().getInt(), author_line(op.getLoc())});
+                                   extent.getMaxAttr().getInt(), author_line(op.getLoc()),
+                                   extent.getByRank()});
     } else if (auto operand = dyn_cast<OperandOp>(op)) {
       const OperandSpec spec = spec_of(operand);
       for (const uint64_t entry : llvm::seq(operand.getTable().value_or(1))) {

@@ -13,6 +13,9 @@ bool is_host_expression(Value value);
 Value remake_host_expression(OpBuilder& b, Value value);
 /// Rejects `user` unless the host can compute `value` from the extents and the SM count.
 LogicalResult verify_host_expression(Operation* user, Value value);
+/// Rejects `user`, which reaches it on another rank, if ranks may lay out a declaration
+/// differently.
+LogicalResult verify_same_on_all_ranks(Operation* user, Operation* declaration);
 /// `value` has passed `verify_host_expression`.
 Expr host_expression(Value value);
 

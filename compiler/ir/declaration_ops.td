@@ -33,7 +33,8 @@ def Inlay_KernelOp : Inlay_BodyOp<"kernel", [IsolatedFromAbove, NoTerminator]> {
 
 def Inlay_ExtentOp : Inlay_Op<"extent", [Declaration]> {
   let summary = "A size or stride that the launch's tensors decide";
-  let arguments = (ins StrAttr:$label, I64Attr:$multiple_of, I64Attr:$max);
+  let description = "All ranks have the same value, unless it is `by_rank`.";
+  let arguments = (ins StrAttr:$label, I64Attr:$multiple_of, I64Attr:$max, UnitAttr:$by_rank);
   let results = (outs I64:$result);
   let assemblyFormat = "$label `multiple_of` $multiple_of `max` $max attr-dict";
 }
@@ -50,11 +51,14 @@ def Inlay_OperandOp : Inlay_Op<"operand", [Declaration, SameVariadicOperandSize]
 
     With a `table`, a launch passes that many tensors of one layout. The first two dimensions are
     then not theirs: in long and in short steps, they span memory from the lowest of those tensors.
+
+    Scratch that `is_inbox` is empty between launches, and only `send` and `receive` use it.
   }];
   let arguments = (ins Inlay_Access:$access, StrAttr:$label, Variadic<I64>:$sizes,
                        Variadic<I64>:$strides, I64Attr:$alignment,
                        OptionalAttr<I64Attr>:$sharded_dim, UnitAttr:$is_unsigned,
-                       OptionalAttr<StrArrayAttr>:$in_place, OptionalAttr<I64Attr>:$table);
+                       OptionalAttr<StrArrayAttr>:$in_place, OptionalAttr<I64Attr>:$table,
+                       UnitAttr:$is_inbox);
   let results = (outs Inlay_RefType:$result);
   let assemblyFormat = [{
     $access $label `sizes` `[` $sizes `]` `strides` `[` $strides `]` `alignment` $alignment

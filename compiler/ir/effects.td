@@ -12,7 +12,7 @@ class Writes<string agent, string combines = "false", string reads = "false",
              Constraint type = Inlay_RefType, list<OpVariableDecorator> upstream = []>
     : Use<".agent = Agent::" # agent # ", .reads = " # reads # ", .writes = true, .combines = "
           # combines, type, upstream>;
-def Syncs : Use<".syncs = true">;    // A barrier or a semaphore.
+def Syncs : Use<".syncs = true">;    // A barrier, a semaphore or an inbox.
 def Views : Use<".is_view = true">;  // The result is a view of it.
 def Names : Use<"">;                 // Nothing is accessed.
 class Unordered<Constraint type> : Use<".is_opaque = true", type>;  // The op orders this itself.

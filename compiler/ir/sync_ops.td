@@ -67,7 +67,32 @@ def Inlay_ProxyFenceOp : Inlay_Op<"proxy_fence", [Sets<"fences = getSpace()">]> 
 
 def Inlay_SignalOp : Inlay_Op<"signal", [Releases<"leader">]> {
   let summary = "Adds to a semaphore, and releases what this warpgroup has written";
-  let arguments = (ins Syncs:$semaphore, I32:$amount);
+  let description = "With `everywhere`, to that of every rank.";
+  let arguments = (ins Syncs:$semaphore, I32:$amount, UnitAttr:$everywhere);
+}
+
+def Inlay_PeekOp : Inlay_Op<"peek"> {
+  let summary = "Whether a local semaphore is at least `value`. It orders nothing";
+  let arguments = (ins Syncs:$semaphore, I32:$value);
+  let results = (outs I1:$result);
+}
+
+def Inlay_AwaitRanksOp : Inlay_Op<"await_ranks", [WaitsFor<"semaphore">]> {
+  let summary = "Waits until all ranks have entered the launch";
+  let hasVerifier = 0;
+}
+
+def Inlay_SendOp : Inlay_Op<"send"> {
+  let summary = "Writes a whole view of an inbox, so that each element shows that it has arrived";
+  let arguments = (ins Inlay_Data:$value, Syncs:$ref);
+  let assemblyFormat = "$value `,` $ref attr-dict `:` type($value) `,` qualified(type($ref))";
+}
+
+def Inlay_ReceiveOp : Inlay_Op<"receive", [WaitsFor<"semaphore">]> {
+  let summary = "Waits for each element of a view of a local inbox, and takes it out";
+  let arguments = (ins Syncs:$ref);
+  let results = (outs Inlay_Data:$result);
+  let assemblyFormat = "$ref attr-dict `:` qualified(type($ref)) `->` type($result)";
 }
 
 def Inlay_AwaitOp : Inlay_Op<"await", [WaitsFor<"semaphore">, Acquires<"leader">]> {
@@ -83,12 +108,14 @@ def Inlay_ClaimOp : Inlay_Op<"claim", [Acquires<"leader">]> {
 }
 
 def Inlay_DrawOp : Inlay_Op<"draw", [Releases<"leader">, InFlight<"barrier">,
-                                     ReachesCluster<"true">]> {
+                                     ReachesCluster<"!getIsLocal()">]> {
   let summary = "Adds 1 to a local semaphore, and hands its old count to the whole cluster";
   let description = [{
     In each block the count lands in `slot`, an i32 of shared memory, with one arrival on `barrier`.
+    With `is_local` it goes to this block alone.
   }];
-  let arguments = (ins Syncs:$semaphore, Writes<"threads">:$slot, Syncs:$barrier);
+  let arguments = (ins Syncs:$semaphore, Writes<"threads">:$slot, Syncs:$barrier,
+                       UnitAttr:$is_local);
 }
 
 def Inlay_AssertOp : Inlay_Op<"assert"> {

@@ -96,10 +96,10 @@ void lower(Emitter& b, DeliverOp op) {
   }
 }
 
-void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier) {
-  const bool is_alone = b.launch.cluster_size == 1;
+void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier, bool is_local) {
+  const bool is_alone = is_local || b.launch.cluster_size == 1;
   const char* level = is_alone ? "cta" : "cluster";
-  for (const int cta : llvm::seq(b.launch.cluster_size)) {
+  for (const int cta : llvm::seq(is_alone ? 1 : b.launch.cluster_size)) {
     const auto address = [&](Value ref) {
       const Value own = b.shared_address(ref);
       return is_alone ? own : b.in_block(own, b.int32(cta));

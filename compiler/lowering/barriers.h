@@ -18,7 +18,7 @@ void lower(Emitter& b, PassTurnOp op);
 void lower(Emitter& b, ProxyFenceOp op);
 
 /// The leader stores its `word` to `slot` in every CTA, and arrives on `barrier` there.
-void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier);
+void hand_to_cluster(Emitter& b, Value word, Value slot, Value barrier, bool is_local);
 
 /// One try of a wait. Returns whether the phase has ended.
 Value try_wait(Emitter& b, WaitOp op, Value suspend_ns = {});

@@ -1,6 +1,7 @@
 #include "inlay/compiler/lowering/launch_protocol.h"
 
 #include "inlay/compiler/analysis/signature.h"
+#include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/lowering/barriers.h"
 
@@ -38,7 +39,8 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultRepo
   b_.kernel.walk([&](Operation* op) {
     Operation* remote = remote_root(op);
     const Effects effects = effects_of(op);
-    talks |= remote != nullptr || llvm::any_of(effects.uses, [](const Use& use) {
+    talks |= remote != nullptr || isa<AwaitRanksOp>(op) ||
+             llvm::any_of(effects.uses, [](const Use& use) {
                return use.syncs && ref_type(use.ref()).getSpace() == Space::global;
              });
     if (effects.waits_for == Work::semaphore && !std::exchange(b_.launch.needs_residency, true)) {
@@ -82,8 +84,21 @@ void LaunchProtocol::enter() {
         fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offsetof(ControlBlock, id_ones)),
         {word, b_.bit_xor(launch_id(), b_.mul(thread, -1))});
   });
-  if (ranks_ == 1) return;
-  entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
+  if (ranks_ > 1) entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
+}
+
+void LaunchProtocol::greet_before(Operation* op) {
+  const bool only_sets_up = isa<InitBarriersOp, SyncOp, ProxyFenceOp, AllocOp, TensorMapOp>(op) ||
+                            op->hasTrait<Declaration>() || (isPure(op) && op->getNumRegions() == 0);
+  auto store = dyn_cast<StoreOp>(op);
+  if (!only_sets_up && !is_note(op) &&
+      !(store && store.getRef().getType().getSpace() == Space::variable))
+    greet();
+}
+
+void LaunchProtocol::greet() {
+  if (ranks_ == 1 || std::exchange(has_greeted_, true)) return;
+  b_.locate(b_.kernel.getLoc());
   // The first CTA may have to wait for room, unless all of them are resident.
   const Value speaks =
       b_.launch.needs_residency ? b_.eq(b_.special_register("ctaid.x"), 0) : b_.truth(true);
@@ -108,12 +123,8 @@ void LaunchProtocol::leave() {
   if (!epoch_) return;
   const Value thread = b_.reread_register("tid.x");
   const Value is_first_cta = b_.eq(b_.reread_register("ctaid.x"), 0);
-  if (ranks_ > 1) {
-    b_.when(is_first_cta, [&] {
-      b_.repeat(b_.shr(thread, 5), ranks_, b_.launch.threads / 32,
-                [&](Value rank) { await_entry(b_.resize(rank, 64)); });
-    });
-  }
+  greet();
+  if (ranks_ > 1) b_.when(b_.bit_and(is_first_cta, b_.lt(thread, 32)), [&] { await_ranks(); });
   if (waits_until_done_) b_.ptx_if(b_.thread.leads_warpgroup, "cp.async.bulk.wait_group 0;");
   // Before the barrier, which orders it before the last CTA's store.
   const Value used = has_dynamic_semaphores()
@@ -220,8 +231,54 @@ Value LaunchProtocol::reach(Value rank) {
   return b_.select(is_safe, peer, b_.parameter(Kind::rank));
 }
 
+// Each lane looks for a rank, so those that have entered cost one look together.
+void LaunchProtocol::await_ranks() {
+  if (ranks_ == 1) return;
+  const int64_t all = (int64_t{1} << ranks_) - 1;
+  const auto look = [&] {
+    const Value current = load_epoch();
+    const Value rank = b_.resize(b_.min(b_.reread_register("laneid"), ranks_ - 1), 64);
+    const Value word = b_.ptx_value("ld.acquire.sys.global.b64 $0, [$1];",
+                                    entry_address({}, rank, current), b_.getI64Type());
+    const Value seen = b_.ptx_value("vote.sync.ballot.b32 $0, $1, -1;",
+                                    b_.eq(word, entry_word(current)), b_.getI32Type());
+    b_.ptx("bar.warp.sync -1;");
+    return b_.bit_and(seen, all);
+  };
+  b_.when(b_.ne(b_.load_slot(entered_peers_), all), [&] {
+    auto loop = scf::WhileOp::create(b_, TypeRange(), ValueRange());
+    b_.createBlock(&loop.getBefore());
+    const Value known = look();
+    b_.store_slot(entered_peers_, known);
+    const Value goes_on = b_.create_slot(b_.getI1Type());
+    b_.store_slot(goes_on, b_.truth(false));
+    b_.when(b_.ne(known, all), [&] {
+      const Value late = b_.pure_ptx("bfind.u32 $0, $1;", b_.bit_xor(known, all), b_.getI32Type());
+      b_.store_slot(goes_on, await_entry(b_.resize(late, 64)));
+    });
+    scf::ConditionOp::create(b_, b_.load_slot(goes_on), ValueRange());
+    b_.createBlock(&loop.getAfter());
+    scf::YieldOp::create(b_);
+    b_.setInsertionPointAfter(loop);
+    b_.ptx("fence.proxy.async.global;");
+  });
+}
+
 void LaunchProtocol::signal(SignalOp op) {
   const View view(op.getSemaphore());
+  if (op.getEverywhere() && ranks_ > 1) {
+    await_ranks();
+    const Counter counter = locate(view);
+    const Value lane = b_.reread_register("laneid");
+    const Value has_rank = b_.ne(b_.bit_and(b_.shr(b_.load_slot(entered_peers_), lane), 1), 0);
+    // One instruction for all, since each release waits for all earlier stores.
+    b_.ptx("bar.warp.sync -1;");
+    b_.ptx_if(
+        b_.bit_and(b_.bit_and(b_.eq(b_.thread.warp, 0), has_rank), counter.exists),
+        "red.release.sys.global.add.u32 [$0], $1;",
+        {address_of(counter, b_.resize(b_.min(lane, ranks_ - 1), 64)), b_.scalar(op.getAmount())});
+    return;
+  }
   const Value rank = reach(view.peer);
   const Counter counter = locate(view);
   b_.ptx_if(b_.bit_and(b_.thread.leads_warpgroup, counter.exists),
@@ -265,13 +322,22 @@ void LaunchProtocol::claim(ClaimOp op) {
   b_.define(op, any_in_warpgroup(b_, b_.bit_and(tries, b_.eq(seen, wanted))));
 }
 
+void LaunchProtocol::peek(PeekOp op) {
+  const Counter counter = locate(View(op.getSemaphore()));
+  const Value looks = b_.bit_and(b_.thread.leads_warpgroup, counter.exists);
+  const Value seen =
+      b_.ptx_value_if(looks, fmt::format("ld.relaxed.{}.global.b32 $0, [$1];", b_.scope()),
+                      address_of(counter), b_.getI32Type());
+  b_.define(op, any_in_warpgroup(b_, b_.bit_and(looks, b_.ge(seen, b_.scalar(op.getValue())))));
+}
+
 void LaunchProtocol::draw(DrawOp op) {
   const Counter counter = locate(View(op.getSemaphore()));
   const Value address = address_of(counter);
   const Value count =
       b_.ptx_value_if(b_.bit_and(b_.thread.leads_warpgroup, counter.exists),
                       "atom.relaxed.gpu.global.add.u32 $0, [$1], 1;", address, b_.getI32Type());
-  hand_to_cluster(b_, count, op.getSlot(), op.getBarrier());
+  hand_to_cluster(b_, count, op.getSlot(), op.getBarrier(), op.getIsLocal());
 }
 
 // An address of its own would be kept in registers until the launch's end stores there.

@@ -24,6 +24,10 @@ class LaunchProtocol {
   /// These two emit nothing unless the kernel has scratch, semaphores or remote views.
   void enter();
   void leave();
+  /// Takes each op of the kernel's body in turn. Entering is told to the peers as late as may be,
+  /// since it takes a warp microseconds, which the CTA's first barrier would wait for.
+  void greet_before(Operation* op);
+  void await_ranks();
 
   /// Checks a rank of the kernel, and waits until it has entered. A rank that must not be touched
   /// gives this one instead. Null passes through.
@@ -32,6 +36,7 @@ class LaunchProtocol {
   void signal(SignalOp op);
   void await(AwaitOp op);
   void claim(ClaimOp op);
+  void peek(PeekOp op);
   void draw(DrawOp op);
 
  private:
@@ -50,6 +55,7 @@ class LaunchProtocol {
   /// In this launch's bank.
   Value address_of(const Counter& counter, Value rank = {});
 
+  void greet();
   void pass_on_earlier_fault();
   /// The same in all CTAs of a launch, and different in another launch of the instance.
   Value launch_id();
@@ -72,6 +78,7 @@ class LaunchProtocol {
   FaultReporter& faults_;
   int64_t ranks_ = 1;  // That talk to each other.
   bool waits_until_done_ = false;
+  bool has_greeted_ = false;
   DenseMap<Operation*, int64_t> first_counters_;
   Value epoch_;          // A slot. Null when the kernel needs no protocol.
   Value entered_peers_;  // A slot with a bit for each rank that this thread has seen enter.

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "inlay/compiler/analysis/tiles.h"
+#include "inlay/compiler/lowering/barriers.h"
 #include "inlay/compiler/lowering/exchange.h"
 #include "inlay/compiler/lowering/long_runs.h"
 
@@ -52,6 +53,12 @@ class Transfer {
     }
     return elements;
   }
+
+  /// Makes its accesses strong ones, of this scope.
+  void relax(std::string_view scope) { order_ = fmt::format(".relaxed.{}", scope); }
+  /// Whether the instruction of a register has a place to access.
+  Value exists(int64_t number) { return place_of(number / run_ * run_).exists; }
+  bool has_copies() const { return !matchPattern(holder_.is_owner(), m_One()); }
 
   /// Starts to copy each run here. `source_of` takes the first register of a run. There is no cache
   /// hint, because ptxas 13.0 may make an illegal instruction of a `cp.async` that has one.
@@ -188,7 +195,8 @@ class Transfer {
       return fmt::format("{}matrix.sync.aligned.m8n8.x{}{}.shared.b16", direction, words,
                          matrix_columns_ == 0 ? ".trans" : "");
     }
-    return fmt::format("{}.{}{}{}{}.b{}", direction, space_, policy_ ? ".L2::cache_hint" : "", hint,
+    return fmt::format("{}{}.{}{}{}{}.b{}", direction, order_, space_,
+                       policy_ ? ".L2::cache_hint" : "", hint,
                        words > 1 ? fmt::format(".v{}", words) : "", word_bits());
   }
 
@@ -198,6 +206,7 @@ class Transfer {
 
   Emitter& b_;
   std::string space_;
+  std::string order_;
   bool is_scattered_;
   Type element_;
   int64_t element_bits_;
@@ -326,6 +335,48 @@ void emit_store(Emitter& b, const AccessedView& target, Value value, Value mask)
   Transfer(b, to, type, Transfer::Limit::element).store(elements, [&](int64_t number) {
     return b.bit_and(wanted[number], b.negate(is_whole[number / wide.run()]));
   });
+}
+
+// An element travels inverted, so zero means that none has come. The one value that would be zero
+// is a NaN, and becomes another.
+void emit_send(Emitter& b, const AccessedView& to, Value value) {
+  const Type type = b.held_type(value.getType());
+  const auto elements = llvm::map_to_vector(b.elements(value), [&](Value element) {
+    const Value bits = b.bit_xor(b.pack(element), -1);
+    return b.unpack(b.select(b.ne(bits, 0), bits, 1), type).front();
+  });
+  Transfer transfer(b, to, value.getType(), Transfer::Limit::vector);
+  transfer.relax(b.scope());
+  transfer.store(elements, [&](int64_t) { return b.truth(true); });
+}
+
+void emit_receive(Emitter& b, DeviceChecks& checks, const AccessedView& from, Value result) {
+  const Type type = b.held_type(result.getType());
+  const Value zero = b.constant(b.getIntegerType(storage_bits(type)), 0);
+  const auto slots = llvm::map_to_vector(llvm::seq(elements_per_thread(result.getType())),
+                                         [&](int64_t) { return b.create_slot(zero.getType()); });
+  checks.spin({inlay::detail::FaultKind::message_deadline, b.int32(0), b.int64(0)}, [&] {
+    Transfer look(b, from, result.getType(), Transfer::Limit::vector);
+    look.relax(b.scope());
+    Value has_all = b.truth(true);
+    for (auto [number, element] : llvm::enumerate(look.load())) {
+      const Value bits = b.pack(element);
+      const Value is_due = look.exists(static_cast<int64_t>(number));
+      b.store_slot(slots[number], bits);
+      has_all = b.bit_and(has_all, b.bit_or(b.ne(bits, 0), b.negate(is_due)));
+    }
+    return DeviceChecks::Poll{b.ptx_value("vote.sync.all.pred $0, $1, -1;", has_all, b.getI1Type()),
+                              b.int32(0)};
+  });
+  // A weak store, so that the checker sees a sender that does not wait for it.
+  Transfer emptying(b, from, result.getType(), Transfer::Limit::vector);
+  if (emptying.has_copies()) sync_warpgroup(b);
+  emptying.store(SmallVector<Value>(slots.size(), b.unpack(zero, type).front()),
+                 [&](int64_t) { return b.truth(true); });
+  b.define(result, llvm::map_to_vector(slots, [&](Value slot) {
+             const Value bits = b.load_slot(slot);
+             return b.unpack(b.select(b.ne(bits, 0), b.bit_xor(bits, -1), 0), type).front();
+           }));
 }
 
 // One request for each sector, which is what the L2 cache fetches.

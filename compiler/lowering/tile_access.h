@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inlay/compiler/lowering/addressing.h"
+#include "inlay/compiler/lowering/device_checks.h"
 
 namespace inlay::ir {
 
@@ -14,6 +15,8 @@ void emit_load(Emitter& b, const AccessedView& from, Value result);
 void emit_fetch(Emitter& b, const AccessedView& from, GatherInOp op);
 /// `mask` may be null.
 void emit_store(Emitter& b, const AccessedView& to, Value value, Value mask);
+void emit_send(Emitter& b, const AccessedView& to, Value value);
+void emit_receive(Emitter& b, DeviceChecks& checks, const AccessedView& from, Value result);
 void emit_prefetch(Emitter& b, Value ref);
 
 // atomics.cpp

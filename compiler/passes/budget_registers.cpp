@@ -128,7 +128,7 @@ class PressureCheck {
                    columns / 2 + Target::wgmma_spare_registers, entry_);
     }
     // An iota is remade where it is used, and a broadcast repeats the registers of its source.
-    if (!isa<LoadOp, GatherOp, RearrangeOp>(op)) return success();
+    if (!isa<LoadOp, GatherOp, ReceiveOp, RearrangeOp>(op)) return success();
     const Type type = op->getResult(0).getType();
     if (auto move = dyn_cast<RearrangeOp>(op);
         move &&

@@ -214,6 +214,10 @@ class Inference {
       connect_access(op, load, load.getRef());
     } else if (auto store = dyn_cast<StoreOp>(op)) {
       connect_access(op, store.getValue(), store.getRef());
+    } else if (auto send = dyn_cast<SendOp>(op)) {
+      connect_access(op, send.getValue(), send.getRef());
+    } else if (auto receive = dyn_cast<ReceiveOp>(op)) {
+      connect_access(op, receive, receive.getRef());
     } else if (isa<GatherOp, ScatterOp, AtomicOp>(op)) {
       const Value tile = isa<ScatterOp>(op) ? op->getOperand(0) : op->getResult(0);
       for (const Value operand : op->getOperands()) join({operand, tile});

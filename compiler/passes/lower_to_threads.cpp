@@ -71,6 +71,7 @@ class Lowering {
     const FactsInBranch narrowed(b_.facts, block);
     announce_bodies(b_, block);
     for (Operation& op : block) {
+      if (&block == b_.kernel.getBody()) protocol_.greet_before(&op);
       // Stored IR leaves out an empty yield, and with it its line.
       if (!isa<scf::YieldOp>(op)) b_.locate_at(&op);
       lower_op(&op);
@@ -132,6 +133,10 @@ class Lowering {
         .Case([&](SignalOp signal) { protocol_.signal(signal); })
         .Case([&](AwaitOp await) { protocol_.await(await); })
         .Case([&](ClaimOp claim) { protocol_.claim(claim); })
+        .Case([&](PeekOp peek) { protocol_.peek(peek); })
+        .Case([&](AwaitRanksOp) { protocol_.await_ranks(); })
+        .Case([&](SendOp send) { emit_send(b_, reach(send.getRef()), send.getValue()); })
+        .Case([&](ReceiveOp receive) { emit_receive(b_, checks_, {receive.getRef()}, receive); })
         .Case([&](DrawOp draw) { checks_.unless_lost([&] { protocol_.draw(draw); }); })
         .Case<AssertOp, CheckIndexOp>([&](auto check) { checks_.check(check); })
         .Case([&](WaitOp wait) { checks_.wait(wait); })

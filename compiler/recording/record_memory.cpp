@@ -237,8 +237,8 @@ void Builder::proxy_fence(bool of_global_memory) const {
   at().create<ir::ProxyFenceOp>(of_global_memory ? ir::Space::global : ir::Space::shared);
 }
 
-void Builder::signal(Handle semaphore, Handle amount) const {
-  at().create<ir::SignalOp>(semaphore, amount);
+void Builder::signal(Handle semaphore, Handle amount, bool everywhere) const {
+  at().create<ir::SignalOp>(semaphore, amount, everywhere);
 }
 
 void Builder::await(Handle semaphore, Handle value, bool decrement) const {
@@ -249,8 +249,22 @@ Handle Builder::claim(Handle semaphore, Handle value) const {
   return at().define<ir::ClaimOp>(semaphore, value);
 }
 
-void Builder::draw(Handle semaphore, Handle slot, Handle barrier) const {
-  at().create<ir::DrawOp>(semaphore, slot, barrier);
+Handle Builder::peek(Handle semaphore, Handle value) const {
+  return at().define<ir::PeekOp>(semaphore, value);
+}
+
+void Builder::draw(Handle semaphore, Handle slot, Handle barrier, bool is_local) const {
+  at().create<ir::DrawOp>(semaphore, slot, barrier, is_local);
+}
+
+void Builder::await_ranks() const { at().create<ir::AwaitRanksOp>(); }
+
+void Builder::send(Handle value, Handle ref) const { at().create<ir::SendOp>(value, ref); }
+
+Handle Builder::receive(Handle ref) const {
+  Recording& r = at();
+  const ir::RefType type = ir::ref_type(r[ref]);
+  return r.define<ir::ReceiveOp>(r.data_type(type.getShape(), type.getElementType()), ref);
 }
 
 void Builder::print(const std::vector<std::string>& texts, const Handles& values,

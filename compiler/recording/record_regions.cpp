@@ -55,8 +55,9 @@ bool are_uniform(mlir::ValueRange values) {
 
 }  // namespace
 
-Handle Builder::extent(std::string_view name, int64_t multiple_of, int64_t max) const {
-  return at().define<ir::ExtentOp>(name, multiple_of, max);
+Handle Builder::extent(std::string_view name, int64_t multiple_of, int64_t max,
+                       bool by_rank) const {
+  return at().define<ir::ExtentOp>(name, multiple_of, max, by_rank);
 }
 
 Handle Builder::sm_count() const { return at().define<ir::SmCountOp>(); }
@@ -79,7 +80,7 @@ Handle Builder::operand(const OperandDeclaration& declaration) const {
                                  declaration.strides, declaration.alignment,
                                  optional_attr(r, declaration.sharded_dim),
                                  is_unsigned_integer(declaration.dtype), mlir::ArrayAttr(),
-                                 optional_attr(r, declaration.table_size));
+                                 optional_attr(r, declaration.table_size), declaration.is_inbox);
 }
 
 bool Builder::is_operand(Handle ref, OperandKind kind) const {

@@ -1,4 +1,5 @@
 // The rules for copies, wgmma, barriers and semaphores.
+#include "inlay/compiler/analysis/signature.h"
 #include "inlay/compiler/analysis/wgmma_operand.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/runtime/core/target.h"
@@ -202,7 +203,15 @@ LogicalResult ProxyFenceOp::verify() {
   return reject(*this, "a proxy fence is for global or shared memory");
 }
 
-LogicalResult SignalOp::verify() { return verify_one<SemaphoreType>(*this, getSemaphore()); }
+LogicalResult SignalOp::verify() {
+  if (failed(verify_one<SemaphoreType>(*this, getSemaphore()))) return failure();
+  if (!getEverywhere()) return success();
+  if (View(getSemaphore()).peer)
+    return reject(*this, "a signal to all ranks takes this rank's semaphore, not a remote one");
+  return verify_same_on_all_ranks(*this, View(getSemaphore()).root);
+}
+
+LogicalResult PeekOp::verify() { return verify_acquire(*this, getSemaphore(), getValue()); }
 
 LogicalResult DrawOp::verify() {
   const RefType slot = getSlot().getType();

@@ -36,7 +36,24 @@ LogicalResult verify_picked(Operation* op, Value ref, ValueRange indices, Value 
                 describe(tile));
 }
 
+LogicalResult verify_message(Operation* op, Value ref, Type value) {
+  auto operand = dyn_cast<OperandOp>(View(ref).root);
+  if (!operand || !operand.getIsInbox() || operand.getAccess() != Access::scratch)
+    return reject(op, "only an inbox takes what is sent");
+  const Type element = ref_type(ref).getElementType();
+  if (!element.isF32() && !element.isF16() && !element.isBF16())
+    return reject(op, "an inbox holds f16, bf16 or f32, and this is {}", describe_ref(ref));
+  return verify_access(op, ref, value);
+}
+
 }  // namespace
+
+LogicalResult SendOp::verify() { return verify_message(*this, getRef(), getValue().getType()); }
+
+LogicalResult ReceiveOp::verify() {
+  if (View(getRef()).peer) return reject(*this, "a rank receives only from its own inbox");
+  return verify_message(*this, getRef(), getType());
+}
 
 LogicalResult AllocOp::verify() {
   const RefType type = getType();

@@ -128,6 +128,7 @@ LogicalResult RemoteOp::verify() {
   if (rank < 0 || rank >= ranks) {
     return reject(*this, "the kernel has {} ranks, so there is no rank {}", ranks, rank);
   }
+  if (failed(verify_same_on_all_ranks(*this, View(getSource()).root))) return failure();
   return verify_view_type(*this, source.getShape());
 }
 

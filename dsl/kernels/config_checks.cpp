@@ -7,6 +7,10 @@
 
 namespace inlay::detail {
 
+void require(bool holds, const char* rule) {
+  if (!holds) throw ConfigError(rule);
+}
+
 void require_multiple(const char* name, int64_t value, int64_t factor, int64_t low, int64_t high) {
   if (value >= low && value <= high && value % factor == 0) return;
   throw ConfigError(fmt::format("{} must be {}from {} to {}, not {}", name,

@@ -13,7 +13,8 @@ enum class BaselineKind : uint8_t {
   cublaslt,
   tiled_cublaslt,
   all_gather,
-  reduce_scatter
+  reduce_scatter,
+  all_reduce
 };
 
 struct LibraryKernel : KernelDescription {

@@ -8,6 +8,7 @@
 #include "inlay/dsl/debug.h"
 #include "inlay/dsl/math.h"
 #include "inlay/dsl/ptx.h"
+#include "inlay/runtime/core/target.h"
 
 namespace inlay::parts {
 namespace {
@@ -56,6 +57,9 @@ void keep_order() {
 StageSource turned(const StageSource& source, bool is_transposed) {
   if (!is_transposed) return source;
   if (const auto* view = std::get_if<Ref>(&source)) return view->transposed();
+  if (const auto* either = std::get_if<EitherView>(&source))
+    return EitherView{either->condition, either->if_true.transposed(),
+                      either->if_false.transposed()};
   if (const auto* tile = std::get_if<Value>(&source)) return transpose(*tile);
   fail_recording("Elements gather the rows of an a that is stored as [m, k], or of a b as [k, n]");
 }
@@ -87,7 +91,8 @@ Mainloop::Mainloop(Scope& scope, const Tiling& tiling, const MainloopOptions& op
                  .delay_release = options.promoted.empty() ? 1 : 0,
                  .loader_registers = options.producer_registers,
                  .take_turns = tiling.ping_pong,
-                 .stagger = tiling.ping_pong ? 0 : options.stagger},
+                 .stagger = tiling.ping_pong ? 0 : options.stagger,
+                 .helpers = tiling.helpers},
                 here) {
   if (tiling.own_k() < tiling.k) shared_sums_.emplace(scope, tiling, here);
 }
@@ -171,8 +176,14 @@ StageSources Mainloop::sources(const TileProduct& product, const Slice& k,
 void Mainloop::multiply(const Ref& accumulator, const Ref& left, const Ref& right, const Depth& k,
                         const MainloopHooks& hooks) const {
   if (!options_.promoted.empty()) return multiply_in_parts(accumulator, left, right, k, hooks);
-  hooks.transform ? wgmma(accumulator, hooks.transform(left, k), right)
-                  : wgmma(accumulator, left, right);
+  if (hooks.transform) return wgmma(accumulator, hooks.transform(left, k), right);
+  // One wgmma has to fit the registers that a thread starts with.
+  const int64_t columns = accumulator.shape()[1];
+  const int64_t room = Target::entry_registers(tiling_.consumers + 1 + tiling_.helpers);
+  if (columns / 2 + Target::wgmma_spare_registers <= room || tiling_.helpers == 0)
+    return wgmma(accumulator, left, right);
+  for (const Slice& part : {slice(0, 128), slice(128, columns - 128)})
+    wgmma(accumulator[{whole, part}], left, right[{whole, part}]);
 }
 
 // The tensor cores keep about 14 bits of a sum of 8-bit floats, so they only start it. While one

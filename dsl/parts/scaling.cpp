@@ -152,6 +152,8 @@ void add_dequantization(MainloopHooks& hooks, const Tiling& tiling, const TilePr
       const auto load = [](const auto& source) {
         if constexpr (requires { source.load(); })
           return source.load();
+        else if constexpr (requires { source.condition; })
+          return select(source.condition, source.if_true.load(), source.if_false.load());
         else
           return source;
       };

@@ -12,7 +12,7 @@ Tiling::Tiling(const TileShape& shape, const Term& ctas, Here here)
       cluster(
           grid_axis("cluster", {max(ctas.integer("a number of CTAs") / cluster_size(), 1), here})),
       cta(cluster_axis("block", {cluster_size(), here})),
-      warpgroup(warpgroup_axis("warpgroup", {consumers + 1, here})) {
+      warpgroup(warpgroup_axis("warpgroup", {consumers + 1 + helpers, here})) {
   if (cluster_dimension == MatmulDimension::k || consumers < 2 ||
       k % consumers_along(MatmulDimension::k) != 0)
     fail_recording(

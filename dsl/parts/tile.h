@@ -35,6 +35,8 @@ struct TileShape {
   bool gated = false;
   /// The warpgroups of a CTA that multiply. One more is the producer.
   int64_t consumers = 2;
+  /// Warpgroups after the producer, which the parts leave to you.
+  int64_t helpers = 0;
 
   /// The columns of `b` that make one of the output.
   int64_t halves() const { return gated ? 2 : 1; }

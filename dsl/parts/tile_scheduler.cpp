@@ -45,7 +45,9 @@ TileScheduler::TileScheduler(const Tiling& tiling, const Value& rows, const Valu
       minor_dim_(order.minor_dim == MatmulDimension::m ? 0 : 1),
       width_(order.width != 0
                  ? constant(i64, order.width)
-                 : square_width(tiling, order.minor_dim, minor_dim_ == 0 ? columns_ : rows_)) {}
+                 : square_width(tiling, order.minor_dim, minor_dim_ == 0 ? columns_ : rows_)) {
+  if (order.width == 0 && order.most_width) width_ = max(min(width_, *order.most_width), 1);
+}
 
 Value TileScheduler::count() const {
   return batch_ ? rows_ * columns_ * *batch_ : rows_ * columns_;
@@ -73,17 +75,6 @@ void Scheduler::for_each(const Visit& visit) const {
     first = select(place % clusters + busy >= clusters, place / clusters, tiles);
   }
   loop({first, tiles, clusters}, [&](const Value& index) { visit(at(index)); });
-}
-
-void TileScheduler::for_each_in_round(const Term& round, const Visit& visit) const {
-  const Value skipped = first_cluster(round);
-  nd_loop({skipped + count()}, tiling().cluster, [&](const LoopInfo& info) {
-    when(info.index[0] >= skipped, [&] { visit(at(info.index[0] - skipped)); });
-  });
-}
-
-Value TileScheduler::first_cluster(const Term& round) const {
-  return round * rows_ * columns_ * batch_.value_or(constant(i64, 1)) % tiling().cluster.size();
 }
 
 }  // namespace inlay::parts

@@ -29,6 +29,7 @@ TileCorner corner_of(const TileShape& tile, const WorkItem& work);
 struct TileOrder {
   MatmulDimension minor_dim = MatmulDimension::m;
   int64_t width = 0;
+  std::optional<Value> most_width{};  ///< A bound on the width that 0 picks.
 };
 
 /// Every warpgroup makes the same calls. A scheduler of your own only has to make WorkItems, which
@@ -65,11 +66,6 @@ class TileScheduler : public Scheduler {
 
   Value count() const override;
   WorkItem at(const Value& index) const override;
-
-  /// As `for_each`, for one of several outputs of this size in a row. Each round starts at the
-  /// cluster where the last stopped, so that the same ones do not idle in each.
-  void for_each_in_round(const Term& round, const Visit& visit) const;
-  Value first_cluster(const Term& round) const;
 
  private:
   std::optional<Value> batch_;

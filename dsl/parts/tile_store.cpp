@@ -11,16 +11,6 @@
 namespace inlay::parts {
 namespace {
 
-// To the nearest value. `as` would truncate a float to an integer, and wrap an integer.
-Value rounded(const Value& value, DType dtype) {
-  if (is_float(dtype) || value.dtype() == dtype) return value.as(dtype);
-  if (is_float(value.dtype())) return rint(value).as(dtype);
-  const int bits = std::min(bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
-  const int64_t most = INT64_MAX >> (63 - bits);
-  const Value wide = value.dtype() == u64 ? min(value, most).as(i64) : value.as(i64);
-  return min(max(wide, is_signed_integer(dtype) ? -most - 1 : 0), most).as(dtype);
-}
-
 void require_multiple(const TileStart& start, int64_t unit) {
   if (start.multiple_of % unit == 0) return;
   device_assert((start.first >= 0) & (start.first % unit == 0),
@@ -40,6 +30,15 @@ TileStart shifted(const TileStart& start, const Value& offset) {
 }
 
 }  // namespace
+
+Value rounded(const Value& value, DType dtype) {
+  if (is_float(dtype) || value.dtype() == dtype) return value.as(dtype);
+  if (is_float(value.dtype())) return rint(value).as(dtype);
+  const int bits = std::min(bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
+  const int64_t most = INT64_MAX >> (63 - bits);
+  const Value wide = value.dtype() == u64 ? min(value, most).as(i64) : value.as(i64);
+  return min(max(wide, is_signed_integer(dtype) ? -most - 1 : 0), most).as(dtype);
+}
 
 void TileStore::DeferredStart::store(const TileStart& start) const {
   first.store((start.first / unit).as(i32));
@@ -102,9 +101,7 @@ void TileStore::write(const Ref& accumulator, const Ref& out, const TileCorner& 
     fail_recording(fmt::format("the output is {}, and TileStoreOptions::dtype is {}",
                                to_string(out.dtype()), to_string(options_.dtype)));
   }
-  const TileCorner own{shifted(corner.row, tiling_.own_row()),
-                       shifted(corner.column, tiling_.own_column() / tiling_.halves()),
-                       corner.group, corner.end_row};
+  const TileCorner own = own_corner(corner);
   if (deferred_) {
     if (corner.end_row) fail_recording("a group's tile cannot be deferred");
     if (handle_of(out).index != handle_of(*options_.deferred_to).index)
@@ -113,20 +110,40 @@ void TileStore::write(const Ref& accumulator, const Ref& out, const TileCorner& 
     require_multiple(corner.column, deferred_->column.unit);
     flush();
     for (int64_t subtile = 0; subtile < subtiles(); ++subtile)
-      deferred_->subtiles[subtile].store(result(accumulator, subtile, out, own));
+      deferred_->subtiles[subtile].store(result(accumulator, subtile, target_of(out), own));
     deferred_->row.store(own.row);
     deferred_->column.store(own.column);
     return deferred_->next.store(0);
   }
+  for_each_staged(accumulator, target_of(out), own,
+                  [&](int64_t subtile, const Ref& staged) { send(subtile, staged, out, own); });
+}
+
+void TileStore::hand_over(const Ref& accumulator, const Value& rows, const Value& columns,
+                          const TileCorner& corner, const Sink& sink, Here here) const {
+  const detail::CalledFrom caller(here);
+  tiling_.require_accumulator(accumulator);
+  if (deferred_ || corner.row.repeated || corner.column.repeated)
+    fail_recording("a tile that is handed over is neither moved nor deferred");
+  for_each_staged(
+      accumulator, {rows, columns}, own_corner(corner), [&](int64_t subtile, const Ref& staged) {
+        const auto [i, j] = offset_of(subtile);
+        sink(staged, tiling_.own_row() + i, tiling_.own_column() / tiling_.halves() + j);
+      });
+}
+
+void TileStore::for_each_staged(const Ref& accumulator, const Target& target,
+                                const TileCorner& corner,
+                                const std::function<void(int64_t, const Ref&)>& take) const {
   // An epilogue's loads would otherwise each wait behind the barriers of the subtile before.
   Values results;
   for (int64_t subtile = 0; epilogue_ && subtile < subtiles(); ++subtile)
-    results.push_back(result(accumulator, subtile, out, own));
+    results.push_back(result(accumulator, subtile, target, corner));
   for (int64_t subtile = 0; subtile < subtiles(); ++subtile) {
     const auto value = [&] {
-      return epilogue_ ? results[subtile] : result(accumulator, subtile, out, own);
+      return epilogue_ ? results[subtile] : result(accumulator, subtile, target, corner);
     };
-    send(subtile, value, out, own);
+    take(subtile, stage(subtile, value));
   }
 }
 
@@ -154,11 +171,20 @@ std::array<Slice, 2> TileStore::place_of(int64_t subtile, const TileCorner& corn
           slice(place(corner.column, j, tiling_.cta_n() / tiling_.halves()), options_.subtile_n)};
 }
 
-Value TileStore::end_row(const Ref& out, const TileCorner& corner) const {
-  return corner.end_row ? *corner.end_row : options_.out_rows.value_or(out).size(0);
+TileCorner TileStore::own_corner(const TileCorner& corner) const {
+  return {shifted(corner.row, tiling_.own_row()),
+          shifted(corner.column, tiling_.own_column() / tiling_.halves()), corner.group,
+          corner.end_row};
 }
 
-Value TileStore::result(const Ref& accumulator, int64_t subtile, const Ref& out,
+TileStore::Target TileStore::target_of(const Ref& out) const {
+  const bool is_in_place =
+      !options_.out_rows && !detail::Builder(Here::current()).is_view(handle_of(out));
+  return {options_.out_rows.value_or(out).size(0), out.size(1),
+          is_in_place ? std::optional(out) : std::nullopt};
+}
+
+Value TileStore::result(const Ref& accumulator, int64_t subtile, const Target& target,
                         const TileCorner& corner) const {
   const auto [i, j] = offset_of(subtile);
   const Slice rows = slice(i, options_.subtile_m);
@@ -169,9 +195,9 @@ Value TileStore::result(const Ref& accumulator, int64_t subtile, const Ref& out,
   };
   if (!epilogue_) return rounded(load(j), options_.dtype);
   const auto [out_rows, out_columns] = place_of(subtile, corner);
-  const Value columns_left = out.size(1) - out_columns.start;
+  const Value columns_left = target.columns - out_columns.start;
   const bool has_whole_tiles =
-      (out.size(1) % (tiling_.cta_n() / tiling_.halves())).as_constant() == 0;
+      (target.columns % (tiling_.cta_n() / tiling_.halves())).as_constant() == 0;
   // An epilogue that adds up its subtiles must count none twice, and none of a gated b's other
   // half.
   const auto own = [&](int64_t first_column) {
@@ -185,34 +211,36 @@ Value TileStore::result(const Ref& accumulator, int64_t subtile, const Ref& out,
       return select(iota(part.shape(), 1) < columns_left.as(i32), part, 0);
     return corner.column.repeated ? select(j < *corner.column.repeated, 0, part) : part;
   };
-  const bool is_in_place =
-      !options_.out_rows && !detail::Builder(Here::current()).is_view(handle_of(out));
   const OutputPiece given(own(j), tiling_.gated ? std::optional(own(out_n() + j)) : std::nullopt,
-                          out_rows, out_columns, is_in_place ? std::optional(out) : std::nullopt,
-                          corner.group, corner.end_row);
+                          out_rows, out_columns, target.in_place, corner.group, corner.end_row);
   const auto apply = [&] { return rounded(epilogue_(given), options_.dtype); };
   if (!options_.skips_outside) return apply();
   const Var value(full(options_.dtype, given.sums.shape(), 0));
-  when((columns_left > 0) & (out_rows.start < end_row(out, corner)), [&] { value.store(apply()); });
+  when((columns_left > 0) & (out_rows.start < corner.end_row.value_or(target.rows)),
+       [&] { value.store(apply()); });
   return value.load();
 }
 
-void TileStore::send(int64_t subtile, const std::function<Value()>& value, const Ref& out,
-                     const TileCorner& corner) const {
+Ref TileStore::stage(int64_t subtile, const std::function<Value()>& value) const {
   const Ref buffer =
       staging_[{storers() > 1 ? Value(tiling_.warpgroup) : constant(i64, 0), subtile % buffers()}];
   // After an odd number of subtiles, the last tile ended on the buffer that this one starts on.
   const bool follows_itself = subtile == 0 && subtiles() % 2 == 1;
   wait_smem_to_gmem_reads(follows_itself ? 0 : 1);
   buffer.store(value());
+  return buffer;
+}
+
+void TileStore::send(int64_t subtile, const Ref& staged, const Ref& out,
+                     const TileCorner& corner) const {
   const auto [rows, columns] = place_of(subtile, corner);
   if (options_.out_rows) {
-    const Value places =
-        (*options_.out_rows)[slice(0, end_row(out, corner))][rows].load({.fill = -1});
-    return Elements(out[{whole, columns}], {places}).store(buffer.load(), {options_.cache});
+    const Value end = corner.end_row.value_or(options_.out_rows->size(0));
+    const Value places = (*options_.out_rows)[slice(0, end)][rows].load({.fill = -1});
+    return Elements(out[{whole, columns}], {places}).store(staged.load(), {options_.cache});
   }
   const Ref own = corner.end_row ? out[slice(0, *corner.end_row)] : out;
-  copy_smem_to_gmem(buffer, own[{rows, columns}], {.cache = options_.cache});
+  copy_smem_to_gmem(staged, own[{rows, columns}], {.cache = options_.cache});
 }
 
 void TileStore::send_deferred() const {
@@ -220,9 +248,8 @@ void TileStore::send_deferred() const {
   const TileCorner corner{deferred_->row.load(), deferred_->column.load()};
   for (int64_t subtile = 0; subtile < subtiles(); ++subtile) {
     const auto store = [&] {
-      send(
-          subtile, [&] { return deferred_->subtiles[subtile].load(); }, *options_.deferred_to,
-          corner);
+      send(subtile, stage(subtile, [&] { return deferred_->subtiles[subtile].load(); }),
+           *options_.deferred_to, corner);
     };
     when(next == subtile, [&] { named_scope("deferred store", store); });
   }

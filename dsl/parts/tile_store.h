@@ -30,6 +30,9 @@ struct TileStoreOptions {
   std::optional<Ref> out_rows{};
 };
 
+/// To the nearest value of `dtype`. `as` would truncate a float to an integer, and wrap an integer.
+Value rounded(const Value& value, DType dtype);
+
 /// Only the consumers call it, but for `move_inside`.
 class TileStore {
  public:
@@ -43,10 +46,23 @@ class TileStore {
   /// Rounds to the nearest value of the output's type. What lies outside `out` is dropped.
   void write(const Ref& accumulator, const Ref& out, const TileCorner& corner,
              Here here = Here::current()) const;
+  /// Gets a subtile in shared memory, and where that starts in its CTA's tile. The buffer is reused
+  /// once the sink's loads and copies have read it.
+  using Sink = std::function<void(const Ref& subtile, const Value& row, const Value& column)>;
+  /// As `write`, for results that go elsewhere, such as to other ranks. The output has `columns`.
+  /// The tile is neither moved nor deferred.
+  void hand_over(const Ref& accumulator, const Value& rows, const Value& columns,
+                 const TileCorner& corner, const Sink& sink, Here here = Here::current()) const;
   /// Stores one more subtile of a deferred tile, if any is left.
   void store_next() const;
 
  private:
+  /// The product's sizes, and the output if an epilogue may read it in place.
+  struct Target {
+    Value rows;
+    Value columns;
+    std::optional<Ref> in_place{};
+  };
   struct DeferredStart {
     void store(const TileStart& start) const;
     TileStart load() const;
@@ -75,12 +91,14 @@ class TileStore {
   std::array<int64_t, 2> offset_of(int64_t subtile) const;
   // From here on, corners are of the consumer's own tile.
   std::array<Slice, 2> place_of(int64_t subtile, const TileCorner& corner) const;
-  /// Where the product's rows end, for this tile.
-  Value end_row(const Ref& out, const TileCorner& corner) const;
-  Value result(const Ref& accumulator, int64_t subtile, const Ref& out,
+  TileCorner own_corner(const TileCorner& corner) const;
+  Target target_of(const Ref& out) const;
+  Value result(const Ref& accumulator, int64_t subtile, const Target& target,
                const TileCorner& corner) const;
-  void send(int64_t subtile, const std::function<Value()>& value, const Ref& out,
-            const TileCorner& corner) const;
+  void for_each_staged(const Ref& accumulator, const Target& target, const TileCorner& corner,
+                       const std::function<void(int64_t subtile, const Ref& staged)>& take) const;
+  Ref stage(int64_t subtile, const std::function<Value()>& value) const;
+  void send(int64_t subtile, const Ref& staged, const Ref& out, const TileCorner& corner) const;
   void send_deferred() const;
   void flush() const;
 

@@ -15,6 +15,7 @@ PipelineOptions checked(const PipelineOptions& options, size_t blocks, Here here
                                options.delay_release, options.stages),
                    here);
   }
+  if (options.helpers < 0) fail_recording("a pipeline has 0 or more helpers", here);
   // The last step has to be loaded while the others still hold their stages.
   const int64_t most = options.take_turns ? 0 : options.stages - options.delay_release;
   if (options.stagger < 0 || options.stagger > most) {
@@ -25,8 +26,8 @@ PipelineOptions checked(const PipelineOptions& options, size_t blocks, Here here
   return options;
 }
 
-int64_t count_consumers(const Axis& warpgroups, Here here) {
-  const int64_t count = warpgroups.size().as_constant(here).value_or(0);
+int64_t count_consumers(const Axis& warpgroups, int64_t helpers, Here here) {
+  const int64_t count = warpgroups.size().as_constant(here).value_or(0) - helpers;
   if (level_of(warpgroups) == detail::AxisLevel::warpgroup && count >= 2) return count - 1;
   fail_recording(
       "a pipeline needs a warpgroup axis of 2 or more: the last loads and the others compute",
@@ -71,6 +72,11 @@ void fill(const Ref& buffer, const StageSource& source, const StagedBlock& block
     return copy_gmem_to_smem(*view, buffer, filled,
                              {.multicast = block.multicast, .cache = block.cache});
   }
+  if (const auto* either = std::get_if<EitherView>(&source)) {
+    return when(
+        either->condition, [&] { fill(buffer, either->if_true, block, filled); },
+        [&] { fill(buffer, either->if_false, block, filled); });
+  }
   // Only a multicast's landing keeps the CTAs' releases of a stage in step.
   if (block.multicast)
     fail_recording(fmt::format(
@@ -96,7 +102,7 @@ Pipeline::Pipeline(Scope& scope, const Axis& warpgroups, std::vector<StagedBlock
     : blocks_(std::move(blocks)),
       options_(checked(options, blocks_.size(), here)),
       warpgroup_(warpgroups),
-      consumers_(count_consumers(warpgroups, here)),
+      consumers_(count_consumers(warpgroups, options.helpers, here)),
       sharing_ctas_(count_sharing_ctas(blocks_)),
       ring_(scope, "",
             {.stages = options.stages,

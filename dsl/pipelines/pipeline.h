@@ -45,6 +45,8 @@ struct PipelineOptions {
   /// that one's epilogue overlaps another's steps. At most `stages - delay_release`, and 0 with
   /// `take_turns`.
   int64_t stagger = 0;
+  /// So many warpgroups follow the producer on the axis, and take no part.
+  int64_t helpers = 0;
 };
 
 /// What the consumers get at each step of a Pipeline.
@@ -53,9 +55,16 @@ struct Step {
   std::vector<Ref> blocks;  ///< In shared memory, in the order of their StagedBlocks.
 };
 
+/// One of two views of one shape, which may be of different operands.
+struct EitherView {
+  Value condition;
+  Ref if_true;
+  Ref if_false;
+};
+
 /// What fills a stage's buffer: a view of global memory or picked rows of one, which are copied
 /// asynchronously, or a tile that the producer has computed in its registers.
-using StageSource = std::variant<Ref, Value, Elements>;
+using StageSource = std::variant<Ref, Value, Elements, EitherView>;
 
 /// One for each StagedBlock, or for each part of one.
 struct StageSources : std::vector<StageSource> {
@@ -63,8 +72,9 @@ struct StageSources : std::vector<StageSource> {
   StageSources(const std::vector<Ref>& views);
 };
 
-/// The last warpgroup of the axis is the producer. The ring carries on from one `run` to the next,
-/// so the producer fetches the next run's first tiles while the others finish this one.
+/// The last warpgroup of the axis, but for any helpers, is the producer. The ring carries on from
+/// one `run` to the next, so the producer fetches the next run's first tiles while the others
+/// finish this one.
 class Pipeline {
  public:
   /// What one step loads: a view of global memory for each tile, or for each part of one.

@@ -1,8 +1,9 @@
-// Dynamic scheduling by a producer alone, which passes the work on.
+// Dynamic scheduling by single warpgroups.
 #pragma once
 
 #include "inlay/dsl/declarations.h"
 #include "inlay/dsl/scope.h"
+#include "inlay/dsl/sync.h"
 
 namespace inlay {
 
@@ -27,6 +28,43 @@ class ProducerTickets {
   detail::Handle counter_;
   Ref slot_;
   Barrier drawn_;
+};
+
+/// Tickets for whichever warpgroups of a launch come for them, in any CTA of any cluster.
+class WarpgroupTickets {
+ public:
+  WarpgroupTickets(Scope& scope, const Axis& warpgroups, Here here = Here::current());
+
+  /// An i32 that no other draw of this rank gets. They count from 0.
+  Value draw(Here here = Here::current()) const;
+  /// Runs `body` for `first`, which this warpgroup has drawn, and goes on drawing while tickets are
+  /// below `count`. Returns the first that is not.
+  Value for_each(const Value& first, const Term& count,
+                 const std::function<void(const Value& ticket)>& body) const;
+
+ private:
+  Value warpgroup_;
+  detail::Handle counter_;
+  Ref slots_;
+  Barrier drawn_;
+};
+
+/// Tells whether all of a rank's CTAs have started. Until then another kernel may be keeping one
+/// from its SM, so a CTA must not wait for it, but has to exit and make room. The last to start
+/// always sees all, so work that goes by tickets to those that do is never left undone.
+class RollCall {
+ public:
+  RollCall(Scope& scope, const Term& ctas, Here here = Here::current());
+
+  /// One warpgroup of each CTA calls it, as early as it can.
+  void answer(Here here = Here::current()) const;
+  /// Any warpgroup may ask. It waits for this CTA's answer only.
+  Value is_complete(Here here = Here::current()) const;
+
+ private:
+  Value ctas_;
+  Semaphore present_;
+  Barrier answered_;
 };
 
 }  // namespace inlay

@@ -16,6 +16,7 @@ void fields(auto& archive, Expr& expr) {
 
 void fields(auto& archive, ExtentSpec& extent) {
   archive(extent.name, extent.multiple_of, extent.max, extent.declared_at);
+  if (archive.format() >= 2) archive(extent.by_rank);
 }
 
 void fields(auto& archive, OperandSpec& operand) {
@@ -23,7 +24,7 @@ void fields(auto& archive, OperandSpec& operand) {
   archive.between(operand.dtype, boolean, archive.format() >= 2 ? e8m0 : f32);
   archive(operand.name, operand.shape, operand.strides, operand.alignment, operand.sharded_dim,
           operand.declared_at);
-  if (archive.format() >= 2) archive(operand.in_place_with);
+  if (archive.format() >= 2) archive(operand.in_place_with, operand.is_inbox);
 }
 
 void fields(auto& archive, Signature& signature) {

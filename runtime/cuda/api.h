@@ -220,6 +220,11 @@ struct MemoryAccess {
   X(get_capture_status, cuStreamIsCapturing, (Handle, CaptureStatus*)) \
   X(get_capture, cuStreamGetCaptureInfo_v2, \
     (Handle, CaptureStatus*, uint64_t*, Handle*, const Handle**, size_t*)) \
+  X(update_capture, cuStreamUpdateCaptureDependencies, (Handle, Handle*, size_t, unsigned)) \
+  X(add_wait_node, cuGraphAddEventWaitNode, (Handle*, Handle, const Handle*, size_t, Handle)) \
+  X(add_record_node, cuGraphAddEventRecordNode, (Handle*, Handle, const Handle*, size_t, Handle)) \
+  X(add_edges, cuGraphAddDependencies, (Handle, const Handle*, const Handle*, size_t)) \
+  X(remove_edges, cuGraphRemoveDependencies, (Handle, const Handle*, const Handle*, size_t)) \
   X(create_user_object, cuUserObjectCreate, (Handle*, void*, void (*)(void*), unsigned, unsigned)) \
   X(release_user_object, cuUserObjectRelease, (Handle, unsigned)) \
   X(retain_user_object, cuGraphRetainUserObject, (Handle, Handle, unsigned, unsigned)) \

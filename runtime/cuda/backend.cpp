@@ -14,6 +14,7 @@
 #include "inlay/runtime/cuda/context.h"
 #include "inlay/runtime/cuda/module.h"
 #include "inlay/runtime/cuda/stream.h"
+#include "inlay/runtime/cuda/turn.h"
 #include "inlay/runtime/device/fault_board.h"
 
 namespace inlay::detail::cuda {
@@ -141,6 +142,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<BackendStream> create_stream() override { return cuda::create_stream(context_); }
+  std::unique_ptr<Turn> create_turn() override { return cuda::create_turn(context_); }
 
   std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) override {
     const int64_t need = kernel->launch.shared_bytes;

@@ -94,6 +94,16 @@ class BackendStream {
   virtual void keep_with_graph(const std::shared_ptr<const void>& /*object*/) {}
 };
 
+/// Work between `take` and `pass` runs after that of the last `pass`, whichever streams or graphs
+/// they are on. One thread uses it at a time.
+class Turn {
+ public:
+  virtual ~Turn() = default;
+
+  virtual void take(BackendStream& stream, bool is_capturing) = 0;
+  virtual void pass(BackendStream& stream, bool is_capturing) = 0;
+};
+
 /// One device. Any thread may call it; its streams and modules may outlive it.
 class Backend {
  public:
@@ -136,6 +146,7 @@ class Backend {
   }
 
   virtual std::unique_ptr<BackendStream> create_stream() = 0;
+  virtual std::unique_ptr<Turn> create_turn() = 0;
   virtual std::unique_ptr<BackendModule> load(std::shared_ptr<const CompiledKernel> kernel) = 0;
   virtual void encode(TensorMap& map, const TensorMapDescription& description) = 0;
   /// The same, for a `map` whose description has changed only in its base.
@@ -146,6 +157,12 @@ class Backend {
   /// Lets this device's kernels use `peer`'s memory, or returns what is in the way. One way;
   /// idempotent. Throws DeviceError for a device of another machine.
   virtual std::string enable_peer_access(Backend& peer) = 0;
+
+  /// CollectiveOrder's, under its lock.
+  struct Turns {
+    std::vector<std::unique_ptr<Turn>> shares;
+    size_t last_sharers = 0;
+  } turns;
 
  private:
   std::shared_ptr<FaultBoard> faults_;

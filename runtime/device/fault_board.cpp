@@ -149,7 +149,7 @@ void FaultBoard::dismiss(std::span<const std::shared_ptr<FaultRecord>> records) 
 }
 
 void FaultBoard::clear(std::span<const std::shared_ptr<FaultRecord>> records) {
-  for (const std::shared_ptr<FaultRecord>& record : records) record->zero_control_block();
+  for (const std::shared_ptr<FaultRecord>& record : records) record->zero_workspace();
   collect();
   dismiss(records);
   for (const std::shared_ptr<FaultRecord>& record : records) record->clear();

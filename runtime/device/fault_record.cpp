@@ -1,15 +1,18 @@
 #include "inlay/runtime/device/fault_record.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace inlay::detail {
 
 FaultRecord::FaultRecord(const std::shared_ptr<const CompiledKernel>& kernel, int rank,
-                         std::string footer, const std::shared_ptr<Allocation>& control_block)
+                         std::string footer, const std::shared_ptr<Allocation>& control_block,
+                         std::vector<std::weak_ptr<Allocation>> inboxes)
     : kernel_(kernel),
       rank_(rank),
       footer_(std::move(footer)),
       control_block_(control_block),
+      inboxes_(std::move(inboxes)),
       has_peers_(kernel->signature.ranks > 1) {}
 
 void FaultRecord::add(const Fault& fault) {
@@ -47,10 +50,13 @@ void FaultRecord::distrust_semaphores() {
   if (!control_block_.expired()) has_failed_ = true;
 }
 
-void FaultRecord::zero_control_block() const {
-  if (const std::shared_ptr<Allocation> memory = control_block_.lock()) {
-    memory->backend()->fill(memory->address(), std::byte{0}, memory->bytes());
-  }
+void FaultRecord::zero_workspace() const {
+  const auto zero = [](const std::weak_ptr<Allocation>& part) {
+    if (const std::shared_ptr<Allocation> memory = part.lock())
+      memory->backend()->fill(memory->address(), std::byte{0}, memory->bytes());
+  };
+  zero(control_block_);
+  std::ranges::for_each(inboxes_, zero);
 }
 
 void FaultRecord::clear() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "inlay/runtime/device/allocation.h"
 #include "inlay/runtime/kernel/fault_notice.h"
@@ -24,7 +25,8 @@ class FaultRecord {
 
   /// `footer` ends each message. `control_block` may be empty.
   FaultRecord(const std::shared_ptr<const CompiledKernel>& kernel, int rank, std::string footer,
-              const std::shared_ptr<Allocation>& control_block);
+              const std::shared_ptr<Allocation>& control_block,
+              std::vector<std::weak_ptr<Allocation>> inboxes = {});
 
   void add(const Fault& fault);
   /// Takes the mark that a peer has left since this rank's kernel ended. The stream is idle.
@@ -38,7 +40,7 @@ class FaultRecord {
   void distrust_semaphores();
   /// These two go back to the state before the first launch. The first waits for the device, and
   /// no peer's launch may be running.
-  void zero_control_block() const;
+  void zero_workspace() const;
   void clear();
   /// No stream is to throw what has been cleared.
   void forget();
@@ -53,6 +55,7 @@ class FaultRecord {
   int rank_;
   std::string footer_;
   std::weak_ptr<Allocation> control_block_;
+  std::vector<std::weak_ptr<Allocation>> inboxes_;
   bool has_peers_;
   std::atomic<bool> has_failed_ = false;
   mutable std::mutex mutex_;

@@ -163,10 +163,30 @@ class Stream final : public detail::BackendStream {
   }
 
   void* native_handle() const override { return nullptr; }
+  uint32_t number() const { return queue_->stream; }
 
  private:
   std::shared_ptr<Host> host_;
   std::shared_ptr<WorkQueue> queue_;
+};
+
+// Here too the host waits in the stream's place.
+class Turn final : public detail::Turn {
+ public:
+  explicit Turn(std::shared_ptr<Host> host) : host_(std::move(host)) {}
+
+  void take(detail::BackendStream& stream, bool /*is_capturing*/) override {
+    if (!last_ || last_ == static_cast<Stream&>(stream).number()) return;
+    const std::scoped_lock lock(host_->mutex);
+    host_->wait_for([&](uint32_t number, int) { return number == last_; });
+  }
+  void pass(detail::BackendStream& stream, bool /*is_capturing*/) override {
+    last_ = static_cast<Stream&>(stream).number();
+  }
+
+ private:
+  std::shared_ptr<Host> host_;
+  std::optional<uint32_t> last_;
 };
 
 class EmulatedDevice final : public detail::Backend {
@@ -241,6 +261,8 @@ class EmulatedDevice final : public detail::Backend {
   std::unique_ptr<detail::BackendStream> create_stream() override {
     return std::make_unique<Stream>(host_, info_.ordinal);
   }
+
+  std::unique_ptr<detail::Turn> create_turn() override { return std::make_unique<Turn>(host_); }
 
   std::unique_ptr<detail::BackendModule> load(
       std::shared_ptr<const CompiledKernel> kernel) override {

@@ -27,6 +27,7 @@ enum class FaultKind : uint32_t {
   different_call,  ///< `subject` is the rank whose arguments differ.
   loop_deadline,
   assertion_with_values,  ///< `seen` and then `expected` take the places of its text's `{}`.
+  message_deadline,
 };
 
 struct Fault {

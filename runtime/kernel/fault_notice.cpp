@@ -44,6 +44,8 @@ std::optional<std::string> describe_wait(const LaunchRecipe& launch, const CallS
     case FaultKind::barrier_deadline:
       return fmt::format("barrier '{}' to end a phase of parity {}",
                          barrier_name(launch, site, fault.subject), fault.expected);
+    case FaultKind::message_deadline:
+      return "what is sent to its inbox";
     case FaultKind::loop_deadline:
       return "its loop to end";
     default:

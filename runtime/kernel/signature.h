@@ -19,6 +19,7 @@ struct ExtentSpec {
   int64_t multiple_of = 1;
   int64_t max = INT32_MAX;
   SourceLine declared_at{};
+  bool by_rank = false;  ///< The ranks of a launch need not agree on it.
 };
 
 /// What a kernel does with an operand.
@@ -44,6 +45,7 @@ struct OperandSpec {
   SourceLine declared_at{};
   /// Of a written operand: those, by index, that may be the very same tensor.
   std::vector<int> in_place_with{};
+  bool is_inbox = false;  ///< Scratch that is all zeros between launches.
 };
 
 /// The extents and operands of a kernel.

@@ -388,10 +388,11 @@ void Binding::bind_scratch(size_t operand, const Allocation& memory) {
   operands_[operand] = {memory.address(), bytes == 0};
 }
 
-std::string Binding::spell_extents() const {
+std::string Binding::spell_extents(bool only_shared) const {
   std::string text;
   for (size_t index = 0; index < extents_.size(); ++index) {
-    text += fmt::format("{} {}={}", index == 0 ? " with" : ",", signature_->extents[index].name,
+    if (only_shared && signature_->extents[index].by_rank) continue;
+    text += fmt::format("{} {}={}", text.empty() ? " with" : ",", signature_->extents[index].name,
                         extents_[index]);
   }
   return text;

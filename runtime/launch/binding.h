@@ -66,8 +66,8 @@ class Binding {
   /// It changes whenever the extents may have, so what follows from them can be kept until then.
   uint64_t generation() const { return generation_; }
   const std::string& label() const { return label_; }
-  /// As in " with m=128, n=64"; empty if there are none.
-  std::string spell_extents() const;
+  /// As in " with m=128, n=64"; empty if there are none. `only_shared` leaves out those by rank.
+  std::string spell_extents(bool only_shared = false) const;
 
   /// An error that blames the operand's declaration; `complaint` continues "operand 'x' ".
   [[noreturn]] void refuse(const OperandSpec& spec, std::string_view complaint) const;

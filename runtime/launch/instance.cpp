@@ -106,11 +106,17 @@ MeshInstance::MeshInstance(const MeshModule& module)
     : mesh_(module.mesh_),
       state_(prepare(mesh_, module.kernel().signature.ranks, [&] { return module.loaded_; })) {}
 
-void MeshInstance::launch(std::span<const std::vector<Argument>> arguments_by_rank) const {
-  check_one_for_each_rank(arguments_by_rank.size());
+void MeshInstance::launch(std::span<const std::vector<Argument>> arguments_by_rank,
+                          LocalStreams streams) const {
+  check_one_for_each_rank(arguments_by_rank.size(), "arguments");
+  if (!streams.empty()) {
+    check_one_for_each_rank(streams.size(), "streams");
+    state_->watch_on(mesh_.streams());
+  }
   std::array<std::span<const Argument>, detail::max_ranks> lists;
   std::ranges::copy(arguments_by_rank, lists.begin());
-  state_->launch(mesh_.streams(), std::span(lists).first(arguments_by_rank.size()));
+  state_->launch(streams.empty() ? mesh_.streams() : streams,
+                 std::span(lists).first(arguments_by_rank.size()));
 }
 
 const CompiledKernel& MeshInstance::kernel() const { return *state_->loaded().kernel; }
@@ -119,11 +125,11 @@ std::string MeshInstance::load_log() const { return state_->loaded().log(); }
 
 Profile MeshInstance::profile() const { return state_->profile(); }
 
-void MeshInstance::check_one_for_each_rank(size_t given) const {
+void MeshInstance::check_one_for_each_rank(size_t given, const char* what) const {
   const detail::MeshState& mesh = detail::state_of(mesh_);
   if (given == mesh.devices.size()) return;
   const auto refuse = [&](size_t /*local*/) {
-    mesh.require_one_for_each_local_rank(given, "arguments");
+    mesh.require_one_for_each_local_rank(given, what);
     return std::string();
   };
   // The other processes are comparing their launch, and hear of it there.

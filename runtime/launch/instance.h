@@ -16,6 +16,7 @@
 #include "inlay/runtime/kernel/compiled_kernel.h"
 #include "inlay/runtime/kernel/profile.h"
 #include "inlay/runtime/launch/argument_list.h"
+#include "inlay/runtime/launch/mesh_arguments.h"
 #include "inlay/runtime/mesh/mesh.h"
 
 namespace inlay {
@@ -103,14 +104,15 @@ class MeshInstance {
   explicit MeshInstance(const MeshModule& module);
 
   /// Takes arguments for each local rank. It checks them, and that the ranks agree, and then
-  /// enqueues on each rank's stream.
-  void launch(std::span<const std::vector<Argument>> arguments_by_rank) const;
+  /// enqueues on each rank's stream: by default, the mesh's.
+  void launch(std::span<const std::vector<Argument>> arguments_by_rank,
+              LocalStreams streams = {}) const;
   /// Each argument is a vector with an element for each local rank, or one number for all. With
-  /// one local rank, a tensor needs no vector. A table is a vector of vectors.
+  /// one local rank, a tensor needs no vector. A table is a vector of vectors. Streams of your own
+  /// come first, in the same way.
   void operator()(const auto&... arguments) const {
-    std::vector<std::vector<Argument>> by_rank(mesh_.local_ranks().size());
-    (distribute(by_rank, arguments), ...);
-    launch(by_rank);
+    const detail::MeshArguments all(kernel(), mesh_.local_ranks().size(), arguments...);
+    launch(all.by_rank, all.streams);
   }
 
   const CompiledKernel& kernel() const;
@@ -120,20 +122,7 @@ class MeshInstance {
   Profile profile() const;
 
  private:
-  void check_one_for_each_rank(size_t given) const;
-
-  template <typename T>
-  void distribute(std::vector<std::vector<Argument>>& by_rank, const std::vector<T>& each) const {
-    check_one_for_each_rank(each.size());
-    for (size_t rank = 0; rank < each.size(); ++rank)
-      detail::append_argument(by_rank[rank], kernel(), each[rank]);
-  }
-  template <typename T>
-  void distribute(std::vector<std::vector<Argument>>& by_rank, const T& only) const {
-    if (!std::is_arithmetic_v<T>) check_one_for_each_rank(1);
-    for (std::vector<Argument>& arguments : by_rank)
-      detail::append_argument(arguments, kernel(), only);
-  }
+  void check_one_for_each_rank(size_t given, const char* what) const;
 
   Mesh mesh_;
   std::shared_ptr<detail::InstanceState> state_;

@@ -7,6 +7,7 @@
 
 #include "inlay/runtime/bundle/format_1.h"
 #include "inlay/runtime/device/sentinel.h"
+#include "inlay/runtime/launch/collective_order.h"
 #include "inlay/runtime/mesh/mesh_state.h"
 
 namespace inlay::detail {
@@ -77,11 +78,16 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   rank.formulas.resize(kernel.launch.formulas.size());
 
   rank.binding.assume(loaded_->largest_extents);
+  std::vector<std::weak_ptr<Allocation>> inboxes;
   for (size_t operand = 0; operand < kernel.signature.operands.size(); ++operand) {
     if (kernel.signature.operands[operand].kind != OperandKind::scratch) continue;
     rank.scratch.push_back({operand, rank.binding.allocate_scratch(operand, [&](size_t bytes) {
                               return allocate(index, bytes);
                             })});
+    const std::shared_ptr<Allocation>& memory = rank.scratch.back().memory;
+    if (!kernel.signature.operands[operand].is_inbox || memory->bytes() == 0) continue;
+    device->zero_fresh(memory->address(), memory->bytes());
+    inboxes.push_back(memory);
   }
   for (const DynamicSemaphoreArray& array : kernel.launch.dynamic_semaphores) {
     rank.semaphore_room =
@@ -93,8 +99,8 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
   }
   // What processes allocate together comes first, so that they stay in step if the rest fails.
   if (rank.control_block || kernel.launch.takes(Kind::fault_report)) {
-    rank.faults =
-        std::make_shared<FaultRecord>(loaded_->kernel, number, loaded_->footer, rank.control_block);
+    rank.faults = std::make_shared<FaultRecord>(loaded_->kernel, number, loaded_->footer,
+                                                rank.control_block, std::move(inboxes));
     rank.mailbox = device->faults().open(*device, rank.faults, loaded_->kernel);
   }
   if (kernel.launch.takes(Kind::print_log)) {
@@ -143,6 +149,8 @@ void InstanceState::launch_own(std::span<const Stream> streams,
       bind_rank(index, arguments_by_rank[index]);
     }
     if (ranks_.size() > 1) check_ranks_apart(ranks_);
+    if (loaded_->kernel->launch.waits_for_peers)
+      CollectiveOrder::check_streams(loaded_->kernel->name, streams);
     if (loaded_->is_collective()) {
       check_ranks_agree();
       call_digest_ = digest_call({});
@@ -154,10 +162,33 @@ void InstanceState::launch_own(std::span<const Stream> streams,
   }
   // A rank that fails to start is written to by the others, so a reset has to find it too.
   for (size_t index = 0; index < ranks_.size(); ++index) watch(index, state_of(streams[index]));
+  enqueue_all(streams, arguments_by_rank);
+}
+
+void InstanceState::enqueue_all(std::span<const Stream> streams,
+                                std::span<const std::span<const Argument>> arguments_by_rank) {
+  std::optional<CollectiveOrder> order;
+  if (loaded_->kernel->launch.waits_for_peers) {
+    std::array<CollectiveOrder::Rank, max_ranks> all{};
+    for (size_t index = 0; index < ranks_.size(); ++index) {
+      all.at(index) = {&state_of(streams[index]), ranks_[index].stream.is_capturing,
+                       blocks_by_rank_[index]};
+    }
+    order.emplace(std::span(all).first(ranks_.size()));
+  }
   ++launches_;
   for (size_t index = 0; index < ranks_.size(); ++index) {
     enqueue(index, state_of(streams[index]), arguments_by_rank[index]);
   }
+  if (order) order->pass_on();
+}
+
+void InstanceState::watch_on(std::span<const Stream> streams) {
+  if (is_watched_by_mesh_.exchange(true)) return;
+  for (size_t index = 0; index < ranks_.size(); ++index) {
+    if (ranks_[index].faults) state_of(streams[index]).watch(ranks_[index].faults, {});
+  }
+  for (const auto& variant : variants_) variant->watch_on(streams);
 }
 
 Profile InstanceState::profile() const {
@@ -273,20 +304,23 @@ void InstanceState::bind_among_processes(const Stream& stream,
                : "";
     call_digest_ = digest_call(places);
     return fmt::format("launches {} (instance {}){}{}", loaded_->kernel->name, number_,
-                       rank.binding.spell_extents(), places);
+                       rank.binding.spell_extents(/*only_shared=*/true), places);
   });
 }
 
 void InstanceState::check_ranks_agree() const {
   const std::span<const int64_t> first = ranks_.front().binding.extents();
-  for (size_t index = 1; index < ranks_.size(); ++index) {
-    const auto [ours, theirs] = std::ranges::mismatch(first, ranks_[index].binding.extents());
-    if (ours == first.end()) continue;
-    const ExtentSpec& extent = loaded_->kernel->signature.extents[ours - first.begin()];
-    throw ArgumentError(
-        fmt::format("{}: the ranks must agree on extent '{}', but rank 0 has {} and rank {} has {}",
-                    loaded_->kernel->name, extent.name, *ours, index, *theirs),
-        extent.declared_at);
+  for (size_t at = 0; at < first.size(); ++at) {
+    const ExtentSpec& extent = loaded_->kernel->signature.extents[at];
+    for (size_t index = 1; index < ranks_.size() && !extent.by_rank; ++index) {
+      const int64_t theirs = ranks_[index].binding.extents()[at];
+      if (theirs == first[at]) continue;
+      throw ArgumentError(
+          fmt::format(
+              "{}: the ranks must agree on extent '{}', but rank 0 has {} and rank {} has {}",
+              loaded_->kernel->name, extent.name, first[at], index, theirs),
+          extent.declared_at);
+    }
   }
 }
 
@@ -296,7 +330,10 @@ uint32_t InstanceState::digest_call(std::string_view places) const {
   const auto mix = [&](uint64_t word) {
     digest = (std::rotl(digest, 29) ^ word) * 0x9e3779b97f4a7c15;
   };
-  for (const int64_t extent : ranks_.front().binding.extents()) mix(extent);
+  const std::vector<ExtentSpec>& extents = loaded_->kernel->signature.extents;
+  for (size_t at = 0; at < extents.size(); ++at) {
+    if (!extents[at].by_rank) mix(ranks_.front().binding.extents()[at]);
+  }
   for (const char letter : places) mix(letter);
   if (processes_ == nullptr) {
     for (const Rank& rank : ranks_) rank.binding.visit_remote_addresses(mix);

@@ -39,6 +39,9 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
               std::span<const std::span<const Argument>> arguments_by_rank,
               const StreamStatus* status = nullptr);
 
+  /// Has a mesh's own streams watch it, though it is launched on others, so that a reset finds it.
+  void watch_on(std::span<const Stream> streams);
+
   Profile profile() const;
 
   /// That of the variant which the last launch took, or else this.
@@ -103,6 +106,8 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   size_t lay_out(ParameterBlock& block, size_t offset, const Parameter& parameter,
                  size_t source) const;
   void watch(size_t index, StreamState& stream);
+  void enqueue_all(std::span<const Stream> streams,
+                   std::span<const std::span<const Argument>> arguments_by_rank);
   void enqueue(size_t index, StreamState& stream, std::span<const Argument> arguments);
   void enqueue_follower(size_t index, StreamState& stream);
 
@@ -115,6 +120,7 @@ class InstanceState : public std::enable_shared_from_this<InstanceState> {
   std::vector<Rank> ranks_;
   std::vector<int64_t> blocks_by_rank_;
   int64_t launches_ = 0;
+  std::atomic<bool> is_watched_by_mesh_ = false;
   uint64_t call_digest_ = 0;
   std::atomic<int64_t> graph_nodes_ = 0;  ///< Launches in graphs. Each holds the instance.
   VariantChooser chooser_;

@@ -27,9 +27,6 @@ struct LocalTensors {
 /// Of f16, bf16, f32, and integers of 8, 32 and 64 bits. The order of a sum is not specified.
 enum class Reduction : uint8_t { sum, min, max };
 
-/// A stream for each local rank; by default the mesh's own.
-using LocalStreams = std::span<const Stream>;
-
 // Tensors have no gaps. Source and target have one type, and only their element counts have to fit.
 // They do not overlap, except that the smaller may be exactly this rank's part of the larger.
 

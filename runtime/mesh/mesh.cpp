@@ -12,11 +12,6 @@
 namespace inlay {
 namespace {
 
-void check_size(int64_t ranks) {
-  if (ranks >= 1 && ranks <= detail::max_ranks) return;
-  throw ArgumentError(fmt::format("a mesh has 1 to {} ranks, not {}", detail::max_ranks, ranks));
-}
-
 size_t local_index(const detail::MeshState& mesh, int rank) {
   if (rank < 0 || rank >= mesh.size) {
     throw ArgumentError(fmt::format("the mesh has ranks 0 to {}, not {}", mesh.size - 1, rank));
@@ -28,20 +23,25 @@ size_t local_index(const detail::MeshState& mesh, int rank) {
 
 }  // namespace
 
+void detail::check_mesh_size(int64_t ranks) {
+  if (ranks >= 1 && ranks <= detail::max_ranks) return;
+  throw ArgumentError(fmt::format("a mesh has 1 to {} ranks, not {}", detail::max_ranks, ranks));
+}
+
 Mesh::Mesh(std::shared_ptr<detail::MeshState> state) : state_(std::move(state)) {}
 
 Mesh::Mesh(std::vector<Device> devices) {
-  check_size(std::ssize(devices));
+  detail::check_mesh_size(std::ssize(devices));
   state_ = std::make_shared<detail::MeshState>(std::move(devices));
 }
 
 Mesh Mesh::split(const Device& device, int ranks) {
-  check_size(ranks);
+  detail::check_mesh_size(ranks);
   return Mesh(std::vector(ranks, device));
 }
 
 Mesh Mesh::emulated(int ranks, const EmulatorOptions& options) {
-  check_size(ranks);
+  detail::check_mesh_size(ranks);
   const auto backends = detail::open_emulated_machine(ranks, options);
   return Mesh(std::vector<Device>(backends.begin(), backends.end()));
 }
@@ -119,13 +119,13 @@ void Mesh::agree(const std::function<std::string()>& step) const {
   step();
 }
 
-void Mesh::synchronize() const {
+void Mesh::synchronize(LocalStreams given) const {
   // A rank that fails leaves its peers waiting, so their deadlocks are only the symptom.
   std::array<std::exception_ptr, 3> causes_first;
   const auto keep = [&](size_t place) {
     if (!causes_first[place]) causes_first[place] = std::current_exception();
   };
-  for (const Stream& stream : streams()) {
+  for (const Stream& stream : given.empty() ? streams() : given) {
     try {
       stream.synchronize();
     } catch (const detail::AbandonedLaunch&) {
@@ -149,7 +149,15 @@ void Mesh::reset() const {
       return "resets the mesh";
     });
   };
-  together([](detail::StreamState& stream) { stream.drain(); });
+  together([](detail::StreamState& stream) {
+    stream.drain();
+    // Instances may have been launched on the caller's streams.
+    try {
+      stream.backend()->synchronize();
+    } catch (const DeviceFault&) {
+      stream.drain();
+    }
+  });
   together([](detail::StreamState& stream) { stream.clear_faults(/*with_every_rank=*/true); });
 }
 

@@ -22,6 +22,9 @@ class MeshState;
 MeshState& state_of(const Mesh& mesh);
 }  // namespace detail
 
+/// A stream for each local rank; by default the mesh's own.
+using LocalStreams = std::span<const Stream>;
+
 /// The bytes of an `ncclUniqueId`.
 using MeshId = std::array<std::byte, 128>;
 
@@ -98,8 +101,9 @@ class Mesh {
   /// Throws ArgumentError unless the results are equal. Each continues "rank 3 " in its message.
   void agree(const std::function<std::string()>& step) const;
 
-  /// Waits for the local ranks, then throws the first fault; a deadlock only if there is no other.
-  void synchronize() const;
+  /// Waits for the local ranks' streams, or for those given, then throws the first fault; a
+  /// deadlock only if there is no other.
+  void synchronize(LocalStreams given = {}) const;
   /// Waits for every rank and forgets the faults. The instances that were launched on the mesh
   /// then start afresh, as if they had just been prepared. Every process calls it.
   void reset() const;

@@ -65,6 +65,8 @@ class MeshState {
   std::shared_ptr<Transport> transport_;
 };
 
+/// Of a mesh within one process. Throws ArgumentError.
+void check_mesh_size(int64_t ranks);
 /// Each sharer's SMs. Throws ArgumentError if that is none.
 int share_of_sms(int sm_count, int sharers, const std::string& device_name);
 /// Throws ArgumentError unless they are different ranks of a mesh of `size`.

@@ -33,6 +33,13 @@ class Meddler final : public detail::Backend {
   std::unique_ptr<detail::BackendStream> create_stream() override {
     return std::make_unique<Queue>(*this);
   }
+  std::unique_ptr<detail::Turn> create_turn() override {
+    struct Unordered final : detail::Turn {
+      void take(detail::BackendStream&, bool) override {}
+      void pass(detail::BackendStream&, bool) override {}
+    };
+    return std::make_unique<Unordered>();
+  }
   std::unique_ptr<detail::BackendModule> load(
       std::shared_ptr<const CompiledKernel> kernel) override {
     return real_->load(kernel);

@@ -103,9 +103,11 @@ CollectiveFactory collective_of(std::string_view kernel, const MeshOptions& opti
   const detail::BaselineKind kind = known ? known->baseline : detail::BaselineKind::none;
   if (kind == detail::BaselineKind::all_gather) return CollectiveMatmul::all_gather;
   if (kind == detail::BaselineKind::reduce_scatter) return CollectiveMatmul::reduce_scatter;
+  if (kind == detail::BaselineKind::all_reduce) return CollectiveMatmul::all_reduce;
   if (!options.path) return nullptr;
   throw ArgumentError(
-      "--path is for all_gather_matmul and matmul_reduce_scatter, but not from a bundle, which has "
+      "--path is for all_gather_matmul, matmul_reduce_scatter and matmul_all_reduce, but not from "
+      "a bundle, which has "
       "only their fused kernels");
 }
 
@@ -123,6 +125,7 @@ Prepared prepare(const Job& job, CollectiveFactory collective, const Mesh& mesh,
   }
   if (detail::has_tuning_parameters(job.parameters))
     options.config = detail::tuning_config(job.parameters);
+  options.epilogue = detail::described_epilogue(job.parameters);
   const CollectiveMatmul chunked =
       collective(detail::described_problem(job.parameters), mesh, options);
   return {[=](auto arguments) { chunked.launch(arguments); }, "",

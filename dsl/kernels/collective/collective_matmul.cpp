@@ -2,13 +2,21 @@
 
 #include <fmt/format.h>
 
-#include "inlay/dsl/kernels/collective/all_gather_matmul.h"
-#include "inlay/dsl/kernels/collective/chunked_matmul.h"
-#include "inlay/dsl/kernels/collective/matmul_reduce_scatter.h"
+#include "inlay/dsl/kernels/collective/transfers.h"
 #include "inlay/dsl/kernels/config_checks.h"
 
 namespace inlay {
 namespace {
+
+using detail::Sharing;
+
+Kernel record_fused(Sharing sharing, const MatmulProblem& problem, int ranks,
+                    const CollectiveOptions& options) {
+  if (sharing == Sharing::summed) return detail::build_all_reduce(problem, ranks, options.config);
+  const auto build =
+      sharing == Sharing::gathered ? detail::build_all_gather : detail::build_reduce_scatter;
+  return build(problem, ranks, options.config, options.epilogue);
+}
 
 CollectivePath default_path(const Mesh& mesh) {
   const bool fuses = mesh.maps_peers() && mesh.size() <= detail::max_fused_ranks;
@@ -19,41 +27,45 @@ CollectivePath default_path(const Mesh& mesh) {
 
 CollectiveMatmul CollectiveMatmul::all_gather(const MatmulProblem& problem, const Mesh& mesh,
                                               const CollectiveOptions& options) {
-  return {Kind::all_gather, problem, mesh, options};
+  return {Sharing::gathered, problem, mesh, options};
 }
 
 CollectiveMatmul CollectiveMatmul::reduce_scatter(const MatmulProblem& problem, const Mesh& mesh,
                                                   const CollectiveOptions& options) {
-  return {Kind::reduce_scatter, problem, mesh, options};
+  return {Sharing::scattered, problem, mesh, options};
 }
 
-CollectiveMatmul::CollectiveMatmul(Kind kind, MatmulProblem problem, const Mesh& mesh,
+CollectiveMatmul CollectiveMatmul::all_reduce(const MatmulProblem& problem, const Mesh& mesh,
+                                              const CollectiveOptions& options) {
+  return {Sharing::summed, problem, mesh, options};
+}
+
+CollectiveMatmul::CollectiveMatmul(Sharing sharing, MatmulProblem problem, const Mesh& mesh,
                                    const CollectiveOptions& options)
     : mesh_(mesh), path_(options.path.value_or(default_path(mesh))) {
-  const bool gathers = kind == Kind::all_gather;
   const int ranks = mesh.size();
   if (problem.target == Target()) problem.target = target_of(mesh, options.prepare.sm_count);
   // One rank has nothing to transfer.
   const bool fuses = path_ == CollectivePath::mapped || ranks == 1;
   CompiledKernel fused;
   mesh.agree([&] {
+    detail::require(sharing != Sharing::summed || !options.epilogue,
+                    "an all-reduce takes no epilogue");
     if (fuses) {
-      const TuningConfig config =
-          options.config ? *options.config : default_collective_matmul_config(problem, ranks);
-      fused = compile(gathers ? all_gather_matmul(problem, ranks, config)
-                              : matmul_reduce_scatter(problem, ranks, config),
-                      mesh.devices().front(), options.compiling);
+      fused = compile(record_fused(sharing, problem, ranks, options), mesh.devices().front(),
+                      options.compiling);
     }
     return fmt::format("takes the {} path", fuses ? "mapped" : "transfers");
   });
-  if (fuses) {
-    launch_ = [instance = MeshInstance(std::move(fused), mesh, options.prepare)](auto arguments) {
-      instance.launch(arguments);
-    };
-  } else {
-    const auto sharing = gathers ? detail::Sharing::gathered : detail::Sharing::scattered;
-    launch_ = detail::prepare_chunked_matmul(sharing, problem, mesh, options);
+  if (!fuses) {
+    const auto transfers = detail::prepare_transfers(sharing, problem, mesh, options);
+    signature_ = {transfers, &transfers->whole_kernel()};
+    launch_ = std::bind_front(&detail::Transfers::launch, transfers);
+    return;
   }
+  signature_ = std::make_shared<CompiledKernel>(CompiledKernel{fused.name, "", fused.signature});
+  launch_ =
+      std::bind_front(&MeshInstance::launch, MeshInstance(std::move(fused), mesh, options.prepare));
 }
 
 void CollectiveMatmul::operator()(const LocalTensors& a, const LocalTensors& b,
@@ -69,8 +81,9 @@ void CollectiveMatmul::operator()(const LocalTensors& a, const LocalTensors& b,
   launch(by_rank);
 }
 
-void CollectiveMatmul::launch(std::span<const std::vector<Argument>> arguments_by_rank) const {
-  launch_(arguments_by_rank);
+void CollectiveMatmul::launch(std::span<const std::vector<Argument>> arguments_by_rank,
+                              LocalStreams streams) const {
+  launch_(arguments_by_rank, streams);
 }
 
 }  // namespace inlay

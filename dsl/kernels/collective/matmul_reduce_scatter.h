@@ -2,13 +2,17 @@
 
 #include "inlay/compiler/kernel.h"
 #include "inlay/dsl/kernels/matmul/config.h"
+#include "inlay/dsl/parts/epilogue.h"
 
 namespace inlay {
 
-/// Sums all the ranks' products, and leaves each rank its rows. `problem.m` and `problem.k` are one
-/// rank's. Each product is rounded to `problem.partial_dtype`, and they are added in f32 and in
-/// rank order. Operands: a [ranks * m, k], b, out [m, n]. Throws ConfigError.
-Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const TuningConfig& config);
+/// Adds up the ranks' products in rank order, and leaves each rank its rows, after the epilogue.
+/// `problem.m` and `problem.k` are one rank's. Operands: a [ranks * m, k], b, out [m, n], any
+/// scales, and the epilogue's. Throws ConfigError.
+Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const TuningConfig& config,
+                             const std::optional<Epilogue>& epilogue = {});
+/// With the default configuration, and variants if m is open.
+Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks, const Epilogue& epilogue);
 Kernel matmul_reduce_scatter(const MatmulProblem& problem, int ranks);
 
 }  // namespace inlay

@@ -63,8 +63,7 @@ int64_t best_strip_width(const MatmulTiling& t) {
 
 }  // namespace
 
-std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums,
-                                       bool is_plain) {
+std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums) {
   const MatmulProblem whole = checked(problem);
   const int64_t depth = 1024 / bit_width(problem.dtype);
   std::vector<TuningConfig> configs;
@@ -86,7 +85,7 @@ std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t mos
         config.tile_k = tile_k;
         std::vector<TuningConfig> ways(2, config);
         ways.back().wg_dimension = MatmulDimension::n;
-        if (is_plain && consumers == 2) ways.emplace_back(config).ping_pong = true;
+        if (consumers == 2) ways.emplace_back(config).ping_pong = true;
         if (has_scales && is_thin && tile_k >= consumers * depth)
           ways.emplace_back(config).wg_dimension = MatmulDimension::k;
         std::ranges::copy_if(ways, std::back_inserter(configs),
@@ -96,7 +95,7 @@ std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t mos
   };
   for (const bool swaps : {false, true}) {
     for (const int64_t rows : {64, 128, 192}) {
-      for (int64_t columns = 256; columns > 0 && (is_plain || !swaps); columns -= 8) {
+      for (int64_t columns = 256; columns > 0; columns -= 8) {
         // Other widths are stored in many small subtiles, which pays only where it saves a wave.
         const bool is_round = columns <= 64 || columns % 16 == 0 || columns % 24 == 0;
         const int64_t sums = rows * columns;

@@ -16,9 +16,18 @@ inline constexpr std::array<std::optional<MatmulDimension>, 3> cluster_choices{
     std::nullopt, MatmulDimension::m, MatmulDimension::n};
 
 /// Each sensible tile of up to `most_sums` elements, the largest first, with each way to share it
-/// between the warpgroups. Unless `is_plain`, they also suit the collective matmuls.
-std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums,
-                                       bool is_plain);
+/// between the warpgroups.
+std::vector<TuningConfig> matmul_tiles(const MatmulProblem& problem, int64_t most_sums);
+
+/// As a bound on `MatmulTiling::tile_registers`, none.
+inline constexpr int64_t any_registers = INT32_MAX;
+
+// config.cpp has these two.
+/// The best of a few plain tiles for `ranks` such products. It goes with most other settings.
+TuningConfig simplest_config(const MatmulProblem& problem, int ranks = 1,
+                             int64_t most_registers = any_registers);
+TuningConfig default_config_within(const MatmulProblem& problem, bool has_epilogue,
+                                   int64_t most_registers);
 
 /// With what the cost model does not see, as it is mostly best: the stagger, the strips' width and
 /// the hold on the next launch.

@@ -22,10 +22,12 @@ constexpr double worth_splitting_a_variant = 1.08;
 constexpr double worth_a_cluster = 1.01;
 
 TuningConfig fastest_by_the_model(const MatmulProblem& problem, bool has_epilogue,
-                                  std::span<const int64_t> rows, TuningConfig best) {
+                                  std::span<const int64_t> rows, TuningConfig best,
+                                  int64_t most_registers) {
   double shortest = estimate_microseconds(MatmulTiling(problem, best), rows);
-  for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums, /*is_plain=*/true)) {
+  for (const TuningConfig& tile : detail::matmul_tiles(problem, most_sums)) {
     MatmulTiling t(problem, tile);
+    if (t.tile_registers() > most_registers) continue;
     t.max_concurrent_steps = std::min(stages_that_fit(t), detail::most_stages);
     if (t.max_concurrent_steps < (t.weight_dtype ? 3 : 4)) continue;
     if (t.tile_m * t.tile_n > detail::usual_sums && (t.promotes() || has_epilogue || !t.m))
@@ -77,7 +79,8 @@ TuningConfig default_for_weights(const MatmulProblem& problem) {
 }
 
 // A taller tile spares threads some copying of b, but leaves a collective too few registers.
-TuningConfig best_plain_tile(const MatmulProblem& problem, int ranks, bool may_be_tall) {
+TuningConfig best_plain_tile(const MatmulProblem& problem, int ranks, bool may_be_tall,
+                             int64_t most_registers) {
   using enum MatmulDimension;
   detail::require_ranks(ranks, INT32_MAX, problem.m);
   if (problem.weight_dtype) return default_for_weights(problem);
@@ -97,6 +100,7 @@ TuningConfig best_plain_tile(const MatmulProblem& problem, int ranks, bool may_b
     config.tile_k = 1024 / bit_width(problem.dtype);
     if (detail::find_conflict(problem, config) != nullptr) continue;
     const MatmulTiling tiling(problem, config);
+    if (tiling.tile_registers() > most_registers && config.tile_n > narrowest) continue;
     if (config.tile_m > 64 && (!may_be_tall || tiling.b_run_bits() == 128)) continue;
     config.max_concurrent_steps = std::min(config.max_concurrent_steps, stages_that_fit(tiling));
     if (config.max_concurrent_steps < 2) continue;
@@ -115,18 +119,25 @@ TuningConfig best_plain_tile(const MatmulProblem& problem, int ranks, bool may_b
 
 }  // namespace
 
-TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
-  TuningConfig config = best_plain_tile(problem, 1, /*may_be_tall=*/true);
-  const std::vector<int64_t> rows = detail::typical_rows(problem);
-  const bool is_bounded = problem.m ? problem.n && problem.k : !rows.empty();
-  if (is_bounded && MatmulTiling(problem, config).loads_by_tma()) {
-    config = fastest_by_the_model(problem, has_epilogue || problem.gated, rows, config);
-  }
-  return detail::with_usual_schedule(problem, config);
+TuningConfig detail::simplest_config(const MatmulProblem& problem, int ranks,
+                                     int64_t most_registers) {
+  return best_plain_tile(problem, ranks, /*may_be_tall=*/false, most_registers);
 }
 
-TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks) {
-  return best_plain_tile(problem, ranks, /*may_be_tall=*/false);
+TuningConfig detail::default_config_within(const MatmulProblem& problem, bool has_epilogue,
+                                           int64_t most_registers) {
+  TuningConfig config = best_plain_tile(problem, 1, /*may_be_tall=*/true, most_registers);
+  const std::vector<int64_t> rows = typical_rows(problem);
+  const bool is_bounded = problem.m ? problem.n && problem.k : !rows.empty();
+  if (is_bounded && MatmulTiling(problem, config).loads_by_tma()) {
+    config =
+        fastest_by_the_model(problem, has_epilogue || problem.gated, rows, config, most_registers);
+  }
+  return with_usual_schedule(problem, config);
+}
+
+TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue) {
+  return detail::default_config_within(problem, has_epilogue, detail::any_registers);
 }
 
 }  // namespace inlay

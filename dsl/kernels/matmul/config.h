@@ -33,7 +33,8 @@ struct MatmulProblem {
   bool strided = false;
   /// In bytes: of each operand's start, and of the distance between rows where a launch decides it.
   int64_t alignment = 16;
-  /// What `matmul_reduce_scatter` rounds each rank's product to, and sends: f32, bf16 or f16.
+  /// What a rank rounds its product to and sends, where ranks' products are summed: f32, bf16 or
+  /// f16.
   DType partial_dtype = f32;
   /// Each that is set adds an operand of its name after `out`.
   Scale a_scale = Scale::none;
@@ -68,6 +69,13 @@ struct MatmulProblem {
   int64_t weight_group = 128;  ///< How many along k share a scale: 32, 64, 128, or 0 for all.
   /// They have a zero point each too. Otherwise that of u4 is 8, and that of u8 128.
   bool zeros = false;
+
+  /// For `all_gather_matmul`: all the ranks' rows of `a` are an output too.
+  bool keeps_gathered = false;
+  // For `matmul_all_reduce`.
+  bool adds_residual = false;
+  /// Each row is then divided by the root of its mean square plus this, and multiplied by `weight`.
+  std::optional<double> norm_eps{};
 };
 
 /// How a matmul is tiled and scheduled. It decides the speed, and the order of the sums.
@@ -93,7 +101,6 @@ struct TuningConfig {
   /// overlaps the other's products. It is less than the stages, and has no effect with `ping_pong`.
   int64_t stagger = 0;
 
-  // The collective matmuls take none of the next four.
   /// The consumers take whole tiles in turn, rather than sitting side by side, so that one's
   /// epilogue overlaps the other's products.
   bool ping_pong = false;
@@ -120,7 +127,8 @@ struct TuningConfig {
 /// which a gated problem implies, it leaves registers to spare. `matmul` takes a smaller one in its
 /// place if the epilogue needs more shared memory than it leaves.
 TuningConfig default_matmul_config(const MatmulProblem& problem, bool has_epilogue = false);
-/// The same for a collective matmul on `ranks` ranks.
+/// The same for `all_gather_matmul` and `matmul_reduce_scatter` on `ranks` ranks.
 TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int ranks);
+TuningConfig default_all_reduce_config(const MatmulProblem& problem, int ranks);
 
 }  // namespace inlay

@@ -38,15 +38,14 @@ std::vector<Settings> described_space(const Parameters& parameters, bool is_coll
   for (const ParameterSpec& field : config_parameters()) {
     if (parameters.has(field.name)) pinned[field.name] = parameters.text(field.name);
   }
+  if (parameters.has("norm")) return all_reduce_space(problem, parameters.ranks(), pinned);
   return is_collective ? collective_matmul_space(problem, parameters.ranks(), pinned)
                        : matmul_space(problem, pinned);
 }
 
 Kernel build_described(std::string_view name, const Parameters& parameters) {
-  const MatmulProblem problem = described_problem(parameters);
-  const DType extras = bit_width(problem.dtype) == 16 ? problem.dtype : bf16;
-  return build_matmul(name, problem, tuning_config(parameters),
-                      epilogue_of(parameters).make(extras));
+  return build_matmul(name, described_problem(parameters), tuning_config(parameters),
+                      described_epilogue(parameters));
 }
 
 // A configuration that is given serves every m. Each variant is tuned at its largest.
@@ -229,12 +228,13 @@ Settings matmul_shape(int m, int n, int k, const char* b_layout) {
 }
 
 // A file of another rank is left for the check of its shape to refuse.
-Settings infer_sizes(const Shapes& shapes, const Parameters& parameters, std::string_view divided) {
+Settings infer_sizes(const Shapes& shapes, const Parameters& parameters,
+                     std::initializer_list<std::string_view> divided) {
   Settings sizes;
   const auto infer = [&](const char* operand, std::array<std::string_view, 2> names) {
     const auto file = shapes.find(operand);
     for (size_t dim = 0; file != shapes.end() && file->second.size() == 2 && dim < 2; ++dim) {
-      const int shards = names[dim] == "m" || names[dim] == divided ? parameters.ranks() : 1;
+      const int shards = std::ranges::count(divided, names[dim]) > 0 ? parameters.ranks() : 1;
       sizes[std::string(names[dim])] = std::to_string(file->second[dim] / shards);
     }
   };
@@ -246,7 +246,7 @@ Settings infer_sizes(const Shapes& shapes, const Parameters& parameters, std::st
 }
 
 Settings infer_matmul_sizes(const Shapes& shapes, const Parameters& parameters) {
-  return infer_sizes(shapes, parameters, "n");
+  return infer_sizes(shapes, parameters, {"m", "n"});
 }
 
 double matmul_flops(const Parameters& parameters) {
@@ -319,6 +319,11 @@ MatmulProblem described_problem(const Parameters& parameters) {
   return problem;
 }
 
+std::optional<Epilogue> described_epilogue(const Parameters& parameters) {
+  const DType dtype = parameters.dtype("dtype");
+  return epilogue_of(parameters).make(bit_width(dtype) == 16 ? dtype : bf16);
+}
+
 bool has_tuning_parameters(const Parameters& parameters) {
   return std::ranges::any_of(
       config_parameters(), [&](const ParameterSpec& field) { return parameters.has(field.name); });
@@ -326,10 +331,12 @@ bool has_tuning_parameters(const Parameters& parameters) {
 
 TuningConfig tuning_config(const Parameters& parameters) {
   using enum MatmulKind;
-  // The collective matmuls lack that parameter.
-  const auto kind = !parameters.has("epilogue") ? collective
-                    : has_epilogue(parameters)  ? with_epilogue
-                                                : plain;
+  // Each kind of collective has a parameter that the others lack.
+  const bool is_collective = parameters.has("keeps_gathered") || parameters.has("partial_dtype");
+  const auto kind = parameters.has("norm")     ? all_reduce
+                    : is_collective            ? collective
+                    : has_epilogue(parameters) ? with_epilogue
+                                               : plain;
   return default_config_with(described_problem(parameters), parameters, kind);
 }
 

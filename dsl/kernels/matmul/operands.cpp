@@ -20,10 +20,13 @@ Sizes stacked(const std::optional<Value>& count, Sizes sizes) {
 }
 
 std::optional<Ref> declare_scale(const char* name, Scale scale, const std::optional<Value>& count,
-                                 const Value& rows, const Sizes& blocks) {
+                                 const Value& rows, const Sizes& blocks, Sharing sharing) {
   if (scale == Scale::none) return std::nullopt;
   const Sizes sizes = scale == Scale::block ? blocks : scale == Scale::row ? Sizes{rows} : Sizes();
-  return input(name, f32, stacked(count, sizes), loose);
+  OperandOptions options = loose;
+  if (sharing == Sharing::gathered && scale != Scale::tensor) options.sharded_dim = 0;
+  if (sharing > Sharing::gathered && scale == Scale::block) options.sharded_dim = 1;
+  return input(name, f32, stacked(count, sizes), options);
 }
 
 }  // namespace
@@ -33,6 +36,8 @@ MatmulOperands::MatmulOperands(const MatmulTiling& t, Sharing sharing, int ranks
   const bool is_km = t.a_layout == ALayout::km;
   const bool is_kn = t.b_layout == BLayout::kn;
   const bool scatters = sharing == Sharing::scattered;
+  const bool divides_k = scatters || sharing == Sharing::summed;
+  if (sharing == Sharing::summed) ranks = 1;
   const auto pitch_unit = [&](DType dtype) { return ceil_div(t.alignment * 8, bit_width(dtype)); };
   const auto size = [&](const char* name, std::optional<int64_t> known, int64_t unit,
                         int64_t most = INT32_MAX) {
@@ -48,7 +53,8 @@ MatmulOperands::MatmulOperands(const MatmulTiling& t, Sharing sharing, int ranks
       options.strides.insert(options.strides.begin(),
                              extent(name + "_stride", {pitch_unit(dtype), farthest_matrix}));
     }
-    if (sharing != Sharing::none) options.sharded_dim = scatters ? 1 - gathered_dim : gathered_dim;
+    const bool is_whole = sharing == Sharing::none || (sharing == Sharing::summed && name == "out");
+    if (!is_whole) options.sharded_dim = divides_k ? 1 - gathered_dim : gathered_dim;
     return options;
   };
   m = size("m", t.m, is_km ? row_unit(t.dtype) : 1,
@@ -84,8 +90,9 @@ MatmulOperands::MatmulOperands(const MatmulTiling& t, Sharing sharing, int ranks
              layout("out", *t.out_dtype, 1, is_batch_));
   const Value depth = ceil_div(k, scale_block);
   a_scale = declare_scale("a_scale", t.a_scale, has_one_scale_of_a_ ? std::nullopt : batch,
-                          rows_of_a, {rows_of_a, depth});
-  b_scale = declare_scale("b_scale", t.b_scale, matrices, n, {ceil_div(n, scale_block), depth});
+                          rows_of_a, {rows_of_a, depth}, sharing);
+  b_scale =
+      declare_scale("b_scale", t.b_scale, matrices, n, {ceil_div(n, scale_block), depth}, sharing);
 }
 
 MatmulOperands MatmulOperands::of(const std::optional<Value>& group) const {

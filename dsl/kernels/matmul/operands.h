@@ -10,9 +10,12 @@ enum class Sharing : uint8_t {
   none,
   gathered,   ///< `out` has all the ranks' rows.
   scattered,  ///< `a` has all the ranks' rows.
+  summed,     ///< Each has a part of k, and all get the sum.
 };
 
 struct MatmulOperands {
+  /// For a kernel that declares its own.
+  MatmulOperands() = default;
   /// Declares them.
   explicit MatmulOperands(const MatmulTiling& tiling, Sharing sharing = Sharing::none,
                           int ranks = 1);
@@ -41,8 +44,8 @@ struct MatmulOperands {
   std::optional<Ref> weights;
 
  private:
-  bool is_batch_;
-  bool has_one_scale_of_a_;
+  bool is_batch_ = false;
+  bool has_one_scale_of_a_ = false;
 };
 
 }  // namespace inlay::detail

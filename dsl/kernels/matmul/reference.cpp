@@ -18,6 +18,11 @@ Expected times(const Expected& sum, double factor) {
   return {sum.value * factor, (*sum.tolerance + std::abs(sum.value) * 0x1p-22) * std::abs(factor)};
 }
 
+// Each rank's shard starts a block of its own.
+int64_t block_of(int64_t index, int64_t shard) {
+  return index / shard * ceil_div(shard, parts::scale_block) + index % shard / parts::scale_block;
+}
+
 // One row of the product: where its factors are.
 class ProductRow {
  public:
@@ -44,7 +49,7 @@ class ProductRow {
 
   // The tolerance is the running error bound of an f32 sum that truncates, as tensor cores do. For
   // normal inputs it is about 0.05 at k = 8192, where one dropped step of 16 is off by about 4.
-  Expected part(int64_t column, int part, int parts) const {
+  Expected unscaled(int64_t column, const ProductShard& shard) const {
     const InputArray& a = inputs_["a"];
     const InputArray& b = inputs_["b"];
     const bool is_km = p_.a_layout == ALayout::km;
@@ -52,11 +57,14 @@ class ProductRow {
     double magnitudes = 0;
     double products = 0;
     double rounding = 0;  // What it changes if the kernel rounds each weight.
-    const int64_t depth = a.shape().end()[is_km ? -2 : -1] / parts;
-    for (int64_t i = part * depth; i < (part + 1) * depth; ++i) {
+    const int64_t depth = a.shape().end()[is_km ? -2 : -1] / shard.parts;
+    for (int64_t i = shard.part * depth; i < (shard.part + 1) * depth; ++i) {
       const double code = p_.b_layout == BLayout::kn ? of_b(b, i, column) : of_b(b, column, i);
       const double factor = is_km ? of_a(a, i, a_row_) : of_a(a, a_row_, i);
-      const double exact = weight(code, column, i);
+      const double exact =
+          p_.a_scale == Scale::block
+              ? code * block_scale(block_of(column, shard.columns_of_shard), block_of(i, depth))
+              : weight(code, column, i);
       const double product = factor * exact;
       if (p_.weight_dtype)
         rounding += factor * (decode_element(p_.dtype, encode_element(p_.dtype, exact)) - exact);
@@ -72,13 +80,13 @@ class ProductRow {
     return {sum, magnitudes * (p_.fast_accumulation ? 0x1p-17 : 0x1p-23) + products * 0x1p-11};
   }
 
-  Expected scaled(int64_t column) const {
+  Expected scaled(int64_t column, const ProductShard& shard = {}) const {
     double scale = 1;
     if (p_.a_scale == Scale::tensor) scale *= inputs_["a_scale"]();
     if (p_.a_scale == Scale::row) scale *= of_a(inputs_["a_scale"], a_row_);
     if (p_.b_scale == Scale::tensor) scale *= of_b(inputs_["b_scale"]);
     if (p_.b_scale == Scale::row) scale *= of_b(inputs_["b_scale"], column);
-    return times(part(column, 0, 1), scale);
+    return times(unscaled(column, shard), scale);
   }
 
  private:
@@ -89,12 +97,11 @@ class ProductRow {
     return matrix_ ? array(*matrix_, index...) : array(index...);
   }
 
-  // With the scales that vary along k.
+  double block_scale(int64_t across, int64_t deep) const {
+    return of_a(inputs_["a_scale"], a_row_, deep) * of_b(inputs_["b_scale"], across, deep);
+  }
+
   double weight(double code, int64_t column, int64_t i) const {
-    if (p_.a_scale == Scale::block) {
-      return code * of_a(inputs_["a_scale"], a_row_, i / parts::scale_block) *
-             of_b(inputs_["b_scale"], column / parts::scale_block, i / parts::scale_block);
-    }
     if (!p_.weight_dtype) return code;
     const int64_t group = p_.weight_group == 0 ? 0 : i / p_.weight_group;
     const double middle =
@@ -110,7 +117,8 @@ class ProductRow {
   std::optional<int64_t> matrix_;
 };
 
-// A matmul rounds and saturates floats that it stores as integers.
+}  // namespace
+
 Expected as_stored(const Parameters& parameters, const Expected& exact) {
   const bool is_i8 = is_set(parameters, "out_dtype", "i8");
   if (!parameters.has("epilogue") || (!is_i8 && !is_set(parameters, "out_dtype", "i32")))
@@ -119,7 +127,10 @@ Expected as_stored(const Parameters& parameters, const Expected& exact) {
   return {std::clamp(exact.value, -limit, limit - 1), *exact.tolerance + 0.5};
 }
 
-}  // namespace
+Expected scaled_product(const Inputs& inputs, int64_t row, int64_t column,
+                        const ProductShard& shard) {
+  return ProductRow(inputs, {"out", {&row, 1}}).scaled(column, shard);
+}
 
 Expected matmul_reference(const Inputs& inputs, const OutputElement& out) {
   const NamedEpilogue& epilogue = epilogue_of(inputs.parameters());
@@ -130,24 +141,6 @@ Expected matmul_reference(const Inputs& inputs, const OutputElement& out) {
   const Expected result = epilogue.reference(inputs, {out.operand, place}, {own, twin});
   const bool is_weighted = is_set(inputs.parameters(), "weighted", "true");
   return as_stored(inputs.parameters(), times(result, is_weighted ? inputs["weights"](out[0]) : 1));
-}
-
-// Each rank's product is rounded once more, and added in f32.
-Expected reduce_scatter_reference(const Inputs& inputs, const OutputElement& out) {
-  const int ranks = inputs.parameters().ranks();
-  const DType partial = inputs.parameters().dtype("partial_dtype");
-  const double rounding = partial == bf16 ? 0x1p-8 : partial == f16 ? 0x1p-11 : 0;
-  const double underflow = partial == f16 ? 0x1p-25 : 0;
-  double sum = 0;
-  double tolerance = 0;
-  const ProductRow row(inputs, out);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const Expected product = row.part(out[1], rank, ranks);
-    sum += product.value;
-    tolerance += *product.tolerance + rounding * std::abs(product.value) + underflow +
-                 0x1p-24 * std::abs(sum);
-  }
-  return {sum, tolerance};
 }
 
 }  // namespace inlay::detail

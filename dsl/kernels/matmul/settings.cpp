@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/cost.h"
 
 namespace inlay {
@@ -127,8 +128,17 @@ const std::vector<Field<MatmulProblem>>& problem_fields() {
       {"weight_dtype", &P::weight_dtype},
       {"group", &P::weight_group},
       {"zeros", &P::zeros},
+      {"keeps_gathered", &P::keeps_gathered},
+      {"residual", &P::adds_residual},
   };
   return fields;
+}
+
+TuningConfig default_of_kind(const MatmulProblem& problem, int ranks, detail::MatmulKind kind) {
+  using enum detail::MatmulKind;
+  if (kind == collective) return default_collective_matmul_config(problem, ranks);
+  if (kind == all_reduce) return default_all_reduce_config(problem, ranks);
+  return default_matmul_config(problem, kind == with_epilogue);
 }
 
 constexpr std::array sizes{std::pair{"m", &MatmulProblem::m}, std::pair{"n", &MatmulProblem::n},
@@ -157,10 +167,9 @@ TuningConfig detail::default_config_with(const MatmulProblem& problem, const Par
     return parameters.has(name) && !name.ends_with("_cache") && !name.starts_with("grid_") &&
            name != "hold_next_launch";
   };
-  const TuningConfig base =
-      kind == MatmulKind::collective || std::ranges::any_of(config_fields(), reshapes)
-          ? default_collective_matmul_config(problem, parameters.ranks())
-          : default_matmul_config(problem, kind == MatmulKind::with_epilogue);
+  const TuningConfig base = std::ranges::any_of(config_fields(), reshapes)
+                                ? simplest_config(problem, parameters.ranks())
+                                : default_of_kind(problem, parameters.ranks(), kind);
   TuningConfig config = to_matmul_config(parameters, base);
   if (config == base || parameters.has("max_concurrent_steps")) return config;
   try {
@@ -180,6 +189,7 @@ MatmulProblem detail::matmul_problem(const Parameters& parameters) {
       problem.*size = parameters.integer(name);
   }
   for (const auto& field : problem_fields()) field.set(problem, parameters);
+  if (parameters.has("norm") && parameters.flag("norm")) problem.norm_eps = parameters.real("eps");
   if (problem.batch && parameters.flag("dynamic_batch")) problem.batch = open_size;
   return problem;
 }
@@ -192,6 +202,7 @@ Settings detail::problem_settings(const MatmulProblem& problem) {
   for (const auto& field : problem_fields()) {
     if (field.get(whole) != field.get({})) settings[field.name] = field.get(whole);
   }
+  if (whole.norm_eps) settings["norm"] = "true";
   return settings;
 }
 

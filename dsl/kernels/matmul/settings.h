@@ -5,15 +5,15 @@
 
 namespace inlay::detail {
 
-enum class MatmulKind : uint8_t { plain, with_epilogue, collective };
+enum class MatmulKind : uint8_t { plain, with_epilogue, collective, all_reduce };
 
 /// One for each field of TuningConfig. None has a default.
 std::vector<ParameterSpec> config_parameters();
 /// Throws ArgumentError for a name that is not one of those.
 void require_config_fields(const Settings& settings);
-/// The default. If a field of the tile or the schedule is set, it is the collective matmuls'
-/// default with those changes, and unless the stages are among them, it keeps only as many as then
-/// fit.
+/// The default. If a field of the tile or the schedule is set, it is the simplest
+/// configuration with those changes, and unless the stages are among them, it keeps only as many as
+/// then fit.
 TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters,
                                  MatmulKind kind);
 

@@ -37,12 +37,11 @@ Configs expand(const Configs& configs, T TuningConfig::* field, const Values& va
   return expanded;
 }
 
-Configs all_configs(const MatmulProblem& problem, bool is_plain) {
-  const Configs configs = expand(detail::matmul_tiles(problem, largest_tile, is_plain),
+Configs all_configs(const MatmulProblem& problem) {
+  const Configs configs = expand(detail::matmul_tiles(problem, largest_tile),
                                  &TuningConfig::cluster_dimension, detail::cluster_choices);
-  return !is_plain || problem.batch_invariant
-             ? configs
-             : expand(configs, &TuningConfig::split_k, detail::split_choices);
+  return problem.batch_invariant ? configs
+                                 : expand(configs, &TuningConfig::split_k, detail::split_choices);
 }
 
 // With the pinned values and as many stages as fit, or nothing if it does not suit the problem.
@@ -114,7 +113,7 @@ Configs staples(const MatmulProblem& problem, const Parameters& pinned) {
 Configs tightest(const MatmulProblem& problem, const Parameters& pinned) {
   if (!problem.m || !problem.n) return {};
   std::multimap<std::pair<int64_t, double>, TuningConfig> by_size;
-  for (const TuningConfig& each : detail::matmul_tiles(problem, largest_tile, /*is_plain=*/true)) {
+  for (const TuningConfig& each : detail::matmul_tiles(problem, largest_tile)) {
     const std::optional<TuningConfig> config = completed(problem, each, pinned);
     if (!config) continue;
     const MatmulTiling t(problem, *config);
@@ -125,12 +124,12 @@ Configs tightest(const MatmulProblem& problem, const Parameters& pinned) {
   return by_size.empty() ? Configs() : Configs{by_size.begin()->second};
 }
 
-Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned, bool is_plain) {
+Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned) {
   const auto estimate = [&](const TuningConfig& config) {
-    return estimate_microseconds({problem, config}, pinned.ranks());
+    return estimate_microseconds({problem, config});
   };
   std::multimap<double, TuningConfig> by_time;
-  for (const TuningConfig& each : all_configs(problem, is_plain)) {
+  for (const TuningConfig& each : all_configs(problem)) {
     const std::optional<TuningConfig> config = completed(problem, each, pinned);
     if (!config) continue;
     // Pinning makes many alike.
@@ -160,7 +159,7 @@ Configs best_of_each_kind(const MatmulProblem& problem, const Parameters& pinned
   return best;
 }
 
-Configs variations(const MatmulProblem& problem, const TuningConfig& config, bool is_plain) {
+Configs variations(const MatmulProblem& problem, const TuningConfig& config) {
   const MatmulTiling t(problem, config);
   Configs configs;
   if (!t.m || *t.m > t.tile().cta_m()) {
@@ -172,9 +171,8 @@ Configs variations(const MatmulProblem& problem, const TuningConfig& config, boo
     TuningConfig& streaming = configs.emplace_back(config);
     streaming.b_cache = streaming.out_cache = CachePolicy::evict_first;
     streaming.grid_tile_width = 16;
-    if (is_plain) configs.emplace_back(TuningConfig(streaming)).hold_next_launch = false;
+    configs.emplace_back(TuningConfig(streaming)).hold_next_launch = false;
   }
-  if (!is_plain) return configs;
   // CTAs that start early run in another order, which may suit other strips.
   TuningConfig early = config;
   early.hold_next_launch = false;
@@ -190,10 +188,8 @@ Configs variations(const MatmulProblem& problem, const TuningConfig& config, boo
 }
 
 std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& pinned,
-                               bool is_plain) {
-  detail::require_config_fields(pinned.settings());
-  Configs space{detail::default_config_with(
-      problem, pinned, is_plain ? detail::MatmulKind::plain : detail::MatmulKind::collective)};
+                               const TuningConfig& first) {
+  Configs space{first};
   const auto add = [&](const Configs& configs) {
     for (const TuningConfig& each : configs) {
       const TuningConfig config = to_matmul_config(pinned, each);
@@ -203,43 +199,57 @@ std::vector<Settings> space_of(const MatmulProblem& problem, const Parameters& p
   };
   const auto add_polished = [&](const Configs& configs) {
     for (const TuningConfig& each : configs) {
-      const auto config = is_plain ? completed(problem, polished(problem, each), pinned) : each;
+      const auto config = completed(problem, polished(problem, each), pinned);
       add({config.value_or(each)});
     }
   };
-  add_polished(best_of_each_kind(problem, pinned, is_plain));
+  add_polished(best_of_each_kind(problem, pinned));
   Configs varied(space.begin(), space.begin() + std::min<size_t>(space.size(), 2));
   const double default_time = estimate_microseconds({problem, default_matmul_config(problem)});
-  for (const TuningConfig& staple : is_plain ? staples(problem, pinned) : Configs()) {
+  for (const TuningConfig& staple : staples(problem, pinned)) {
     const double slowness = estimate_microseconds({problem, staple}) / default_time;
     if (slowness < hopeless) add_polished({staple});
     if (slowness < promising && !staple.cluster_dimension)
       varied.push_back(polished(problem, staple));
   }
-  for (const TuningConfig& each : is_plain ? tightest(problem, pinned) : Configs()) {
+  for (const TuningConfig& each : tightest(problem, pinned)) {
     add_polished({each});
     varied.push_back(polished(problem, each));
   }
   for (const TuningConfig& each : varied) {
     // The default may not go with what is pinned.
-    if (const auto config = completed(problem, each, pinned))
-      add(variations(problem, *config, is_plain));
+    if (const auto config = completed(problem, each, pinned)) add(variations(problem, *config));
   }
   std::vector<Settings> settings;
   std::ranges::transform(space, std::back_inserter(settings), to_matmul_settings);
   return settings;
 }
 
+// The tiles are those of one matmul of `row_factor` times the rows.
+std::vector<Settings> space_of_kind(const MatmulProblem& problem, const Parameters& pinned,
+                                    detail::MatmulKind kind, int64_t row_factor = 1) {
+  detail::require_config_fields(pinned.settings());
+  MatmulProblem all = problem;
+  if (all.m) *all.m *= row_factor;
+  return space_of(all, pinned, detail::default_config_with(problem, pinned, kind));
+}
+
 }  // namespace
 
 std::vector<Settings> matmul_space(const MatmulProblem& problem, const Settings& pinned) {
-  return space_of(problem, Parameters(pinned), /*is_plain=*/true);
+  return space_of_kind(problem, Parameters(pinned), detail::MatmulKind::plain);
 }
 
 std::vector<Settings> collective_matmul_space(const MatmulProblem& problem, int ranks,
                                               const Settings& pinned) {
   detail::require_ranks(ranks, detail::max_fused_ranks, problem.m);
-  return space_of(problem, Parameters(pinned, ranks), /*is_plain=*/false);
+  return space_of_kind(problem, Parameters(pinned, ranks), detail::MatmulKind::collective, ranks);
+}
+
+std::vector<Settings> all_reduce_space(const MatmulProblem& problem, int ranks,
+                                       const Settings& pinned) {
+  detail::require_ranks(ranks, detail::max_fused_ranks, std::nullopt);
+  return space_of_kind(problem, Parameters(pinned, ranks), detail::MatmulKind::all_reduce);
 }
 
 }  // namespace inlay

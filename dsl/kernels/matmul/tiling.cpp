@@ -12,10 +12,6 @@
 namespace inlay::detail {
 namespace {
 
-void require(bool holds, const char* rule) {
-  if (!holds) throw ConfigError(rule);
-}
-
 void require_divisor(const char* name, int64_t value, const char* whole_name, int64_t whole) {
   if (whole % value == 0) return;
   throw ConfigError(
@@ -173,19 +169,6 @@ MatmulTiling::MatmulTiling(const MatmulProblem& problem, const TuningConfig& con
   require_multiple("epi_tile_n", epi_tile_n, column_unit, column_unit, out_columns);
   require_divisor("epi_tile_m", epi_tile_m, "tile_m", tile_m);
   require_divisor("epi_tile_n", epi_tile_n, gated ? "half of tile_n" : "tile_n", out_columns);
-}
-
-void MatmulTiling::require_collective(int ranks, int most_ranks) const {
-  require_one_of("a collective matmul's dtype", dtype, {f16, bf16});
-  require_one_of("a collective matmul's out_dtype", *out_dtype, {f16, bf16, f32});
-  require(!has_scales(*this) && !gated, "a collective matmul has no scales, and is not gated");
-  require(kernel_name(*this) == "matmul" && !batch && a_layout == ALayout::mk,
-          "a collective matmul has no batch, groups, quantised weights or transposed a");
-  require(!ping_pong && !defer_stores && !swap_operands && split_k == 1,
-          "a collective matmul takes none of ping_pong, defer_stores, swap_operands and split_k");
-  require(consumers == 2 && wg_dimension != MatmulDimension::k,
-          "a collective matmul has 2 consumers, along m or n");
-  require_ranks(ranks, most_ranks, m);
 }
 
 bool MatmulTiling::overhangs(MatmulDimension dimension) const {

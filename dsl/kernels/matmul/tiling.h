@@ -17,9 +17,6 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   /// Throws ConfigError. It fills in the output's type and the epilogue's tile.
   MatmulTiling(const MatmulProblem& problem, const TuningConfig& config);
 
-  /// Throws ConfigError for what only the plain matmul can do, and for too many ranks.
-  void require_collective(int ranks, int most_ranks) const;
-
   // The most that one aligned access takes of a row, up to TMA's unit.
   int64_t a_run_bits() const;
   int64_t b_run_bits() const;
@@ -44,7 +41,7 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
   }
   parts::TileShape tile() const {
     return {tile_m,    tile_n,        tile_k, wg_dimension, cluster_dimension,
-            ping_pong, swap_operands, gated,  consumers};
+            ping_pong, swap_operands, gated,  consumers,    helper_registers > 0 ? 1 : 0};
   }
   int64_t out_tile_n() const { return tile_n / tile().halves(); }
 
@@ -72,6 +69,13 @@ struct MatmulTiling : MatmulProblem, TuningConfig {
 
   /// The epilogue is not run for a subtile that lies wholly outside `out`, at the cost of a branch.
   bool skips_outside_subtiles = false;
+  /// Whether a last tile may move back inside, along each dimension.
+  bool moves_rows = true;
+  bool moves_columns = true;
+  /// With any, a CTA has one more warpgroup, for the kernel's own use.
+  int64_t helper_registers = 0;
+  /// The producer's, if it does more than load.
+  std::optional<int64_t> own_producer_registers{};
 };
 
 }  // namespace inlay::detail

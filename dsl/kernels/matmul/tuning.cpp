@@ -11,8 +11,9 @@ TuningConfig detail::tuned_config(std::string_view kernel,
                                   const std::function<Kernel(const TuningConfig&)>& build,
                                   const MatmulProblem& problem, const Mesh& mesh, int sm_count,
                                   const TuningFile& file) {
-  const auto kind =
-      kernel == kernel_name(problem) ? detail::MatmulKind::plain : detail::MatmulKind::collective;
+  const auto kind = kernel == kernel_name(problem)  ? MatmulKind::plain
+                    : kernel == "matmul_all_reduce" ? MatmulKind::all_reduce
+                                                    : MatmulKind::collective;
   const TuningKey key =
       tuning_key(std::string(kernel), detail::problem_settings(problem), mesh, sm_count);
   const auto config_for = [&](const Parameters& parameters) {

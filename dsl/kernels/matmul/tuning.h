@@ -24,12 +24,16 @@ TuningConfig tuned_all_gather_matmul_config(const MatmulProblem& problem, const 
                                             int sm_count = 0, const TuningFile& file = {});
 TuningConfig tuned_matmul_reduce_scatter_config(const MatmulProblem& problem, const Mesh& mesh,
                                                 int sm_count = 0, const TuningFile& file = {});
+TuningConfig tuned_matmul_all_reduce_config(const MatmulProblem& problem, const Mesh& mesh,
+                                            int sm_count = 0, const TuningFile& file = {});
 
 /// The configurations that are worth timing, the default first. There are at most 64, and all have
 /// the `pinned` values. Throws ArgumentError for one that is no field of TuningConfig.
 std::vector<Settings> matmul_space(const MatmulProblem& problem, const Settings& pinned = {});
 std::vector<Settings> collective_matmul_space(const MatmulProblem& problem, int ranks,
                                               const Settings& pinned = {});
+std::vector<Settings> all_reduce_space(const MatmulProblem& problem, int ranks,
+                                       const Settings& pinned = {});
 
 /// A configuration as the tuner has it, and back. What is not set comes from `base`.
 Settings to_matmul_settings(const TuningConfig& config);

@@ -33,20 +33,6 @@ int64_t scratch_bytes(const MatmulTiling& t) {
   return t.split_k == 1 ? 0 : 2 * t.target.sm_count * t.tile().cta_m() * t.tile().cta_n() * 4;
 }
 
-// Only those that a launch cannot tell from `general`: an epilogue's operands may follow its
-// subtile.
-Kernel with_matching_variants(const Kernel& general, std::vector<Kernel> variants) {
-  std::erase_if(variants, [&](const Kernel& variant) {
-    try {
-      general.with_variants({variant});
-      return false;
-    } catch (const ArgumentError&) {
-      return true;
-    }
-  });
-  return general.with_variants(std::move(variants));
-}
-
 }  // namespace
 
 std::vector<int64_t> typical_rows(const MatmulProblem& problem) {
@@ -91,6 +77,18 @@ std::vector<MatmulProblem> variant_problems(const MatmulProblem& problem, bool h
     above = own;
   }
   return kept;
+}
+
+Kernel with_matching_variants(const Kernel& general, std::vector<Kernel> variants) {
+  std::erase_if(variants, [&](const Kernel& variant) {
+    try {
+      general.with_variants({variant});
+      return false;
+    } catch (const ArgumentError&) {
+      return true;
+    }
+  });
+  return general.with_variants(std::move(variants));
 }
 
 Kernel build_with_variants(const MatmulProblem& problem, bool has_epilogue,

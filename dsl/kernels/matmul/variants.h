@@ -16,6 +16,10 @@ std::vector<int64_t> typical_rows(const MatmulProblem& problem);
 /// The problem, once with each lower `max_m` that the cost model finds worth a variant.
 std::vector<MatmulProblem> variant_problems(const MatmulProblem& problem, bool has_epilogue);
 
+/// With only those that a launch cannot tell from `general`: an epilogue's operands may follow its
+/// subtile.
+Kernel with_matching_variants(const Kernel& general, std::vector<Kernel> variants);
+
 /// Builds the problem and each of its variants.
 Kernel build_with_variants(const MatmulProblem& problem, bool has_epilogue,
                            const std::function<Kernel(const MatmulProblem&)>& build);

@@ -90,6 +90,7 @@ void Checker::finish(const Grid& grid) {
   std::erase(running_, &launch);
   for (const Tensor& tensor : launch.memory.tensors) {
     if (tensor.spec->kind == OperandKind::output) check_is_written(launch, tensor);
+    if (tensor.spec->is_inbox) check_is_empty(launch, tensor);
   }
   launch.known.absorb_pasts();
   launch.known.see(launch.end);
@@ -135,10 +136,32 @@ uint32_t Checker::undefined_since(DeviceAddress address) const {
       const OperandKind kind = tensor.spec->kind;
       // One array may be passed both as an input and as an output.
       if (kind != OperandKind::output && kind != OperandKind::scratch) return 0;
+      if (tensor.spec->is_inbox) return 0;
       since = launch->era;
     }
   }
   return since;
+}
+
+// A send is an atomic write, and a receipt ends with a plain one.
+void Checker::check_is_empty(const LaunchRecord& launch, const Tensor& inbox) {
+  const int bytes = bit_width(inbox.spec->dtype) / 8;
+  const auto inspect = [&](const History& history, uint64_t address) -> auto& {
+    const History::Entry* write = history.last_write();
+    if (write == nullptr || !write->event.is_atomic()) return history;
+    findings_->add(FindingKind::race, write->event.instruction, nullptr, [&] {
+      const Place place = launch.memory.place_in(inbox, address);
+      return Explanation{
+          fmt::format("{} is left in an inbox, for the next launch to mistake", place.element),
+          {access_by(write->event)},
+          place,
+          "a receive() of all that is sent, in the same launch"};
+    });
+    return history;
+  };
+  inbox.for_each_run([&](int64_t offset, int64_t count) {
+    global_memory_.update(inbox.address + offset * bytes, count * bytes, inspect);
+  });
 }
 
 void Checker::check_is_written(const LaunchRecord& launch, const Tensor& output) {

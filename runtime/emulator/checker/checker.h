@@ -53,6 +53,7 @@ class Checker final : public Observer {
     Clock known{};  ///< To its last finished launch.
   };
 
+  void check_is_empty(const LaunchRecord& launch, const Tensor& inbox);
   void check_is_written(const LaunchRecord& launch, const Tensor& output);
 
   std::shared_ptr<Findings> findings_;

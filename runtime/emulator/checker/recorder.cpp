@@ -86,8 +86,10 @@ const History& Recorder::take_step(const History& before, uint64_t address) {
   if (synchronizes && releases) warp_.acquire(releases, event_);
 
   check_is_initialized(before, address);
-  before.for_each_conflict(
-      event_, [this, address](const Event& earlier) { check_follows(earlier, address); });
+  const Event* observed = event_.kind == AccessKind::write ? find_observed(before) : nullptr;
+  before.for_each_conflict(event_, [&](const Event& earlier) {
+    if (&earlier != observed) check_follows(earlier, address);
+  });
   if (event_.agent == Agent::wgmma && source != nullptr)
     sources_.push_back({source->event, address});
 
@@ -101,6 +103,17 @@ const History& Recorder::take_step(const History& before, uint64_t address) {
   }
   const bool repeats = latest_ != nullptr && event_.writes() && !event_.is_atomic();
   return remember({before, repeats ? latest_->after : before.then(event_, std::move(releases))});
+}
+
+// What follows a strong load follows the strong store that it saw, at that address.
+const Event* Recorder::find_observed(const History& history) const {
+  const History::Entry* write = history.last_write();
+  if (write == nullptr || write == history.newest() || !write->event.is_atomic()) return nullptr;
+  const Event& read = history.newest()->event;
+  const bool has_seen =
+      read.is_atomic() && read.cta == event_.cta && read.is_seen_by(warp_.knowledge().over) &&
+      std::min(read.scope, write->event.scope) >= distance(*read.cta, *write->event.cta);
+  return has_seen && !event_.uses_async_proxy() ? &write->event : nullptr;
 }
 
 const History& Recorder::remember(Step step) {

@@ -47,6 +47,7 @@ class Recorder {
   }
   const History& take_step(const History& before, uint64_t address);
   const History& remember(Step step);
+  const Event* find_observed(const History& history) const;
   void check_bounds(uint64_t address, size_t bytes);
   bool is_stale(const Event& write, uint64_t address) const;
   void check_is_initialized(const History& before, uint64_t address) const;

@@ -2,6 +2,7 @@
 // tests read its log.
 #include "inlay/compiler/assembly.h"
 
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/tests/dsl/kernels/products.h"
 
 namespace inlay::test {
@@ -130,7 +131,7 @@ void check_library(const Assembler& assemble) {
            {.m = 16, .n = 8192, .k = 8192},
            {.m = 4096, .n = 4097, .k = 4097}}) {
     check_log(assemble(matmul(problem)));
-    cases.emplace_back(problem, default_collective_matmul_config(problem, 1));
+    cases.emplace_back(problem, detail::simplest_config(problem));
   }
   REQUIRE(cases.size() == 9);
   for (const auto& [problem, config] : cases) {

@@ -1,4 +1,5 @@
 // The library's matmuls through the command: their options, their spaces and their kept winners.
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/settings.h"
 #include "inlay/inlay.h"
 #include "inlay/tests/dsl/tuning/fixtures.h"
@@ -39,7 +40,7 @@ TEST_CASE("C++ finds what the command has tuned", "[device]") {
                  "--tuning-file", path});
   // On a GPU, any of the space may win.
   const TuningConfig winner = tuned_matmul_config(problem, gpu, 2, file);
-  TuningConfig first = default_collective_matmul_config(problem, 1);
+  TuningConfig first = detail::simplest_config(problem);
   first.tile_k = 16;
   first.split_k = 2;
   if (!on_gpu()) CHECK(winner == first);

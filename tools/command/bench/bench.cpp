@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "inlay/tools/command/bench/experts_bench.h"
 #include "inlay/tools/command/bench/host_benchmarks.h"
 #include "inlay/tools/command/bench/sweep.h"
 
@@ -101,8 +102,13 @@ ExitStatus bench(const KernelChoice& choice, const BenchOptions& options) {
   const std::optional<int> ranks = ranks_to_run(choice);
   const bool wants_processes = options.processes || is_one_of_several();
   if (wants_processes && !ranks) throw ArgumentError("bench --processes needs --ranks");
+  const bool is_layer = choice.kernel == "experts";
   std::vector<Sweep> sweeps;
-  if (!choice.kernel.empty()) {
+  if (is_layer) {
+    if (!given.empty() || options.sustained || options.path || options.suite)
+      throw ArgumentError("`bench experts` takes only --ranks, --processes, --deadline and --json");
+    require_gpu();
+  } else if (!choice.kernel.empty()) {
     collective_of(choice.kernel, options);
     const Benchmark benchmark = with_suite(benchmark_of(choice.kernel, is_one_of_several()),
                                            choice.kernel, options.suite, given);
@@ -118,7 +124,10 @@ ExitStatus bench(const KernelChoice& choice, const BenchOptions& options) {
     }
   }
   if (starts_processes(options)) return start_processes(*ranks, options.command_line);
-  return run_sweeps(sweeps, choice, options);
+  const ExitStatus status = is_layer ? ExitStatus::fine : run_sweeps(sweeps, choice, options);
+  if (is_layer || (choice.kernel.empty() && wants_processes && divides_experts(*ranks)))
+    bench_experts(ranks, options, options.json);
+  return status;
 }
 
 }  // namespace inlay::command

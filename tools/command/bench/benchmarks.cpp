@@ -31,7 +31,10 @@ Settings whole_config(const Parameters& parameters) {
 
 bool never(const Parameters&) { return false; }
 
-bool is_gathered(const Parameters& parameters) { return !parameters.has("partial_dtype"); }
+bool is_gathered(const Parameters& parameters) {
+  return !parameters.has("partial_dtype") && is_bare_product(parameters) &&
+         !parameters.flag("keeps_gathered");
+}
 
 std::vector<Baseline> baselines_of(BaselineKind kind, bool has_processes) {
   if (kind == BaselineKind::none) return {};
@@ -41,6 +44,7 @@ std::vector<Baseline> baselines_of(BaselineKind kind, bool has_processes) {
     return {{"cuBLASLt", fastest_cublaslt, is_bare_product}};
   const Baseline alone{"matmuls alone", matmuls_alone, is_gathered};
   if (has_processes) return {alone, {"NCCL and cuBLASLt", nccl_and_cublaslt}};
+  if (kind == BaselineKind::all_reduce) return {alone};
   return {alone,
           {"copies and matmuls", copies_and_matmuls},
           {"cuBLASLt", fastest_cublaslt, is_gathered}};

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "inlay/compiler/cache.h"
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/setup.h"
 #include "inlay/tools/command/bench/host_benchmarks.h"
 #include "inlay/tools/command/bench/workload.h"
@@ -37,7 +38,7 @@ void time_compiler(const KernelDescription& matmul, bool json) {
 // The default 4096^3 matmul, recorded again and again in one kernel.
 Kernel repeated_matmul(int copies) {
   const MatmulProblem problem{.m = 4096, .n = 4096, .k = 4096};
-  const detail::MatmulTiling tiling(problem, default_collective_matmul_config(problem, 1));
+  const detail::MatmulTiling tiling(problem, detail::simplest_config(problem));
   return record("repeated_matmul", [&] {
     const detail::MatmulOperands x(tiling);
     const parts::Tiling axes = detail::declare_axes(tiling);

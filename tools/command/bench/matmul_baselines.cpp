@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "inlay/dsl/kernels/collective/sum_slots.h"
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/description.h"
 #include "inlay/dsl/kernels/matmul/matmul.h"
 #include "inlay/dsl/kernels/matmul/tiling.h"
@@ -16,6 +17,16 @@ using Views = std::vector<TensorView>;
 using Enqueue = std::function<void(size_t set)>;
 
 bool scatters(const Workload& workload) { return workload.binding.parameters.has("partial_dtype"); }
+
+bool reduces_for_all(const Workload& workload) { return workload.binding.parameters.has("norm"); }
+
+// The baselines that exchange data do only the bare product.
+void require_bare(const Workload& workload) {
+  const MatmulProblem problem = detail::described_problem(workload.binding.parameters);
+  if (!is_bare_product(workload.binding.parameters) || bit_width(problem.dtype) != 16 ||
+      problem.keeps_gathered || problem.adds_residual || problem.norm_eps)
+    throw DeviceError("this baseline is only for a bare product of 16-bit operands");
+}
 
 // The type, nearest to `out`, in which cuBLASLt gives an unscaled product.
 DType bare_type(DType input, DType out) {
@@ -54,7 +65,8 @@ class Products {
         shape.back() *= problem.gated ? 2 : 1;
         x.out = allocate(bare_type(problem.dtype, x.out[0].dtype), shape);
       }
-      if (detail::described_problem(workload.binding.parameters).a_scale == Scale::block)
+      if (detail::described_problem(workload.binding.parameters).a_scale == Scale::block &&
+          mesh.size() == 1)
         x.scales = {turned(workload.sets.views(set, "a_scale")[0]),
                     workload.sets.views(set, "b_scale")[0]};
       if (mesh.size() == 1) continue;
@@ -110,16 +122,26 @@ class Products {
     return *this;
   }
 
-  Enqueue by_inlay() const {
-    MatmulProblem problem = detail::described_problem(workload_->binding.parameters);
-    problem.m = sets_[0].a[0].shape[0];
-    problem.out_dtype = sets_[0].out[0].dtype;
-    // The plain default is cut to a whole GPU, and would be slower on a share of one.
-    const TuningConfig config = default_collective_matmul_config(problem, 1);
-    const MeshInstance instance(compile(matmul(problem, config)), workload_->mesh);
-    return [instance, products = *this](size_t set) {
-      instance(products[set].a, products[set].b, products[set].out);
-    };
+  /// The fastest of a few configurations, on each rank's share of the SMs.
+  Enqueue by_inlay(const Timer& timer) const {
+    const MatmulProblem own = detail::described_problem(workload_->binding.parameters);
+    MatmulProblem problem{sets_[0].a[0].shape[0], own.n,        own.k,       own.dtype,
+                          sets_[0].out[0].dtype,  own.b_layout, own.strided, own.alignment};
+    problem.fast_accumulation = own.fast_accumulation;
+    problem.target = own.target;
+    const TuningConfig simplest = detail::simplest_config(problem);
+    std::vector<TuningConfig> configs{simplest, default_matmul_config(problem),
+                                      detail::with_usual_schedule(problem, simplest)};
+    if (!own.gated) configs.push_back(detail::tuning_config(workload_->binding.parameters));
+    std::vector<Contender> candidates;
+    for (const TuningConfig& config : configs) {
+      const MeshInstance instance(compile(matmul(problem, config)), workload_->mesh);
+      candidates.push_back({workload_->mesh.streams(), [instance, products = *this](size_t set) {
+                              instance(products[set].a, products[set].b, products[set].out);
+                            }});
+    }
+    const std::vector<double> times = timer(candidates, sets_.size(), Load::survey);
+    return candidates[std::ranges::min_element(times) - times.begin()].enqueue;
   }
 
   /// On the first local rank's stream.
@@ -171,9 +193,9 @@ std::function<void(size_t, const Views&)> prepare_sum(const Workload& workload, 
 }
 
 // Each rank's own rows are in their place already, so only the others' move.
-Enqueue copy_then_multiply(const Workload& workload) {
+Enqueue copy_then_multiply(const Workload& workload, const Timer& timer) {
   const Products products = Products(workload).gathered();
-  return [=, multiply = products.by_inlay(), &mesh = workload.mesh](size_t set) {
+  return [=, multiply = products.by_inlay(timer), &mesh = workload.mesh](size_t set) {
     Views own;
     for (const TensorView& all : products[set].a) {
       const int64_t m = all.shape[0] / mesh.size();
@@ -186,7 +208,7 @@ Enqueue copy_then_multiply(const Workload& workload) {
 
 // A rank has a square of chunks. It multiplies into its row and sums its column, so that its own
 // partial is not copied.
-Enqueue multiply_then_copy(const Workload& workload) {
+Enqueue multiply_then_copy(const Workload& workload, const Timer& timer) {
   const Mesh& mesh = workload.mesh;
   const int64_t ranks = mesh.size();
   Products products(workload);
@@ -213,7 +235,7 @@ Enqueue multiply_then_copy(const Workload& workload) {
                           device.borrow_buffer(chunk(sender, sender, owner)));
     }
   }
-  return [=, &mesh, multiply = products.by_inlay(),
+  return [=, &mesh, multiply = products.by_inlay(timer),
           sum = prepare_sum(workload, mesh.size(), ranks * m * n)](size_t set) {
     multiply(set);
     barrier(mesh);
@@ -227,13 +249,13 @@ Enqueue multiply_then_copy(const Workload& workload) {
 
 bool is_bare_product(const Parameters& parameters) {
   const MatmulProblem problem = detail::checked(detail::described_problem(parameters));
-  return parameters.text("epilogue") == "none" && problem.a_scale == problem.b_scale &&
+  return !detail::described_epilogue(parameters) && problem.a_scale == problem.b_scale &&
          (problem.a_scale == Scale::none || problem.a_scale == Scale::block) &&
          problem.out_dtype == bare_type(problem.dtype, *problem.out_dtype);
 }
 
-Contender matmuls_alone(const Workload& workload, const Timer&) {
-  return {workload.mesh.streams(), Products(workload).gathered().by_inlay()};
+Contender matmuls_alone(const Workload& workload, const Timer& timer) {
+  return {workload.mesh.streams(), Products(workload).gathered().by_inlay(timer)};
 }
 
 Contender fastest_cublaslt(const Workload& workload, const Timer& timer) {
@@ -241,13 +263,16 @@ Contender fastest_cublaslt(const Workload& workload, const Timer& timer) {
 }
 
 // Streams that are captured into graphs of their own cannot wait for each other.
-Contender copies_and_matmuls(const Workload& workload, const Timer&) {
+Contender copies_and_matmuls(const Workload& workload, const Timer& timer) {
+  require_bare(workload);
   return {workload.mesh.streams(),
-          scatters(workload) ? multiply_then_copy(workload) : copy_then_multiply(workload),
+          scatters(workload) ? multiply_then_copy(workload, timer)
+                             : copy_then_multiply(workload, timer),
           /*is_captured=*/false};
 }
 
 Contender nccl_and_cublaslt(const Workload& workload, const Timer& timer) {
+  require_bare(workload);
   const Mesh& mesh = workload.mesh;
   const DType partial_dtype = detail::described_problem(workload.binding.parameters).partial_dtype;
   Products products(workload, partial_dtype);
@@ -269,8 +294,9 @@ Contender nccl_and_cublaslt(const Workload& workload, const Timer& timer) {
                            convert = prepare_sum(workload, 1, 0)](size_t set) {
             const detail::BareCollectives bare;
             multiply(set);
-            reduce_scatter(workload.mesh, products[set].out,
-                           converts ? reduced : workload.sets.views(set, "out"));
+            const auto reduce = reduces_for_all(workload) ? all_reduce : reduce_scatter;
+            reduce(workload.mesh, products[set].out,
+                   converts ? reduced : workload.sets.views(set, "out"), Reduction::sum, {});
             if (converts) convert(set, reduced);
           }};
 }

@@ -1,6 +1,7 @@
 // The cost model, and the tuner's space.
 #include <set>
 
+#include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/cost.h"
 #include "inlay/dsl/kernels/matmul/settings.h"
 #include "inlay/tests/dsl/kernels/products.h"
@@ -76,8 +77,7 @@ TEST_CASE("a changed default keeps the stages that fit, unless they are given") 
         .max_concurrent_steps;
   };
   CHECK(stages({}) == default_matmul_config(problem).max_concurrent_steps);
-  CHECK(stages({{"tile_k", "32"}}) ==
-        default_collective_matmul_config(problem, 1).max_concurrent_steps);
+  CHECK(stages({{"tile_k", "32"}}) == detail::simplest_config(problem).max_concurrent_steps);
   CHECK(stages({{"tile_k", "256"}, {"tile_n", "32"}, {"wg_dimension", "n"}}) == 3);
   CHECK(stages({{"tile_k", "256"}, {"max_concurrent_steps", "5"}}) == 5);
 }
