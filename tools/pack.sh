@@ -9,7 +9,7 @@ tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 mkdir -p "$tree"/{bin,lib,include}
 
-programs=(inlay moe_layer_test tensor_parallel_mlp)
+programs=(inlay expert_parallel_moe moe_layer_test tensor_parallel_mlp)
 while read -r name; do programs+=("${name}_test"); done < <(
   ctest --test-dir "$build" --show-only | sed -n 's/^ *Test *#[0-9]*: \(.*\)\.cuda$/\1/p')
 for program in "${programs[@]}"; do

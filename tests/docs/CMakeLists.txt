@@ -36,6 +36,13 @@ add_test(NAME mlp.processes COMMAND sh -c
   $<TARGET_FILE:tensor_parallel_mlp>)
 set_tests_properties(mlp mlp.processes PROPERTIES RESOURCE_LOCK gpu)
 
+add_executable(expert_parallel_moe "${PROJECT_SOURCE_DIR}/docs/examples/expert_parallel_moe.cpp")
+inlay_configure_target(expert_parallel_moe)
+target_compile_options(expert_parallel_moe PRIVATE -O1)
+target_link_libraries(expert_parallel_moe PRIVATE inlay::inlay)
+add_test(NAME expert_parallel_moe COMMAND expert_parallel_moe)
+set_tests_properties(expert_parallel_moe PROPERTIES RESOURCE_LOCK gpu)
+
 # With these names, tools/pack.sh takes it along with the other GPU tests.
 if(TARGET CUDA::cudart_static)
   add_executable(graph_capture_test "${PROJECT_SOURCE_DIR}/docs/examples/graph_capture.cpp")

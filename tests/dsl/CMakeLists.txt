@@ -1,5 +1,6 @@
 add_library(inlay_dsl_harness STATIC
   guarded.cpp harness.cpp kernels/products.cpp kernels/collective/sharded.cpp kernels/collective/soak.cpp
+  kernels/collective/soak_experts.cpp kernels/collective/soak_matmuls.cpp
   lines.cpp semantics.cpp)
 inlay_configure_target(inlay_dsl_harness)
 target_link_libraries(inlay_dsl_harness PUBLIC inlay_test_main inlay::inlay)
@@ -106,6 +107,12 @@ inlay_add_test(collective ON_DEVICES LIBRARIES inlay_dsl_harness SOURCES
   kernels/collective/collective_test.cpp
   kernels/collective/reduce_scatter_test.cpp
   kernels/collective/tuning_grid_test.cpp)
+inlay_add_test(serving ON_DEVICES LIBRARIES inlay_dsl_harness inlay_command SOURCES
+  inbox_test.cpp
+  kernels/collective/all_reduce_test.cpp
+  kernels/collective/random_collectives_test.cpp
+  kernels/collective/streams_test.cpp
+  kernels/expert_parallel/expert_parallel_test.cpp)
 set_source_files_properties(kernels/attention/attention_test.cpp kernels/products.cpp
   kernels/paged_attention/paged_attention_test.cpp
   kernels/attention_backward/attention_backward_test.cpp
@@ -113,7 +120,7 @@ set_source_files_properties(kernels/attention/attention_test.cpp kernels/product
 set_property(TEST dsl dsl.cuda blocks blocks.cuda plain plain.cuda kernels kernels.cuda faults faults.cuda
   matmul matmul.cuda attention attention.cuda collective collective.cuda
   algorithms algorithms.cuda arrays arrays.cuda memory memory.cuda products products.cuda
-  paged paged.cuda backward backward.cuda
+  paged paged.cuda backward backward.cuda serving serving.cuda
   APPEND PROPERTY ENVIRONMENT INLAY_VERIFY_PASSES=1)
 
 find_program(INLAY_PTXAS ptxas HINTS ${CUDAToolkit_BIN_DIR})

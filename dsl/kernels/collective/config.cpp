@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "inlay/dsl/kernels/config_checks.h"
-#include "inlay/dsl/kernels/fitting.h"
 #include "inlay/dsl/kernels/matmul/candidates.h"
 #include "inlay/dsl/kernels/matmul/variants.h"
 
@@ -16,6 +15,20 @@ using detail::Sharing;
 
 // Of a thread of each of four warpgroups together.
 constexpr int64_t register_pool = 512;
+
+// At most, for a collective's tickets, tables and scans, which a matmul's configuration knows
+// nothing of.
+constexpr int64_t own_shared_bytes = 4096;
+
+// Any other lack is left for `compile` to refuse.
+int64_t excess_shared_bytes(const Kernel& kernel) try {
+  dump_after(kernel, "plan-shared-memory");
+  return 0;
+} catch (const SharedMemoryError& error) {
+  return error.need() - error.limit();
+} catch (const ResourceError&) {
+  return 0;
+}
 
 TuningConfig default_for_few_rows(const MatmulProblem& problem) {
   return detail::default_config_within(problem, /*has_epilogue=*/true, /*most_registers=*/96);
@@ -86,14 +99,15 @@ Kernel detail::record_alone(std::string_view name, Sharing sharing, const Matmul
 
 Kernel detail::build_to_fit(const MatmulProblem& problem, const TuningConfig& config,
                             const TuningConfig& usual, const BuildCollective& build) {
-  std::vector<TuningConfig> configs{config};
-  while (config == usual && configs.back().max_concurrent_steps > 2) {
-    TuningConfig leaner = configs.back();
-    leaner.stagger = std::min(leaner.stagger, --leaner.max_concurrent_steps - 1);
-    configs.push_back(leaner);
+  for (TuningConfig leaner = config;;) {
+    Kernel kernel = build(problem, leaner);
+    const int64_t excess = excess_shared_bytes(kernel);
+    if (excess == 0 || leaner.max_concurrent_steps == 2 ||
+        (config != usual && excess > own_shared_bytes))
+      return kernel;
+    --leaner.max_concurrent_steps;
+    leaner.stagger = std::min(leaner.stagger, leaner.max_concurrent_steps - 1);
   }
-  return first_that_fits<TuningConfig>(
-      configs, [&](const TuningConfig& each) { return build(problem, each); });
 }
 
 std::vector<int64_t> detail::collective_rungs(Sharing sharing, const MatmulProblem& problem,

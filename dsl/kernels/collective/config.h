@@ -34,7 +34,7 @@ Kernel record_alone(std::string_view name, Sharing sharing, const MatmulTiling& 
 
 using BuildCollective = std::function<Kernel(const MatmulProblem&, const TuningConfig&)>;
 
-/// With `config`, or if that is `usual` and does not fit an SM, with fewer stages.
+/// With `config`; or with fewer stages if it does not fit an SM, and is `usual` or nearly fits.
 Kernel build_to_fit(const MatmulProblem& problem, const TuningConfig& config,
                     const TuningConfig& usual, const BuildCollective& build);
 /// Without a configuration it has the default, and if m is open, variants.

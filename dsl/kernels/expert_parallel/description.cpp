@@ -25,8 +25,9 @@ TuningConfig config_of(const Parameters& p, bool dispatches) {
   const MatmulProblem problem = expert_problem(p);
   check_routing(problem, routing_of(p), p.ranks());
   const bool has_epilogue = !dispatches || epilogue_of(p).make(bf16).has_value();
-  return to_matmul_config(p,
-                          default_expert_config(problem, routing_of(p), dispatches, has_epilogue));
+  return default_config_with(problem, p, [&] {
+    return default_expert_config(problem, routing_of(p), dispatches, has_epilogue);
+  });
 }
 
 // Twice what a rank gets on average, and never less than a few tokens could all send it.

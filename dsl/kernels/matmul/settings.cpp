@@ -161,6 +161,12 @@ void detail::require_config_fields(const Settings& settings) {
 
 TuningConfig detail::default_config_with(const MatmulProblem& problem, const Parameters& parameters,
                                          MatmulKind kind) {
+  return default_config_with(problem, parameters,
+                             [&] { return default_of_kind(problem, parameters.ranks(), kind); });
+}
+
+TuningConfig detail::default_config_with(const MatmulProblem& problem, const Parameters& parameters,
+                                         const std::function<TuningConfig()>& usual) {
   // The best default's tile and schedule go only with each other. The simplest goes with most.
   const auto reshapes = [&](const auto& field) {
     const std::string_view name = field.name;
@@ -169,7 +175,7 @@ TuningConfig detail::default_config_with(const MatmulProblem& problem, const Par
   };
   const TuningConfig base = std::ranges::any_of(config_fields(), reshapes)
                                 ? simplest_config(problem, parameters.ranks())
-                                : default_of_kind(problem, parameters.ranks(), kind);
+                                : usual();
   TuningConfig config = to_matmul_config(parameters, base);
   if (config == base || parameters.has("max_concurrent_steps")) return config;
   try {

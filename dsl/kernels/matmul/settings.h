@@ -16,6 +16,8 @@ void require_config_fields(const Settings& settings);
 /// then fit.
 TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters,
                                  MatmulKind kind);
+TuningConfig default_config_with(const MatmulProblem& problem, const Parameters& parameters,
+                                 const std::function<TuningConfig()>& usual);
 
 /// A size that `dynamic_m`, `dynamic_n` or `dynamic_k` makes dynamic is dropped.
 MatmulProblem matmul_problem(const Parameters& parameters);

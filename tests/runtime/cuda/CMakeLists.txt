@@ -1,5 +1,5 @@
 # The driver's double has the driver's own name, so it stays out of the common library folder.
-add_library(inlay_fake_driver SHARED fake_driver.cpp)
+add_library(inlay_fake_driver SHARED fake_driver.cpp fake_graphs.cpp)
 inlay_configure_target(inlay_fake_driver)
 target_compile_options(inlay_fake_driver PRIVATE -O0)
 # Unlike RUNPATH, RPATH finds the double even when LD_LIBRARY_PATH leads to a real driver.
@@ -11,7 +11,7 @@ inlay_add_test(fake_gpus LIBRARIES inlay_fake_driver
   SOURCES arguments_test.cpp backend_test.cpp instance_test.cpp mapping_test.cpp sharing_test.cpp)
 # Borrowing a stream changes a context for good, so these have a process of their own.
 inlay_add_test(fake_host LIBRARIES inlay_fake_driver
-  SOURCES c_test.cpp host_faults_test.cpp host_streams_test.cpp host_test.cpp)
+  SOURCES c_test.cpp collective_order_test.cpp host_faults_test.cpp host_streams_test.cpp host_test.cpp)
 
 # The driver opens once and a process exits once, so these cases need processes of their own.
 foreach(case startup exit)

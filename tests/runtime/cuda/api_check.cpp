@@ -7,10 +7,18 @@
 #include "inlay/runtime/device/backend.h"
 #include "inlay/tests/runtime/same_shape.h"
 
-// CUDA 13's header has only the next version, which drivers before CUDA 12.3 lack.
-// NOLINTNEXTLINE(readability-identifier-naming, readability-redundant-declaration)
+// CUDA 13's header has only their next versions, which drivers before CUDA 12.3 lack.
+#undef cuGraphAddDependencies
+#undef cuGraphRemoveDependencies
+#undef cuStreamUpdateCaptureDependencies
+// NOLINTBEGIN(readability-identifier-naming, readability-redundant-declaration)
+extern "C" CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*, size_t);
+extern "C" CUresult cuGraphRemoveDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
+                                              size_t);
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode*, size_t, unsigned);
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
                                               CUgraph*, const CUgraphNode**, size_t*);
+// NOLINTEND(readability-identifier-naming, readability-redundant-declaration)
 
 namespace inlay::detail::cuda {
 namespace {

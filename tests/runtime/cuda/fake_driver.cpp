@@ -1,5 +1,3 @@
-#include "inlay/tests/runtime/cuda/fake_driver.h"
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -12,59 +10,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-using namespace inlay::detail::cuda;
+#include "inlay/tests/runtime/cuda/fake_machine.h"
+
 using namespace inlay::test;
 
-// The runtime's own declarations, so that a definition which differs does not compile.
-#define INLAY_DECLARE(name, symbol, parameters) extern "C" Result symbol parameters;
-INLAY_CUDA_FUNCTIONS(INLAY_DECLARE)
-INLAY_CUDA_OPTIONAL_FUNCTIONS(INLAY_DECLARE)
-
 namespace {
-
-struct Graph {
-  std::vector<FakeLaunch> launches{};
-  std::vector<std::shared_ptr<void>> user_objects{};
-};
-
-uint64_t next_stream_id() {
-  static uint64_t last = 0;
-  return ++last;
-}
-
-struct Stream {
-  int gpu;
-  Handle context = nullptr;
-  bool busy = false;
-  double clock_us = 0;
-  std::optional<Graph> capture{};
-  std::vector<std::function<void()>> host_functions{};
-  uint64_t id = next_stream_id();
-};
-
-struct Module {
-  int gpu;
-  std::vector<size_t> parameter_bytes{};
-  bool loaded = false;
-  unsigned shared_limit = 48 << 10;
-};
-
-struct Machine {
-  std::recursive_mutex mutex;  ///< A stand-in for a kernel may call the driver.
-  FakeDriver controls;
-  std::array<int, 2> contexts{0, 1};
-  std::array<Stream, 2> default_streams{{{0}, {1}}};
-  std::map<uint64_t, FakeAllocation> allocations;
-  std::map<int, size_t> shareable;  ///< The bytes that were created here, by an open file.
-  std::set<Stream*> streams;
-  std::list<Graph> graphs;  ///< Kept to the end, as some outlive the shutdown.
-};
-
-// Never destroyed, so that calls during exit find it.
-Machine& machine() {
-  static auto* const instance = new Machine;
-  return *instance;
-}
 
 struct ContextStack {
   std::array<int*, 8> contexts;
@@ -72,38 +22,9 @@ struct ContextStack {
 };
 thread_local ContextStack stack;
 
-Stream& stream_of(Handle handle) {
-  if (reinterpret_cast<uintptr_t>(handle) > per_thread_stream) return *static_cast<Stream*>(handle);
-  return machine().default_streams.at(std::max(fake_current_gpu(), 0));
-}
-
 Module& module_of(Handle handle) { return *static_cast<Module*>(handle); }
 
 Handle current_context() { return stack.depth == 0 ? nullptr : stack.contexts.at(stack.depth - 1); }
-
-constexpr int no_context = -1;
-
-// Runs one driver call, which needs the context of `gpu` to be current.
-Result call(const char* symbol, int gpu, const std::function<Result()>& body) {
-  const std::scoped_lock lock(machine().mutex);
-  FakeDriver& controls = fake_driver();
-  if (controls.shut_down) return Result::deinitialized;
-  controls.calls.emplace_back(symbol);
-  if (controls.failures.contains(symbol)) return controls.failures.at(symbol);
-  if (gpu != no_context && gpu != fake_current_gpu()) return Result::invalid_context;
-  return body();
-}
-
-// The same for a call that cannot otherwise fail.
-Result act(const char* symbol, int gpu, const std::function<void()>& body) {
-  return call(symbol, gpu, [&] {
-    body();
-    return Result::success;
-  });
-}
-
-// For calls that take whichever context is current, but need one.
-int some_gpu() { return std::max(fake_current_gpu(), 0); }
 
 int owner_of(Pointer address) {
   return std::prev(machine().allocations.upper_bound(address))->second.gpu;
@@ -138,14 +59,6 @@ void wait_for_gpu() {
     fake_driver().stalls += stream->busy ? 1 : 0;
     finish(*stream);
   }
-}
-
-void enqueue(Stream& stream, const FakeLaunch& launch) {
-  if (stream.capture) return stream.capture->launches.push_back(launch);
-  stream.busy = true;
-  stream.clock_us += launch.blocks;
-  fake_driver().launches.push_back(launch);
-  if (fake_driver().on_launch) fake_driver().on_launch(launch);
 }
 
 unsigned attribute_of(const LaunchConfig& config, LaunchAttributeId id, unsigned otherwise) {
@@ -644,70 +557,3 @@ Result cuTensorMapReplaceAddress(void* map, void* base) {
   return act(__func__, some_gpu(),
              [&] { std::memcpy(map, static_cast<void*>(&base), sizeof base); });
 }
-
-// Graphs.
-
-Result cuStreamBeginCapture_v2(Handle stream, CaptureMode) {
-  return act(__func__, stream_of(stream).gpu, [&] { stream_of(stream).capture.emplace(); });
-}
-
-Result cuThreadExchangeStreamCaptureMode(CaptureMode*) {
-  return act(__func__, no_context, [] {});
-}
-
-Result cuStreamIsCapturing(Handle stream, CaptureStatus* status) {
-  return act(__func__, stream_of(stream).gpu, [&] {
-    *status = stream_of(stream).capture ? CaptureStatus::active : CaptureStatus::none;
-  });
-}
-
-Result cuStreamGetCaptureInfo_v2(Handle stream, CaptureStatus*, uint64_t*, Handle* graph,
-                                 const Handle**, size_t*) {
-  return act(__func__, stream_of(stream).gpu, [&] { *graph = &stream_of(stream).capture.value(); });
-}
-
-Result cuUserObjectCreate(Handle* object, void* data, void (*destroy)(void*), unsigned, unsigned) {
-  return act(__func__, some_gpu(), [&] { *object = new std::shared_ptr<void>(data, destroy); });
-}
-
-Result cuUserObjectRelease(Handle object, unsigned) {
-  return act(__func__, no_context, [&] { delete static_cast<std::shared_ptr<void>*>(object); });
-}
-
-Result cuGraphRetainUserObject(Handle graph, Handle object, unsigned, unsigned) {
-  return act(__func__, no_context, [&] {
-    const std::unique_ptr<std::shared_ptr<void>> moved(static_cast<std::shared_ptr<void>*>(object));
-    static_cast<Graph*>(graph)->user_objects.push_back(*moved);
-  });
-}
-
-Result cuStreamEndCapture(Handle stream, Handle* graph) {
-  return call(__func__, no_context, [&] {
-    if (!stream_of(stream).capture) return Result::invalid_value;
-    *graph = &machine().graphs.emplace_back(*std::exchange(stream_of(stream).capture, {}));
-    return Result::success;
-  });
-}
-
-Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned long long) {
-  return act(__func__, some_gpu(),
-             [&] { *executable = &machine().graphs.emplace_back(*static_cast<Graph*>(graph)); });
-}
-
-Result cuGraphUpload(Handle, Handle stream) {
-  return act(__func__, stream_of(stream).gpu, [] {});
-}
-
-Result cuGraphLaunch(Handle executable, Handle stream) {
-  return act(__func__, stream_of(stream).gpu, [&] {
-    for (const FakeLaunch& launch : static_cast<Graph*>(executable)->launches) {
-      enqueue(stream_of(stream), launch);
-    }
-  });
-}
-
-Result cuGraphDestroy(Handle graph) {
-  return act(__func__, no_context, [&] { *static_cast<Graph*>(graph) = {}; });
-}
-
-Result cuGraphExecDestroy(Handle executable) { return cuGraphDestroy(executable); }

@@ -55,6 +55,13 @@ struct FakeLaunch {
   }
 };
 
+struct FakeNode {
+  std::string kind;
+  std::set<size_t> after{};
+
+  bool operator==(const FakeNode&) const = default;
+};
+
 struct FakeValueWait {
   void* stream;
   uint64_t counter;
@@ -79,6 +86,7 @@ struct FakeDriver {
   std::vector<std::string> calls{};
   std::vector<FakeLaunch> launches{};
   std::vector<FakeValueWait> value_waits{};
+  std::vector<FakeNode> last_graph{};
   std::set<std::pair<int, int>> peer_access{};
   int binaries_loaded = 0;
   bool keeps_lines = false;  ///< Whether the assembler was asked to.

@@ -1,7 +1,7 @@
-// Both collective matmuls, on both paths, within one process.
+// The collective matmuls, on both paths, within one process.
 #include <algorithm>
 
-#include "inlay/tests/dsl/kernels/collective/sharded.h"
+#include "inlay/tests/dsl/kernels/collective/soak.h"
 
 namespace inlay::test {
 
@@ -100,7 +100,7 @@ TEST_CASE("transfers take open sizes, and check a launch as the fused kernel doe
   CHECK_CONTAINS(complaint({8, 8, 8, f16}), "operand 'a' must have type bf16");
 }
 
-TEST_CASE("scratch is less than the gathered operand, or the partials") {
+TEST_CASE("scratch is the gathered operand, or the partials") {
   const auto scratch_elements = [](const Kernel& kernel) {
     int64_t elements = 0;
     for (const OperandSpec& operand : kernel.signature().operands) {
@@ -109,14 +109,21 @@ TEST_CASE("scratch is less than the gathered operand, or the partials") {
     }
     return elements;
   };
-  CHECK(scratch_elements(all_gather_matmul({1000, 4096, 2048}, 8)) == 7 * 1000 * 2048);
-  CHECK(scratch_elements(matmul_reduce_scatter({1000, 4096, 2048}, 8)) == 7 * 1000 * 4096);
+  CHECK(scratch_elements(all_gather_matmul({1000, 4096, 2048}, 8)) == 8 * 1000 * 2048);
+  CHECK(scratch_elements(matmul_reduce_scatter({1000, 4096, 2048}, 8)) == 8 * 1000 * 4096);
 }
 
 TEST_CASE("launch after launch, with ranks that lag, nothing is stale", "[device][soak]") {
   const auto kind = GENERATE(Collective::all_gather, Collective::reduce_scatter);
   const auto path = GENERATE(CollectivePath::mapped, CollectivePath::transfers);
   soak(kind, test_mesh(4), path, on_gpu() ? 10'000 : 10);
+}
+
+TEST_CASE("nor is it in an all-reduce, or among experts", "[device][soak]") {
+  const int ranks = GENERATE(2, 4, 8);
+  if (!on_gpu() && ranks > 4) return;
+  soak(Collective::all_reduce, test_mesh(ranks), CollectivePath::mapped, on_gpu() ? 10'000 : 10);
+  soak_experts(test_mesh(ranks), on_gpu() ? 10'000 : 7);
 }
 
 }  // namespace inlay::test

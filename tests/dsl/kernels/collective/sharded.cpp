@@ -23,6 +23,7 @@ Numbers with_gaps(const Numbers& dense, int64_t rows, int64_t pitch) {
 
 CollectiveMatmul prepare(Collective kind, const MatmulProblem& problem, const Mesh& mesh,
                          const CollectiveOptions& options) {
+  if (kind == Collective::all_reduce) return CollectiveMatmul::all_reduce(problem, mesh, options);
   return kind == Collective::all_gather ? CollectiveMatmul::all_gather(problem, mesh, options)
                                         : CollectiveMatmul::reduce_scatter(problem, mesh, options);
 }
@@ -34,7 +35,8 @@ Sharded::Sharded(Collective kind, const MatmulProblem& problem, int ranks, uint6
   const int64_t m = *problem.m;
   const int64_t n = *problem.n;
   const int64_t k = *problem.k;
-  shapes_ = {Shape{gathers ? m : ranks * m, k}, is_kn ? Shape{k, n} : Shape{n, k},
+  const int64_t rows = kind == Collective::all_reduce ? m : ranks * m;
+  shapes_ = {Shape{gathers ? m : rows, k}, is_kn ? Shape{k, n} : Shape{n, k},
              Shape{gathers ? ranks * m : m, n}};
   std::mt19937_64 random(seed);
   Numbers all_of_a;
@@ -45,9 +47,9 @@ Sharded::Sharded(Collective kind, const MatmulProblem& problem, int ranks, uint6
     for (double& element : a) element = std::ldexp(element, scale);
     all_of_a.insert(all_of_a.end(), a.begin(), a.end());
   }
-  std::vector<float> total(ranks * m * n);
+  std::vector<float> total(rows * n);
   for (auto& [a, b, out] : by_rank_) {
-    out = product(gathers ? all_of_a : a, b, ranks * m, n, k);
+    out = product(gathers ? all_of_a : a, b, rows, n, k);
     for (size_t i = 0; i < total.size(); ++i) {
       total[i] += static_cast<float>(ranks > 1 ? rounded(problem.partial_dtype, out[i]) : out[i]);
     }
@@ -55,7 +57,8 @@ Sharded::Sharded(Collective kind, const MatmulProblem& problem, int ranks, uint6
   }
   for (int rank = 0; rank < ranks; ++rank) {
     Numbers& out = by_rank_[rank][2];
-    if (!gathers) out.assign(total.begin() + rank * m * n, total.begin() + (rank + 1) * m * n);
+    const auto first = total.begin() + (kind == Collective::reduce_scatter ? rank * m * n : 0);
+    if (!gathers) out.assign(first, first + m * n);
     for (double& element : out)
       element = rounded(problem.out_dtype.value_or(problem.dtype), element);
   }

@@ -5,7 +5,7 @@
 
 namespace inlay::test {
 
-enum class Collective : uint8_t { all_gather, reduce_scatter };
+enum class Collective : uint8_t { all_gather, reduce_scatter, all_reduce };
 
 CollectiveMatmul prepare(Collective kind, const MatmulProblem& problem, const Mesh& mesh,
                          const CollectiveOptions& options = {});
@@ -28,9 +28,5 @@ class Sharded {
   std::array<Shape, 3> shapes_;
   std::vector<std::array<Numbers, 3>> by_rank_;  // a, b as it is stored, and out.
 };
-
-/// Launches back to back with data that changes on the device, and ranks that sleep at random. On
-/// a GPU a third are replays of a graph. Checks every element, and that memory does not grow.
-void soak(Collective kind, const Mesh& mesh, CollectivePath path, int launches);
 
 }  // namespace inlay::test

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "inlay/tests/dsl/kernels/collective/sharded.h"
+#include "inlay/tests/dsl/kernels/collective/soak.h"
 #include "inlay/tests/support/processes.h"
 
 namespace inlay::test {

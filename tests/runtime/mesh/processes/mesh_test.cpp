@@ -21,6 +21,37 @@ void check_matmuls(const Mesh& mesh) {
   }
 }
 
+// NCCL adds in an order of its own, so these sums are exact in any.
+void check_all_reduce(const Mesh& mesh) {
+  const int64_t n = 1032;
+  const int64_t k = 64;
+  const int64_t most = 300;
+  std::mt19937_64 random(own_rank());
+  const Device& device = mesh.devices().front();
+  const auto upload = [&](DType dtype, const Shape& shape, const Numbers& values) {
+    const Buffer buffer = device.allocate(dtype, shape);
+    buffer.write(values);
+    return buffer;
+  };
+  const Numbers b = small_integers(k * n, random);
+  for (const CollectivePath path : paths_of(mesh)) {
+    const CollectiveMatmul multiply = CollectiveMatmul::all_reduce(
+        {.n = n, .k = k, .out_dtype = f32, .max_m = most}, mesh, {path});
+    for (const int64_t m : {int64_t{1}, int64_t{100}, most}) {
+      CAPTURE(path, m);
+      const Numbers a = small_integers(m * k, random);
+      const Buffer expected = upload(f32, {m, n}, product(a, b, m, n, k));
+      const Buffer out = device.allocate(f32, {m, n});
+      const Buffer left = upload(bf16, {m, k}, a);
+      const Buffer right = upload(bf16, {k, n}, b);
+      multiply(left, right, out);
+      all_reduce(mesh, expected, expected);
+      mesh.synchronize();
+      CHECK_SAME(out.read(), expected.read());
+    }
+  }
+}
+
 // The collective has to wait for a long run of copies, and a last copy for the collective.
 void check_per_thread_stream(const Mesh& mesh) {
   const Device& device = mesh.device(own_rank());
@@ -68,7 +99,7 @@ void check_subsets(const Mesh& mesh) {
   CHECK(sum_over(mesh, 10 + own) == 33);
 }
 
-TEST_CASE("processes run the collectives and both matmuls", "[device]") {
+TEST_CASE("processes run the collectives and the matmuls", "[device]") {
   if (!is_a_rank_of({2, 3})) return;
   const Mesh mesh = join_test_processes();
   CHECK(mesh.maps_peers() == on_gpu());
@@ -79,6 +110,7 @@ TEST_CASE("processes run the collectives and both matmuls", "[device]") {
   const std::pair before(is_set("NCCL_SOCKET_IFNAME"), is_set("NCCL_HOSTID"));
   check_collectives(mesh);
   check_matmuls(mesh);
+  check_all_reduce(mesh);
   CHECK(std::pair(is_set("NCCL_SOCKET_IFNAME"), is_set("NCCL_HOSTID")) == before);
   if (on_gpu()) check_per_thread_stream(mesh);
 }
@@ -174,6 +206,14 @@ TEST_CASE("processes that lag launch after launch leave nothing stale", "[device
       soak(kind, mesh, path, !on_gpu() ? 10 : path == CollectivePath::mapped ? 2000 : 500);
     }
   }
+}
+
+TEST_CASE("processes lag through all-reduces and expert-parallel layers", "[device][soak]") {
+  if (!is_a_rank_of({2, 3})) return;
+  const Mesh mesh = join_test_processes({.compare_calls = false});
+  for (const CollectivePath path : paths_of(mesh))
+    soak(Collective::all_reduce, mesh, path, on_gpu() ? 100 : 5);
+  if (mesh.maps_peers()) soak_experts(mesh, 100);
 }
 
 }  // namespace
