@@ -23,7 +23,7 @@ void lower(Emitter& b, ConcatenateOp op);
 void lower(Emitter& b, TakeOp op);
 void lower(Emitter& b, ReduceOp op);
 
-// scans.cpp, sorts.cpp and philox.cpp
+// algorithms/
 /// `lower_op` is for the ops of its body.
 void lower(Emitter& b, CombineOp op, function_ref<void(Operation*)> lower_op);
 void lower(Emitter& b, SortOp op);

@@ -46,8 +46,9 @@ bool is_tuned_code(const Json& json) {
     return !json.contains(name) ||
            (json[name].is_number_integer() && json[name] >= 0 && json[name] <= INT32_MAX);
   };
-  return is_size("sms") && is_size("l2_bytes") && json.contains("parameters") &&
-         is_settings(json["parameters"]) && json.contains("digest") && json["digest"].is_string();
+  return is_size("sms") && is_size("l2_bytes") && is_size("sharers") &&
+         json.contains("parameters") && is_settings(json["parameters"]) &&
+         json.contains("digest") && json["digest"].is_string();
 }
 
 Winner winner_in(const Json& entry) {
@@ -55,10 +56,11 @@ Winner winner_in(const Json& entry) {
   if (const Json time = entry.value("time_us", Json()); time.is_number())
     winner.time_us = time.get<double>();
   if (const Json code = entry.value("tuned_code", Json()); !code.is_null()) {
-    winner.code = TunedCode{
-        settings_in(code["parameters"]),
-        code["digest"],
-        {code.value("sms", Target().sm_count), code.value("l2_bytes", Target().l2_bytes)}};
+    winner.code =
+        TunedCode{settings_in(code["parameters"]),
+                  code["digest"],
+                  {code.value("sms", Target().sm_count), code.value("l2_bytes", Target().l2_bytes),
+                   code.value("sharers", Target().sharers)}};
   }
   return winner;
 }
@@ -72,6 +74,7 @@ Json to_json(const Winner& winner) {
                         {"digest", digest},
                         {"sms", target.sm_count},
                         {"l2_bytes", target.l2_bytes}};
+  if (target.sharers != 1) json["tuned_code"]["sharers"] = target.sharers;
   return json;
 }
 

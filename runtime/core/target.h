@@ -12,6 +12,8 @@ namespace inlay {
 struct Target {
   int64_t sm_count = 132;
   int64_t l2_bytes = 50 << 20;
+  /// The ranks that run beside each other on the GPU, and share its L2 cache and its memory's rate.
+  int64_t sharers = 1;
 
   bool operator==(const Target&) const = default;
 

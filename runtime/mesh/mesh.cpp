@@ -164,7 +164,8 @@ void Mesh::reset() const {
 Target target_of(const Mesh& mesh, int sm_count) {
   const DeviceInfo& device = mesh.devices().front().info();
   if (device.kind != DeviceKind::cuda) return {};
-  return {sm_count > 0 ? sm_count : mesh.sm_count(), device.l2_bytes};
+  return {sm_count > 0 ? sm_count : mesh.sm_count(), device.l2_bytes,
+          device.sm_count / mesh.sm_count()};
 }
 
 }  // namespace inlay

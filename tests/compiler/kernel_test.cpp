@@ -54,7 +54,7 @@ TEST_CASE("every stage can be dumped") {
   CHECK_CONTAINS(dump(kernel, Emit::lowered), "llvm.inline_asm");
   CHECK_CONTAINS(dump(kernel, Emit::llvm), "define ptx_kernel void @inlay_all_gather_matmul");
   CHECK_CONTAINS(dump(kernel, Emit::ptx), ".version 8.0");
-  CHECK_CONTAINS(dump(kernel, Emit::resources), "224, 224, 56");
+  CHECK_CONTAINS(dump(kernel, Emit::resources), "200, 200, 56, 56");
   CHECK_CONTAINS(dump_after(kernel, "lower-copies"), "inlay.tma_store");
   CHECK(dump_after(kernel, pass_names().back()) == dump(kernel, Emit::lowered));
   CHECK_CONTAINS(message_of<ArgumentError>([&] { dump_after(kernel, "unroll"); }),

@@ -193,7 +193,10 @@ ExitStatus parse_and_execute(int argc, char** argv) {
   add("dump", "Show a kernel's IR, PTX or resources", dump);
   CLI::App* running = add("run", "Run a kernel and check its result", run);
   add("check", "Find races, deadlocks and misuse, on the emulator", check);
-  CLI::App* timing = add("bench", "Time a kernel beside its baseline", bench);
+  CLI::App* timing =
+      add("bench",
+          "Time a kernel beside its baseline, or one of: experts, compile, latency, launch, memory",
+          bench);
   CLI::App* tuning = add("tune", "Find and keep the fastest configuration", tune);
   CLI::App* profiling = add("profile", "Trace a kernel's named scopes", profile);
   CLI::App* bundling = add("bundle", "Compile kernels into one file", bundle);

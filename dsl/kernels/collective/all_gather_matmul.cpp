@@ -63,7 +63,7 @@ class Shards {
         // Whole rows of 16 bytes let TMA serve it whatever k is.
         rows_(scratch("rows", t.dtype,
                       {own.m * ranks, ceil_div(own.k, 16) * 16})[{whole, slice(0, own.k)}]),
-        arrived_(semaphores("arrived", {ceil_div(own.m * ranks, tile_rows_) + 1})),
+        arrived_(semaphores("arrived", {max(ceil_div(own.m * ranks, tile_rows_), 1) + 1})),
         skips_own_(t.a_scale == Scale::none && t.a_run_bits() == 128 ? own.m % tile_rows_ == 0
                                                                      : constant(boolean, false)) {
     if (t.a_scale == Scale::none) return;

@@ -74,7 +74,7 @@ void detail::require_two_consumers(const TuningConfig& config) {
 void detail::add_helper(MatmulTiling& t) {
   const int64_t need = ceil_div(t.tile_registers(), 8) * 8;
   const int64_t consumer =
-      std::clamp<int64_t>(std::max(need + 24, std::min<int64_t>(need + 72, 200)), 128, 232);
+      std::clamp<int64_t>(std::max(need + 32, std::min<int64_t>(need + 72, 200)), 128, 232);
   const int64_t rest = register_pool - 2 * consumer;
   t.own_producer_registers = std::min(producer_registers(t), rest / 16 * 8);
   t.helper_registers = std::min<int64_t>(rest - *t.own_producer_registers, 136);

@@ -27,17 +27,18 @@ void InboxSums::run(const Value& count, const std::function<void(const Value&)>&
     const RollCall roll(scope, p.tiling.cluster.size() * p.tiling.cluster_size());
     const WarpgroupTickets tickets(scope, p.tiling.warpgroup);
     const Barrier multiplied = scope.barrier("multiplied", p.t.consumers);
-    matmul.mainloop.on_consumers([&] {
-      when(p.tiling.warpgroup == p.t.consumers - 1, [&] { roll.answer(); });
-      wait_for_ranks();
-    });
+    matmul.mainloop.on_consumers(
+        [&] { when(p.tiling.warpgroup == p.t.consumers - 1, [&] { roll.answer(); }); });
+    const auto prepare = [&](const parts::WorkItem&, const parts::TileCorner&,
+                             parts::MainloopHooks& hooks) { p.meet_ranks_late(hooks); };
     const auto write = [&](const Ref& sums, const parts::WorkItem&, const parts::TileCorner& at) {
+      wait_for_ranks();
       matmul.store.hand_over(sums, p.x.m, p.x.n, at,
                              [&](const Ref& subtile, const Value& row, const Value& column) {
                                send(subtile.load(), at.row.first + row, at.column.first + column);
                              });
     };
-    matmul.multiply(matmul.all_tiles(), {.write = write});
+    matmul.multiply(matmul.all_tiles(), {prepare, write});
     matmul.mainloop.on_consumers([&] { multiplied.arrive(); });
     matmul.mainloop.on_producer([&] {
       when(roll.is_complete(), [&] {

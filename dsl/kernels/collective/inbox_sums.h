@@ -2,8 +2,8 @@
 // and the producers, whose loads are over by then, add up what arrives. It is not installed.
 #pragma once
 
-#include "inlay/dsl/inbox.h"
 #include "inlay/dsl/kernels/collective/partials.h"
+#include "inlay/dsl/pipelines/inbox.h"
 
 namespace inlay::detail {
 

@@ -21,7 +21,6 @@ constexpr int64_t most_broadcast_bytes = 1 << 20;
 
 bool sends_to_all(const MatmulTiling& t, int ranks, int64_t room) {
   const int64_t bytes = ranks * most_rows(t) * t.n.value_or(8192) * bit_width(t.partial_dtype) / 8;
-  if (getenv("X1")) return atoi(getenv("X1"));
   return ranks <= 2 || bytes <= std::min(t.target.sm_count * room * 512, most_broadcast_bytes);
 }
 

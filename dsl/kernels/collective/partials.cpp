@@ -40,6 +40,14 @@ PartialProduct::PartialProduct(const MatmulTiling& partial, MatmulOperands opera
       split(t, tiling),
       scaling(declare_epilogue(t, x, std::nullopt)) {}
 
+void PartialProduct::meet_ranks_late(parts::MainloopHooks& hooks) const {
+  const Value late = ceil_div(x.k, t.tile_k * t.split_k) - t.max_concurrent_steps;
+  hooks.each_step = [late, before = hooks.each_step](const Step& step) {
+    if (before) before(step);
+    when(step.index == late, [] { wait_for_ranks(); });
+  };
+}
+
 PieceShape fit_piece(const MatmulTiling& partial, int64_t ranks, int64_t columns, int64_t most_rows,
                      int64_t room) {
   const int64_t row_bits = columns * bit_width(partial.partial_dtype);

@@ -14,6 +14,10 @@ struct PartialProduct {
   /// Declares the kernel's axes.
   PartialProduct(const MatmulTiling& partial, MatmulOperands operands, int ranks);
 
+  /// Makes a consumer wait for the ranks near the end of its first tile, so that a rank that starts
+  /// early does not idle, and the look hides behind the last loads.
+  void meet_ranks_late(parts::MainloopHooks& hooks) const;
+
   const MatmulTiling& t;
   MatmulOperands x;
   int64_t ranks;

@@ -122,9 +122,11 @@ void SlotSums::run(const Value& count,
       hooks.each_step = [&](const Step& step) {
         when(step.index == 2 + 6 * p.tiling.warpgroup, announce);
       };
+      p.meet_ranks_late(hooks);
     };
     const auto write = [&](const Ref& sums, const WorkItem& tile, const parts::TileCorner& at) {
       announce();
+      wait_for_ranks();
       const Ref slot = remote_ref(slots_, *tile.group)[p.rank];
       const auto send = [&](const Ref& subtile, const Value& row, const Value& column) {
         copy_smem_to_gmem(subtile,
@@ -135,7 +137,6 @@ void SlotSums::run(const Value& count,
       matmul.store.hand_over(sums, p.x.m, p.x.n, at, send);
       unannounced.store((counter_of(tile) * p.ranks + *tile.group).as(i32));
     };
-    matmul.mainloop.on_consumers([&] { wait_for_ranks(); });
     matmul.multiply(Order(*this), {prepare, write});
     matmul.mainloop.on_consumers([&] {
       announce();

@@ -130,11 +130,10 @@ void multiply_and_combine(const MatmulTiling& t, const Routing& routing, int ran
     const RollCall roll(scope, ctas);
     const WarpgroupTickets tickets(scope, tiling.warpgroup);
     const parts::GroupScheduler tiles(scope, tiling, offsets, x.m, x.n, p.order());
-    p.mainloop.on_consumers([&] {
-      when(tiling.warpgroup == t.consumers - 1, [&] { roll.answer(); });
-      wait_for_ranks();
-    });
+    p.mainloop.on_consumers(
+        [&] { when(tiling.warpgroup == t.consumers - 1, [&] { roll.answer(); }); });
     const auto write = [&](const Ref& sums, const parts::WorkItem&, const parts::TileCorner& at) {
+      wait_for_ranks();
       const Ref filled = origins[slice(0, *at.end_row)];
       const Value top = at.row.first + tiling.own_row();
       const std::array<Value, 2> targets =

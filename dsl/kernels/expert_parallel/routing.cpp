@@ -2,6 +2,7 @@
 
 #include "inlay/dsl/kernels/config_checks.h"
 #include "inlay/dsl/kernels/matmul/candidates.h"
+#include "inlay/dsl/kernels/matmul/cost.h"
 #include "inlay/dsl/parts/group_scheduler.h"
 
 namespace inlay::detail {
@@ -33,8 +34,21 @@ TuningConfig default_expert_config(const MatmulProblem& problem, const Routing& 
   MatmulProblem even = problem;
   even.max_m.reset();
   even.m = std::min(most_slots(routing), most_rows(problem));
-  return default_config_within(even, has_epilogue,
-                               dispatches ? helped_tile_registers : any_registers);
+  if (!dispatches) return default_config_within(even, has_epilogue, any_registers);
+  const TuningConfig usual = default_config_within(even, has_epilogue, helped_tile_registers);
+  if (bit_width(problem.dtype) != 16 || problem.piece_columns != 0) return usual;
+  // The largest tile that leaves room for a helper. Small subtiles spare it a stage, and an
+  // epilogue its registers.
+  const TuningConfig largest = with_usual_schedule(even, {.tile_m = 144,
+                                                          .tile_n = 128,
+                                                          .epi_tile_m = 16,
+                                                          .wg_dimension = MatmulDimension::n,
+                                                          .swap_operands = true});
+  const auto time_of = [&](const TuningConfig& config) {
+    return estimate_microseconds(MatmulTiling(even, config));
+  };
+  const bool fits = stages_that_fit(MatmulTiling(even, largest)) >= largest.max_concurrent_steps;
+  return fits && time_of(largest) < time_of(usual) ? largest : usual;
 }
 
 Value declare_tokens(const Routing& routing) {

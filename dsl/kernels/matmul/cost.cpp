@@ -79,7 +79,8 @@ class Estimate {
     const bool is_uneven = full_waves == 0 && (tile_.cluster_size() > 1 || t_.split_k > 1);
     const double traffic = bytes(m_, k_, t_.dtype) + used_groups() * bytes(n_, k_, t_.b_dtype()) +
                            bytes(m_, n_ / tile_.halves(), *t_.out_dtype);
-    const double memory = rounds * t_.typical_batch() * traffic / c_.bytes_of_memory *
+    const double memory = t_.target.sharers * rounds * t_.typical_batch() * traffic /
+                          c_.bytes_of_memory *
                           (is_uneven ? 1 + c_.uneven_memory * (1 - last_busy) : 1);
     const double overlapped = std::sqrt(std::hypot(computing * computing, memory * memory));
     const double parts = std::ceil(spread) * bytes(tile_.cta_m(), tile_.cta_n(), f32);
@@ -222,7 +223,8 @@ class Estimate {
     const double rows = cost(k_, tile_.cluster_n()) * own_a * tile_.cta_m() +
                         cost(t_.b_layout == BLayout::kn ? n_ : k_, tile_.cluster_m()) * own_b *
                             tile_.cta_n() * bit_width(t_.b_dtype()) / bit_width(t_.dtype);
-    return wave.busy * t_.target.sm_count * rows * bytes(1, t_.tile_k, t_.dtype) / c_.bytes_of_l2;
+    return wave.busy * t_.target.sm_count * t_.target.sharers * rows *
+           bytes(1, t_.tile_k, t_.dtype) / c_.bytes_of_l2;
   }
 
   const MatmulTiling& t_;

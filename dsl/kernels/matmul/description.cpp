@@ -337,7 +337,16 @@ TuningConfig tuning_config(const Parameters& parameters) {
                     : is_collective            ? collective
                     : has_epilogue(parameters) ? with_epilogue
                                                : plain;
-  return default_config_with(described_problem(parameters), parameters, kind);
+  const MatmulProblem problem = described_problem(parameters);
+  TuningConfig config = default_config_with(problem, parameters, kind);
+  if (!parameters.has("partial_dtype") || parameters.has("max_concurrent_steps")) return config;
+  // What a rank stages is its partial product.
+  MatmulProblem partial = problem;
+  partial.out_dtype = problem.partial_dtype;
+  partial.gated = false;
+  config.max_concurrent_steps =
+      default_config_with(partial, parameters, [&] { return config; }).max_concurrent_steps;
+  return config;
 }
 
 }  // namespace inlay::detail

@@ -88,6 +88,10 @@ inlay.kernel "everything" attributes {format = 1 : i64} {
     inlay.await %flag, %count {decrement} : !flag
     // CHECK: inlay.claim
     %claimed = inlay.claim %flag, %count : !flag
+    // CHECK: inlay.peek
+    %seen = inlay.peek %flag, %count : !flag
+    // CHECK: inlay.await_ranks
+    inlay.await_ranks
   }
 }
 
@@ -127,6 +131,7 @@ inlay.kernel "arrays" attributes {format = 1 : i64} {
 // -----
 !counter = !inlay.ref<global, !inlay.semaphore>
 !slot = !inlay.ref<shared, i32>
+!inbox = !inlay.ref<global, 8xf32>
 !barrier = !inlay.ref<shared, !inlay.barrier>
 
 // CHECK-LABEL: inlay.kernel "narrow"
@@ -154,6 +159,15 @@ inlay.kernel "narrow" attributes {format = 1 : i64} {
     // CHECK: inlay.draw
     inlay.draw %counter, %slot, %drawn : !counter, !slot, !barrier
   }
+  %one = arith.constant 1 : i64
+  %eight = arith.constant 8 : i64
+  // CHECK: inlay.operand scratch "inbox" {{.*}} {is_inbox}
+  %inbox = inlay.operand scratch "inbox" sizes [%eight] strides [%one] alignment 16 {is_inbox} : !inbox
+  %message = inlay.splat %wide : tensor<8xf32>
+  // CHECK: inlay.send
+  inlay.send %message, %inbox : tensor<8xf32>, !inbox
+  // CHECK: inlay.receive
+  %received = inlay.receive %inbox : !inbox -> tensor<8xf32>
 }
 
 // -----

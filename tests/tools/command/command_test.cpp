@@ -84,7 +84,7 @@ TEST_CASE("run checks the library kernels on random data", "[device]") {
                                     "out_dtype=f32", "b_layout=nk", "dynamic_m=true"})),
       "all 9360 elements match");
   CHECK_CONTAINS(box.output_of(on_test_device({"run", "all_gather_matmul"})),
-                 "all 262144 elements match the reference, in each of 2 launches");
+                 "all 262144 elements match the reference, in each of 3 launches");
 }
 
 TEST_CASE("run checks block_matmul in the types that matmul lacks", "[device]") {

@@ -109,7 +109,7 @@ Way spread_over(const Mesh& mesh, const Layer& layer) {
                        down = share_out(layer.down, mesh), h = fresh(bf16, {rows, hidden}),
                        offsets = fresh(i32, {groups + 1}), origins = fresh(i32, {rows})](size_t) {
     dispatch(x, ids, up, h, offsets, origins);
-    if (!getenv("ONLY1")) combine(h, down, offsets, origins, ids, weights, out);
+    combine(h, down, offsets, origins, ids, weights, out);
   };
   return {{mesh.streams(), launch}, out};
 }
@@ -143,7 +143,6 @@ Way grouped_on(const Mesh& alone, const Layer& layer) {
                        out_rows = upload(slot_of), h = gpu.allocate(bf16, {slots, hidden}),
                        each = gpu.allocate(bf16, {slots, width})](size_t) {
     expand(layer.x, layer.up, offsets, a_rows, h);
-    if (getenv("ONLY1")) return;
     contract(h, layer.down, offsets, out_rows, layer.weights.view().reshaped({slots}), each);
     combine(each, out);
   };
@@ -211,8 +210,7 @@ void bench_experts(std::optional<int> ranks, const MeshOptions& options, bool js
   for (const Mesh& mesh : meshes) {
     Way spread = spread_over(mesh, layer);
     const size_t first = mesh.local_ranks().front() * expected.size() / mesh.size();
-    if (!getenv("ONLY1"))
-      require_close(result_of(spread, mesh), std::span(expected).subspan(first));
+    require_close(result_of(spread, mesh), std::span(expected).subspan(first));
     std::array contenders{spread.contender, undivided.contender, grouped.contender};
     for (Contender& each : contenders) {
       if (mesh.has_processes()) each.processes = mesh;

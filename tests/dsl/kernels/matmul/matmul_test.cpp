@@ -179,10 +179,8 @@ TEST_CASE("a bad problem or configuration names the rule and the value") {
   CHECK_CONTAINS(config_error({.out_dtype = f32}, {.defer_stores = true}), "to 192, not 256");
   CHECK_CONTAINS(config_error(fine, {.tile_n = 32, .swap_operands = true}), "a multiple of 64");
   CHECK_CONTAINS(config_error(fine, {.split_k = 0}), "split_k must be from 1 to 64, not 0");
-  CHECK_CONTAINS(message_of<ConfigError>([&] { all_gather_matmul(fine, 2, {.ping_pong = true}); }),
-                 "a collective matmul takes none of");
-  CHECK_CONTAINS(message_of<ConfigError>([] { matmul_reduce_scatter({.a_scale = Scale::row}, 2); }),
-                 "has no scales");
+  CHECK_CONTAINS(message_of<ConfigError>([&] { all_gather_matmul(fine, 2, {.consumers = 3}); }),
+                 "a collective matmul has 2 consumers");
   CHECK_CONTAINS(config_error(fine, {.tile_m = 96}), "tile_m must be a multiple of 64");
   CHECK_CONTAINS(config_error(fine, {.tile_n = 264}), "from 8 to 256, not 264");
   CHECK_CONTAINS(config_error(fine, {.tile_k = 0}), "tile_k");

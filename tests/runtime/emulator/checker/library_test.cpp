@@ -14,7 +14,7 @@ void check_is_clean(const std::string& kernel, const Words& parameters, int rank
   const Request request{make_job(find_kernel(kernel), parse_settings(parameters), ranks)};
   const CheckPlan plan(request, {.schedules = 4});
   INFO(kernel << " " << to_string(request.job.given) << " on " << ranks);
-  CHECK(plan.launches == (find_kernel(kernel).ranks > 1 ? 2 : 1));
+  CHECK(plan.launches == (find_kernel(kernel).ranks > 1 ? 3 : 1));
   CHECK(to_string(plan.run(request.job.kernel.compiled())).empty());
 }
 
@@ -22,7 +22,7 @@ TEST_CASE("each library kernel is clean as it comes") {
   for (const KernelDescription& kernel : detail::library_kernels()) check_is_clean(kernel.name, {});
 }
 
-TEST_CASE("the collective matmuls are clean on 2, 3 and 8 ranks, over two launches") {
+TEST_CASE("the collective matmuls are clean on 2, 3 and 8 ranks, over three launches") {
   const std::string kernel = GENERATE("all_gather_matmul", "matmul_reduce_scatter");
   const int ranks = GENERATE(2, 3, 8);
   const std::string cluster = GENERATE("none", "m", "n");
@@ -30,6 +30,23 @@ TEST_CASE("the collective matmuls are clean on 2, 3 and 8 ranks, over two launch
                  {"m=130", "n=72", "k=48", "tile_n=16", "tile_k=16", "max_concurrent_steps=2",
                   "cluster_dimension=" + cluster},
                  ranks);
+}
+
+TEST_CASE("the sums of few rows and of many are clean on 2, 3 and 8 ranks") {
+  const int ranks = GENERATE(2, 3, 8);
+  check_is_clean("matmul_reduce_scatter", {"m=3", "n=72", "k=48"}, ranks);
+  const std::string norm = GENERATE("false", "true");
+  for (const std::string m : {"1", "33", "260"}) {
+    check_is_clean("matmul_all_reduce", {"m=" + m, "n=72", "k=48", "residual=true", "norm=" + norm},
+                   ranks);
+  }
+}
+
+TEST_CASE("the expert-parallel kernels are clean on 2, 3 and 8 ranks") {
+  const std::string kernel = GENERATE("dispatch_matmul", "matmul_combine");
+  const int ranks = GENERATE(2, 3, 8);
+  for (const std::string dtype : {"bf16", "e4m3"})
+    check_is_clean(kernel, {"tokens=20", "groups=2", "n=128", "k=128", "dtype=" + dtype}, ranks);
 }
 
 TEST_CASE("the library's kernels are clean where threads copy, and in every type") {

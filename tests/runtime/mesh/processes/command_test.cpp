@@ -89,7 +89,7 @@ TEST_CASE("bad input is refused once, before any process starts") {
   CHECK(box.inlay({"run", "all_gather_matmul", "--processes", "tile_k=7"})
             .err.starts_with("inlay: tile_k"));
   box.check_refused({"run", "matmul", "--path", "mapped"},
-                    "--path is for all_gather_matmul and matmul_reduce_scatter");
+                    "--path is for all_gather_matmul, matmul_reduce_scatter and matmul_all_reduce");
   box.check_refused({"run", "all_gather_matmul", "--path", "fast"}, "--path");
   box.check_refused(
       {"run", "all_gather_matmul", "--processes", "--path", "mapped", "--device", "emulator"},

@@ -1,4 +1,4 @@
-#include "inlay/dsl/inbox.h"
+#include "inlay/dsl/pipelines/inbox.h"
 
 #include "inlay/dsl/array.h"
 
