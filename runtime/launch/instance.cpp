@@ -112,6 +112,9 @@ void MeshInstance::launch(std::span<const std::vector<Argument>> arguments_by_ra
   if (!streams.empty()) {
     check_one_for_each_rank(streams.size(), "streams");
     state_->watch_on(mesh_.streams());
+    const auto state = [](const Stream& stream) { return &detail::state_of(stream); };
+    if (!std::ranges::equal(streams, mesh_.streams(), {}, state, state))
+      detail::state_of(mesh_).has_used_other_streams = true;
   }
   std::array<std::span<const Argument>, detail::max_ranks> lists;
   std::ranges::copy(arguments_by_rank, lists.begin());

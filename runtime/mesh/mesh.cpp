@@ -149,9 +149,9 @@ void Mesh::reset() const {
       return "resets the mesh";
     });
   };
-  together([](detail::StreamState& stream) {
+  together([&](detail::StreamState& stream) {
     stream.drain();
-    // Instances may have been launched on the caller's streams.
+    if (!state_->has_used_other_streams) return;
     try {
       stream.backend()->synchronize();
     } catch (const DeviceFault&) {

@@ -45,6 +45,8 @@ class MeshState {
   std::vector<Device> devices;
   std::vector<Stream> streams;
   int sm_count = INT32_MAX;
+  /// Whether a kernel was launched on streams of the caller's, which may be gone by now.
+  std::atomic<bool> has_used_other_streams = false;
   std::string why_unmapped;
   JoinOptions options;  ///< The defaults, within one process.
 

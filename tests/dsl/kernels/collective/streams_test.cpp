@@ -4,6 +4,7 @@
 
 #include "inlay/runtime/cuda/graph.h"
 #include "inlay/tests/dsl/kernels/collective/sharded.h"
+#include "inlay/tests/support/meddler.h"
 
 namespace inlay::test {
 namespace {
@@ -186,6 +187,41 @@ TEST_CASE("so does an expert-parallel layer", "[device]") {
     combine(h, b, offsets, origins, ids, weights, out);
   });
   for (const Buffer& each : out) CHECK_SAME(each.read(), Numbers(size_t{200} * 64, 2048));
+}
+
+TEST_CASE("a rank that never starts is an error in time", "[device]") {
+  const auto meddler = std::make_shared<Meddler>(test_device({.expire_deadlines = true}));
+  const Mesh mesh = Mesh::split(Device(meddler), 2);
+  const int64_t m = GENERATE(8, 300);
+  const MatmulProblem dense{m, 64, 32};
+  const MatmulProblem experts{.m = 2 * m, .n = 64, .k = 32, .groups = 2};
+  const auto zeros = [&](DType dtype, const Shape& shape) {
+    const std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
+    for (const Buffer& each : buffers) each.fill_bytes(std::byte{0});
+    return buffers;
+  };
+  const auto check_fails = [&](const Kernel& kernel, const auto&... operands) {
+    const MeshInstance instance = jit(kernel, mesh, {.deadline = std::chrono::milliseconds(200)});
+    meddler->lost_rank = 1;
+    instance(operands...);
+    CHECK_CONTAINS(message_of<DeadlockError>([&] { mesh.synchronize(); }), "rank 0");
+    meddler->lost_rank.reset();
+  };
+  const auto a = zeros(bf16, {m, 32});
+  const auto b = zeros(bf16, {32, 64});
+  const auto rows = zeros(bf16, {2 * m, 32});
+  const auto out = zeros(bf16, {m, 64});
+  const auto all_out = zeros(bf16, {2 * m, 64});
+  const auto ids = zeros(i32, {m, 1});
+  const auto weights = zeros(bf16, {2, 64, 32});
+  const auto offsets = zeros(i32, {3});
+  const auto origins = zeros(i32, {2 * m});
+  check_fails(all_gather_matmul(dense, 2), a, b, all_out);
+  check_fails(matmul_reduce_scatter(dense, 2), rows, b, out);
+  check_fails(matmul_all_reduce(dense, 2), a, b, out);
+  check_fails(dispatch_matmul(experts, {1, m}, 2), a, ids, weights, all_out, offsets, origins);
+  check_fails(matmul_combine(experts, {1, m}, 2), rows, weights, zeros(i32, {3}), origins, ids,
+              zeros(f32, {m, 1}), out);
 }
 
 // Each mesh has one rank that is late, so unordered, their early ranks would fill the device.

@@ -15,6 +15,14 @@ double estimate(const MatmulProblem& problem, const TuningConfig& config) {
 
 }  // namespace
 
+TEST_CASE("ranks that share a GPU share its rates in the estimate") {
+  MatmulProblem problem{.m = 8, .n = 4096, .k = 4096, .target = {.sm_count = 16}};
+  const TuningConfig config = default_matmul_config(problem);
+  const double alone = estimate(problem, config);
+  problem.target.sharers = 8;
+  CHECK(estimate(problem, config) > 1.2 * alone);
+}
+
 TEST_CASE("a space starts with the default, repeats nothing, and fits an SM") {
   std::mt19937_64 random(40);
   for (int trial = 0; trial < 12; ++trial) {

@@ -49,6 +49,13 @@ TEST_CASE("the expert-parallel kernels are clean on 2, 3 and 8 ranks") {
     check_is_clean(kernel, {"tokens=20", "groups=2", "n=128", "k=128", "dtype=" + dtype}, ranks);
 }
 
+TEST_CASE("so is the dispatch's largest tile") {
+  check_is_clean("dispatch_matmul",
+                 {"tokens=100", "groups=1", "n=256", "k=64", "epilogue=swiglu", "tile_m=144",
+                  "tile_n=128", "epi_tile_m=16", "wg_dimension=n", "swap_operands=true"},
+                 2);
+}
+
 TEST_CASE("the library's kernels are clean where threads copy, and in every type") {
   check_is_clean("matmul", {"m=130", "n=257", "k=300"});
   for (const std::string cluster : {"m", "n"}) {

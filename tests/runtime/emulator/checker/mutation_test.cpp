@@ -29,6 +29,9 @@ const std::vector<Mutation> mutations{
     {std::regex(R"(\.(acquire|release)\.(gpu|sys))"), ".relaxed.$2"},
     {std::regex(R"(atom\.acq_rel)"), "atom.acquire"},
     {std::regex(R"(atom\.acq_rel)"), "atom.release"},
+    // An inbox's wait, and the stores that fill it and empty it.
+    {std::regex(R"(vote\.sync\.all\.pred (%p\d+), [^;]*;)"), "setp.eq.u32 $1, 0, 0;"},
+    {std::regex(R"(^.*st\.relaxed\.\w+\.global\.v4.*)"), ""},
 };
 
 // These follow a fault, and so never run here.
@@ -53,25 +56,22 @@ constexpr Excuse fence_before_scores{"wgmma.fence", "scores = "};
 // Turns only save time. The last is taken so that the CTA leaves no barrier half full.
 constexpr Excuse last_turn{"bar.sync", "record("};
 
-// The pipeline's own waits for the sends already cover the epilogue's copies of the tile before,
-// and its own commits close their groups. They stay because the epilogue is matmul's, where each
-// of these mutants is reported.
+// The matmul needs these.
 constexpr Excuse epilogue_wait{"wait_group.read", "wait_smem_to_gmem_reads("};
 constexpr Excuse epilogue_barrier{"bar.sync", "buffer.store("};
-constexpr Excuse epilogue_commit{"commit_group", "copy_smem_to_gmem(buffer"};
-// Only the leader's copies are announced, and only the leader fetches what has arrived. They stay
-// because a semaphore stands for the whole warpgroup: "a ring of plain stores" needs both.
+constexpr Excuse epilogue_commit{"commit_group", "copy_smem_to_gmem(staged"};
+// Only the leader fetches what has arrived, and a band's stores end in a barrier of their own. They
+// stay because a semaphore stands for the whole warpgroup: "a ring of plain stores" needs both.
 constexpr Excuse barrier_before_signal{"bar.sync", "semaphore_signal("};
 constexpr Excuse barrier_after_wait{"bar.sync", "semaphore_wait("};
-// Each access to a peer has a wait for its entry, which a thread skips once it has passed one. In
-// these shapes that is the first step's send; with k = 0, or in "a lone signal", it is the
-// signal's.
+// Each access to a peer has a wait for its entry, which a thread skips once it has passed one. So
+// each of these stands in for the others, but in "a lone signal" there is only the signal's.
 constexpr Excuse entry_at_signal{"ld.acquire", "semaphore_signal("};
-constexpr Excuse entry_at_later_send{"ld.acquire", "copy_smem_to_gmem(k.blocks"};
-// The checker lets the end of the peer's last launch stand for a proxy fence. They stay, at one
-// for each peer and launch, because PTX does not promise that to the TMA of another GPU.
-constexpr Excuse fence_at_signal{"fence.proxy.async.global", "semaphore_signal("};
-constexpr Excuse fence_at_send{"fence.proxy.async.global", "copy_smem_to_gmem(k.blocks"};
+constexpr Excuse entry_at_store{"ld.acquire", "remote_ref(rows_"};
+constexpr Excuse entry_of_all{"", "wait_for_ranks("};
+// The checker takes a proxy fence on either side of a semaphore, and lets the end of the peer's
+// last launch stand for one. They stay because PTX does not promise that to the TMA of another GPU.
+constexpr Excuse proxy_fence{"fence.proxy.async.global", ""};
 // By its end, each rank of a ring has heard from all, and so has each block of a cluster. They stay
 // for the kernels where that is not so, such as "a lone signal".
 constexpr Excuse entry_at_exit{"ld.acquire", "record("};
@@ -109,7 +109,9 @@ bool is_reported(CheckPlan plan, const CompiledKernel& kernel) {
 
 class Mutants {
  public:
-  Mutants(const KernelDescription& description, const Settings& settings, int ranks) {
+  /// With `only`, just the instructions that fit one of those.
+  Mutants(const KernelDescription& description, const Settings& settings, int ranks,
+          const std::vector<Excuse>& only = {{"", ""}}) {
     const Request request{make_job(description, settings, ranks)};
     // The third launch is the first to use a bank of semaphores again.
     const CheckPlan plan(request, {{.sms = 2, .launches = ranks > 1 ? 3 : 1}});
@@ -131,7 +133,9 @@ class Mutants {
         std::string source;
         for (const SourceLine& call : original.launch.call_sites.at(site).lines)
           source += source_text(call);
-        (is_reported(plan, mutant) ? reported : survivors_).push_back({line, source});
+        const Mutant found{line, source};
+        if (std::ranges::any_of(only, [&](const Excuse& kind) { return found.fits(kind); }))
+          (is_reported(plan, mutant) ? reported : survivors_).push_back(found);
       }
     }
   }
@@ -161,17 +165,16 @@ class Mutants {
 };
 
 // Tiny tiles give each block several of them, and each stage several laps.
-Mutants library_mutants(const char* kernel, int ranks, bool has_cluster) {
-  return {find_kernel(kernel),
-          parse_settings({"m=128", "n=64", "k=48", "tile_n=16", "tile_k=16", "epi_tile_n=8",
-                          "wg_dimension=n", "max_concurrent_steps=2",
-                          has_cluster ? "cluster_dimension=m" : "cluster_dimension=none"}),
-          ranks};
+Settings with_tiny_tiles(std::vector<std::string> words, bool has_cluster = false) {
+  words.insert(words.end(), {"k=48", "tile_n=16", "tile_k=16", "epi_tile_n=8", "wg_dimension=n",
+                             "max_concurrent_steps=2",
+                             has_cluster ? "cluster_dimension=m" : "cluster_dimension=none"});
+  return parse_settings(words);
 }
 
 TEST_CASE("the matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
-  Mutants mutants = library_mutants("matmul", 1, has_cluster);
+  Mutants mutants(find_kernel("matmul"), with_tiny_tiles({"m=128", "n=64"}, has_cluster), 1);
   CHECK(mutants.reported.size() == (has_cluster ? 29 : 25));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
   for (const Excuse& kind : {epilogue_wait, epilogue_barrier, epilogue_commit})
@@ -221,22 +224,66 @@ TEST_CASE("the mutants of the compiler's own pipelines are reported") {
 
 TEST_CASE("the all-gather matmul's mutants are reported") {
   const bool has_cluster = GENERATE(false, true);
-  Mutants mutants = library_mutants("all_gather_matmul", 3, has_cluster);
-  CHECK(mutants.reported.size() == (has_cluster ? 66 : 60));
-  CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 8 : 4));
-  CHECK(mutants.excuse(epilogue_wait) == 4);
-  CHECK(mutants.excuse(epilogue_barrier) == 4);
-  CHECK(mutants.excuse(epilogue_commit) == 3);
-  CHECK(mutants.excuse(barrier_before_signal) == 2);
+  // Some bands of rows lie in two tiles.
+  Mutants mutants(find_kernel("all_gather_matmul"), with_tiny_tiles({"m=68", "n=32"}, has_cluster),
+                  3);
+  CHECK(mutants.reported.size() == (has_cluster ? 47 : 43));
+  CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
+  CHECK(mutants.excuse(barrier_before_signal) == 1);
   CHECK(mutants.excuse(barrier_after_wait) == 1);
+  CHECK(mutants.excuse(proxy_fence) == 7);
   CHECK(mutants.excuse(entry_at_signal) == 4);
-  CHECK(mutants.excuse(entry_at_later_send) == 2);
-  CHECK(mutants.excuse(fence_at_signal) == 2);
-  CHECK(mutants.excuse(fence_at_send) == 2);
-  CHECK(mutants.excuse(entry_at_exit) == 2);
-  CHECK(mutants.excuse(lanes_at_entry) == 1);
+  CHECK(mutants.excuse(entry_at_store) == 2);
+  CHECK(mutants.excuse(entry_of_all) == 3);
+  CHECK(mutants.excuse(entry_at_exit) == 3);
+  CHECK(mutants.excuse(lanes_at_entry) == 2);
+  CHECK(mutants.excuse(barrier_at_exit) == (has_cluster ? 0 : 1));
   INFO(mutants.unexcused());
   CHECK(mutants.unexcused().empty());
+}
+
+// Their roles repeat much code, not all of which runs. So this asks only for the steps by which
+// their ranks hand data over.
+TEST_CASE("the mutants of the sums' and the experts' exchanges are reported") {
+  struct Case {
+    const char* kernel;
+    std::vector<std::string> sizes;
+    std::vector<Excuse> steps;
+  };
+  const Excuse copies_landed{"wait_group 0", "wait_smem_to_gmem()"};
+  const Excuse tile_announced{"red.release", "remote_ref(arrived_"};
+  const Excuse tile_awaited{"ld.acquire", "semaphore_wait(arrived_"};
+  const Case each = GENERATE_COPY(values<Case>({
+      {"matmul_reduce_scatter", {"m=130", "n=32"}, {copies_landed, tile_announced, tile_awaited}},
+      {"matmul_all_reduce",
+       {"m=260", "n=32"},
+       {copies_landed,
+        tile_announced,
+        tile_awaited,
+        {"red.release", "signal_all(gathered"},
+        {"ld.acquire", "semaphore_wait(gathered"}}},
+      {"matmul_all_reduce",
+       {"m=40", "n=160"},
+       {{"vote.sync.all", ".receive()"}, {"st.relaxed", ".receive()"}, {"st.relaxed", ".send("}}},
+      {"dispatch_matmul",
+       {"tokens=40", "groups=2", "n=64"},
+       {{"red.release", "signal_all(arrivals_.counted"},
+        {"ld.acquire", "semaphore_wait(arrivals_.counted"},
+        {"red.release", "remote_ref(arrivals_.landed"},
+        {"red.release", "semaphore_signal(arrivals_.landed"},
+        {"ld.acquire", "semaphore_wait(arrivals_.landed"}}},
+      {"matmul_combine",
+       {"tokens=40", "groups=2", "n=64"},
+       {{"red.release", "signal_all(returned"},
+        {"bar.sync", "signal_all(returned"},
+        {"ld.acquire", "semaphore_wait(returned"}}},
+  }));
+  const Mutants mutants(find_kernel(each.kernel), with_tiny_tiles(each.sizes), 2, each.steps);
+  for (const Excuse& step : each.steps) {
+    CAPTURE(each.kernel, step.instruction, step.source);
+    CHECK(std::ranges::any_of(mutants.reported,
+                              [&](const Mutant& mutant) { return mutant.fits(step); }));
+  }
 }
 
 TEST_CASE("what the all-gather can do without, a ring of plain stores needs") {
@@ -268,7 +315,11 @@ TEST_CASE("what the all-gather can do without, a lone signal needs") {
     });
   };
   const Mutants mutants({.build = build}, {}, 2);
-  for (const Excuse& kind : {entry_at_signal, entry_at_exit, barrier_at_exit, count_at_exit}) {
+  // The wait at the exit ends in a look at all the ranks, which acquires for its other looks too.
+  CHECK(std::ranges::count_if(mutants.reported, [](const Mutant& mutant) {
+          return mutant.fits(entry_at_exit);
+        }) == 1);
+  for (const Excuse& kind : {entry_at_signal, barrier_at_exit, count_at_exit}) {
     CAPTURE(kind.instruction, kind.source);
     CHECK(mutants.needs(kind));
   }
