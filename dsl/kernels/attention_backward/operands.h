@@ -73,7 +73,7 @@ struct BackwardOperands {
   BackwardOperands(const AttentionProblem& problem, const BackwardOptions& options);
 
   /// Each consumer has keys of its own, or else half the columns of the same keys' gradients.
-  bool splits_keys() const { return p.dim + *p.value_dim <= 256 && p.dim <= 192; }
+  bool splits_keys() const { return p.dim + *p.value_dim <= 256 && p.dim <= 128; }
   int64_t block_keys() const { return splits_keys() ? backward_consumers * step_rows : step_rows; }
   /// Those of a key's or a value's gradient that one consumer sums.
   int64_t held_columns(int64_t dim) const {

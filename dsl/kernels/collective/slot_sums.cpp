@@ -95,9 +95,13 @@ void SlotSums::run(const Value& count,
     const Barrier multiplied = scope.barrier("multiplied", p.t.consumers);
     const auto add_up = [&](int64_t room) {
       when(roll.is_complete(), [&] {
-        tickets.for_each(tickets.draw(), count.as(i32), [&](const Value& item) {
-          named_scope("add up", [&] { work(item, room); });
-        });
+        // A ticket that a helper drew ahead would be kept from the consumers at the end.
+        const Var ticket(tickets.draw());
+        const auto take_one = [&] {
+          named_scope("add up", [&] { work(max(ticket.load(), 0), room); });
+          ticket.store(tickets.draw());
+        };
+        while_loop([&] { return ticket.load() < count.as(i32); }, take_one);
       });
     };
     on_helper(p.t, [&] {

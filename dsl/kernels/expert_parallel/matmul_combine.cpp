@@ -81,13 +81,18 @@ class Tokens {
         const Value is_used = (ids >= 0) & (ids < experts_);
         const Value slots = select(is_used, token * top_ + first + iota({batch}), -1);
         const Values rows = split(Elements(results_[{whole, columns}], {slots}).load(), batch, 0);
+        Value are_known = constant(boolean, true);
         for (int64_t j = 0; j < batch; ++j) {
           // The weight of a slot without an expert may be anything.
           const Slice one = slice(first + j, 1);
-          const Value weight =
-              select(ids_[{token, one}][0].load() >= 0, weights_[{token, one}][0].load(), 0);
+          const Value id = ids_[{token, one}][0].load();
+          are_known = are_known & (id >= -1) & (id < experts_);
+          const Value weight = select(id >= 0, weights_[{token, one}][0].load(), 0);
           total = fma(rows[j].as(f32), weight, total);
         }
+        device_assert(are_known,
+                      "token {} has an id in 'ids' that is neither -1 nor an expert's number",
+                      {token});
         return total;
       };
       const Value total = loop({0, top_, batch}, full(f32, {1, width}, 0), add);

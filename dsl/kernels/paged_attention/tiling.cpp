@@ -44,6 +44,7 @@ PagedAttentionProblem with_defaults(PagedAttentionProblem p) {
   if (p.max_tokens) detail::require_multiple("max_tokens", *p.max_tokens, 1, 1, INT32_MAX);
   if (p.latent) {
     detail::require_one_of("a latent cache", *p.kv_dtype, {p.dtype});
+    if (p.dim < 128) throw ConfigError("the dim of a latent cache is at least 128");
     detail::require_multiple("the value_dim of a latent cache", *p.value_dim, 128, 128,
                              std::min<int64_t>(p.dim, 512));
   }

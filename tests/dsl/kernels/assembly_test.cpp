@@ -90,6 +90,7 @@ void check_attention_family(const Assembler& assemble) {
   AttentionProblem grouped{.heads = 32, .kv_heads = 8, .causal = true};
   check_log(assemble(attention_backward(grouped, {.deterministic = true})));
   check_log(assemble(attention_backward(grouped, {}, capped_window)));
+  check_log(assemble(attention_backward({.heads = 8, .dim = 192, .value_dim = 64})));
   grouped.packed = true;
   check_log(assemble(attention_backward(grouped)));
 }
@@ -137,11 +138,14 @@ void check_library(const Assembler& assemble) {
   for (const auto& [problem, config] : cases) {
     INFO(to_string(problem, config));
     check_log(assemble(matmul(problem, config)));
-    check_log(assemble(all_gather_matmul(problem, 4, config)));
-    // More accumulators than this leave its sums too few registers.
+    // More accumulators than this leave a helper too few registers.
     if (config.tile_m * config.tile_n > 64 * 256) continue;
+    check_log(assemble(all_gather_matmul(problem, 4, config)));
     check_log(assemble(matmul_reduce_scatter(problem, 4, config)));
   }
+  for (const int64_t rows : {1, 32})
+    check_log(
+        assemble(matmul_all_reduce({.m = rows, .n = 4096, .k = 1792, .b_layout = BLayout::nk}, 8)));
   for (const DType dtype : {bf16, f32, tf32, e4m3, i8, u4}) {
     CAPTURE(to_string(dtype));
     check_log(assemble(block_matmul({4096, 4096, 4096, dtype})));

@@ -79,8 +79,8 @@ TEST_CASE("every all-gather configuration is right, or exceeds a resource", "[de
       ++refused;
     }
   }
-  CHECK(ran == 35);
-  CHECK(refused == 5);
+  CHECK(ran == 36);
+  CHECK(refused == 4);
 }
 
 TEST_CASE("ranks that fill a GPU stay exact over many launches", "[.gpu]") {

@@ -111,6 +111,17 @@ TEST_CASE("a routing that does not fit is an error on all ranks", "[device]") {
   CHECK(layer.run({Numbers(4, 2), Numbers(4, 3), {2, 2}}) == 0);
 }
 
+TEST_CASE("the combine checks the ids too", "[device]") {
+  const Kernel kernel = matmul_combine({.m = 2, .n = 8, .k = 8, .groups = 1}, {1, 1}, 2);
+  const double id = GENERATE(-2, 2);
+  const Arrays inputs{{"a", Numbers(32)}, {"b", Numbers(128)},       {"offsets", {0, 1, 0, 1}},
+                      {"ids", {0, id}},   {"origins", {0, 0, 1, 0}}, {"weights", {1, 1}}};
+  CHECK_CONTAINS(message_of<DeviceFault>([&] {
+                   run(kernel, inputs, {.extents = {{"tokens", 1}}, .is_checked = false});
+                 }),
+                 "token 0 has an id in 'ids'");
+}
+
 TEST_CASE("an origin that no dispatch made is a fault", "[device]") {
   const Kernel kernel = matmul_combine({.m = 2, .n = 8, .k = 8, .groups = 1}, {1, 1}, 2);
   const double origin = GENERATE(-1, 2);

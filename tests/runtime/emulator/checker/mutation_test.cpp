@@ -31,7 +31,7 @@ const std::vector<Mutation> mutations{
     {std::regex(R"(atom\.acq_rel)"), "atom.release"},
     // An inbox's wait, and the stores that fill it and empty it.
     {std::regex(R"(vote\.sync\.all\.pred (%p\d+), [^;]*;)"), "setp.eq.u32 $1, 0, 0;"},
-    {std::regex(R"(^.*st\.relaxed\.\w+\.global\.v4.*)"), ""},
+    {std::regex(R"(^.*st(\.relaxed\.sys)?\.global\.v4.*)"), ""},
 };
 
 // These follow a fault, and so never run here.
@@ -237,7 +237,7 @@ TEST_CASE("the all-gather matmul's mutants are reported") {
   CHECK(mutants.excuse(entry_of_all) == 3);
   CHECK(mutants.excuse(entry_at_exit) == 3);
   CHECK(mutants.excuse(lanes_at_entry) == 2);
-  CHECK(mutants.excuse(barrier_at_exit) == (has_cluster ? 0 : 1));
+  CHECK(mutants.excuse(barrier_at_exit) == 1);
   INFO(mutants.unexcused());
   CHECK(mutants.unexcused().empty());
 }
@@ -264,7 +264,7 @@ TEST_CASE("the mutants of the sums' and the experts' exchanges are reported") {
         {"ld.acquire", "semaphore_wait(gathered"}}},
       {"matmul_all_reduce",
        {"m=40", "n=160"},
-       {{"vote.sync.all", ".receive()"}, {"st.relaxed", ".receive()"}, {"st.relaxed", ".send("}}},
+       {{"vote.sync.all", ".receive()"}, {"st.", ".receive()"}, {"st.relaxed", ".send("}}},
       {"dispatch_matmul",
        {"tokens=40", "groups=2", "n=64"},
        {{"red.release", "signal_all(arrivals_.counted"},
