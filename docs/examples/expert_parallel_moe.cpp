@@ -117,7 +117,7 @@ int main() try {
       mesh);
 
   const auto by_token = [](int64_t columns) {
-    return [=](int rank) { return Shape{max_tokens - rank % 4 * 9, columns}; };
+    return [=](int rank) { return Shape{max_tokens - int64_t{rank} % 4 * 9, columns}; };
   };
   const auto alike = [](const Shape& shape) { return [=](int) { return shape; }; };
   const Shards x(mesh, bf16, by_token(width), 1);

@@ -56,7 +56,7 @@ Value WarpgroupTickets::draw(Here here) const {
 }
 
 Value WarpgroupTickets::for_each(const Value& first, const Term& count,
-                        const std::function<void(const Value&)>& body) const {
+                                 const std::function<void(const Value&)>& body) const {
   const detail::CalledFrom caller(count.here());
   const Value end = count.integer("a count of tickets", i32);
   const Var ticket(first);

@@ -96,7 +96,7 @@ class Shards {
   }
 
   StageSource fetch(const Value& row, const Slice& k) const {
-    const Ref arrived = rows_[{slice(row, tile_rows_), k}];
+    Ref arrived = rows_[{slice(row, tile_rows_), k}];
     if (skips_own_.as_constant() == 0) return arrived;
     return EitherView{is_direct(row), own_.a[{slice(max(row - rank_ * own_.m, 0), tile_rows_), k}],
                       arrived};

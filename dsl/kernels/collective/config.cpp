@@ -134,7 +134,7 @@ Kernel detail::build_collective(Sharing sharing, const MatmulProblem& problem, i
     require_two_consumers(config.value_or(usual));
     return build_to_fit(each, config.value_or(usual), usual, build);
   };
-  const Kernel general = build_one(problem);
+  Kernel general = build_one(problem);
   if (config) return general;
   std::vector<Kernel> variants;
   for (const int64_t rung : collective_rungs(sharing, problem, ranks)) {

@@ -69,7 +69,7 @@ Expected all_reduce_reference(const Inputs& inputs, const OutputElement& out) {
     const Expected total = sum_of_partials(inputs, out[0], column);
     if (!problem.adds_residual) return total;
     return Expected(total.value + inputs["residual"](out[0], column),
-                    *rounded_to(*problem.out_dtype, total).tolerance);
+                    rounded_to(*problem.out_dtype, total).tolerance);
   };
   if (!problem.norm_eps || out.operand == "residual_out") return unnormalized(out[1]);
 

@@ -63,7 +63,7 @@ std::vector<double> random_ids(const Parameters& p, uint64_t seed) {
 // The three have to fit each other, so they do not follow their own seeds.
 std::vector<double> generate_returns(std::string_view input, const Parameters& p, uint64_t) {
   if (input != "ids" && input != "offsets" && input != "origins") return {};
-  const std::vector<double> ids = random_ids(p, 0);
+  std::vector<double> ids = random_ids(p, 0);
   if (input == "ids") return ids;
   const auto sorted = sort_slots(p, [&](int64_t slot) { return ids[slot]; });
   const int64_t groups = p.integer("groups");

@@ -54,8 +54,8 @@ Dispatcher::Dispatcher(Scope& scope, const MatmulTiling& t, const Routing& routi
       totals_(scope.shared("totals", i32, {experts_})),
       starts_(scope.shared("starts", i32, {ranks_, t.groups + 1})),
       listed_(scope.shared("listed slots", i32, {most_listed})),
- first_awaited_(constant(i32, 0)),
- end_awaited_(constant(i32, 0)) {}
+      first_awaited_(constant(i32, 0)),
+      end_awaited_(constant(i32, 0)) {}
 
 Value Dispatcher::ids_of(const Value& chunk) const {
   const int64_t size = chunk_slots(routing_);

@@ -54,7 +54,8 @@ class Trial {
     if (on_gpu() || ranks > 3) return;
     const command::Request request{job};
     CHECK(to_string(command::CheckPlan(request, {{.launches = 2}, /*schedules=*/1})
-                        .run(job.kernel.compiled())) == "");
+                        .run(job.kernel.compiled()))
+              .empty());
   }
 
  private:
