@@ -119,6 +119,9 @@ TEST_CASE("launch after launch, with ranks that lag, nothing is stale", "[device
   soak(kind, test_mesh(4), path, on_gpu() ? 10'000 : 10);
 }
 
+// Eight ranks and their graphs would share hardware queues, and could hold each other up.
+[[maybe_unused]] const int has_queues = setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+
 TEST_CASE("nor is it in an all-reduce, or among experts", "[device][soak]") {
   const int ranks = GENERATE(2, 4, 8);
   if (!on_gpu() && ranks > 4) return;

@@ -17,6 +17,7 @@ using namespace command;
 struct Mutation {
   std::regex pattern;
   const char* replacement;
+  const char* source = "";  ///< Part of a C++ line that the instruction has to be made from.
 };
 
 // A wait on memory is taken out by letting it see a large count at once. A release or an acquire is
@@ -31,7 +32,8 @@ const std::vector<Mutation> mutations{
     {std::regex(R"(atom\.acq_rel)"), "atom.release"},
     // An inbox's wait, and the stores that fill it and empty it.
     {std::regex(R"(vote\.sync\.all\.pred (%p\d+), [^;]*;)"), "setp.eq.u32 $1, 0, 0;"},
-    {std::regex(R"(^.*st(\.relaxed\.sys)?\.global\.v4.*)"), ""},
+    {std::regex(R"(^.*st\.relaxed\.sys\.global\.v4.*)"), "", ".send("},
+    {std::regex(R"(^.*st\.global\.v4.*)"), "", ".receive()"},
 };
 
 // These follow a fault, and so never run here.
@@ -126,7 +128,7 @@ class Mutants {
       if (std::smatch match; std::regex_search(line, match, location))
         site = std::stoul(match[1]) - 1;
       if (std::regex_search(line, fault_report)) continue;
-      for (const auto& [pattern, replacement] : mutations) {
+      for (const auto& [pattern, replacement, made_from] : mutations) {
         if (line.find("//") != std::string::npos || !std::regex_search(line, pattern)) continue;
         CompiledKernel mutant = original;
         mutant.ptx.replace(start, line.size(), std::regex_replace(line, pattern, replacement));
@@ -134,6 +136,7 @@ class Mutants {
         for (const SourceLine& call : original.launch.call_sites.at(site).lines)
           source += source_text(call);
         const Mutant found{line, source};
+        if (!found.fits({"", made_from})) continue;
         if (std::ranges::any_of(only, [&](const Excuse& kind) { return found.fits(kind); }))
           (is_reported(plan, mutant) ? reported : survivors_).push_back(found);
       }
