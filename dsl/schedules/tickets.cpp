@@ -56,16 +56,17 @@ Value WarpgroupTickets::draw(Here here) const {
 }
 
 Value WarpgroupTickets::for_each(const Value& first, const Term& count,
-                                 const std::function<void(const Value&)>& body) const {
+                                 const std::function<void(const Value&)>& body,
+                                 NextTicket next) const {
   const detail::CalledFrom caller(count.here());
   const Value end = count.integer("a count of tickets", i32);
   const Var ticket(first);
   while_loop([&] { return ticket.load() < end; },
              [&] {
-               // Drawn ahead, the one that ends the loop costs no time after the last work.
                const Value own = max(ticket.load(), 0);
-               ticket.store(draw());
+               if (next == NextTicket::ahead) ticket.store(draw());
                body(own);
+               if (next == NextTicket::after) ticket.store(draw());
              });
   return ticket.load();
 }

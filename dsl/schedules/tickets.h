@@ -30,6 +30,12 @@ class ProducerTickets {
   Barrier drawn_;
 };
 
+/// When a warpgroup draws its next ticket.
+enum class NextTicket : uint8_t {
+  ahead,  ///< Before its work, so the one that ends the loop costs no time after the last work.
+  after,  ///< So it never holds one that an idle warpgroup could take.
+};
+
 /// Tickets for whichever warpgroups of a launch come for them, in any CTA of any cluster.
 class WarpgroupTickets {
  public:
@@ -40,7 +46,8 @@ class WarpgroupTickets {
   /// Runs `body` for `first`, which this warpgroup has drawn, and goes on drawing while tickets are
   /// below `count`. Returns the first that is not.
   Value for_each(const Value& first, const Term& count,
-                 const std::function<void(const Value& ticket)>& body) const;
+                 const std::function<void(const Value& ticket)>& body,
+                 NextTicket next = NextTicket::ahead) const;
 
  private:
   Value warpgroup_;

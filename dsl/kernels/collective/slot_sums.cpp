@@ -96,12 +96,10 @@ void SlotSums::run(const Value& count,
     const auto add_up = [&](int64_t room) {
       when(roll.is_complete(), [&] {
         // A ticket that a helper drew ahead would be kept from the consumers at the end.
-        const Var ticket(tickets.draw());
-        const auto take_one = [&] {
-          named_scope("add up", [&] { work(max(ticket.load(), 0), room); });
-          ticket.store(tickets.draw());
+        const auto take = [&](const Value& item) {
+          named_scope("add up", [&] { work(item, room); });
         };
-        while_loop([&] { return ticket.load() < count.as(i32); }, take_one);
+        tickets.for_each(tickets.draw(), count.as(i32), take, NextTicket::after);
       });
     };
     on_helper(p.t, [&] {

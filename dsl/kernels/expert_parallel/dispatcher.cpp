@@ -64,9 +64,7 @@ Value Dispatcher::ids_of(const Value& chunk) const {
 
 // Tickets are not drawn ahead here, as every CTA is waiting for each chunk.
 Value Dispatcher::count() const {
-  const Var ticket(tickets_.draw());
-  const auto count_chunk = [&] {
-    const Value chunk = max(ticket.load(), 0);
+  const auto count_chunk = [&](const Value& chunk) {
     const Value ids = ids_of(chunk);
     histogram_.store(0);
     Elements(histogram_, {ids}).atomic_add(1);
@@ -83,11 +81,10 @@ Value Dispatcher::count() const {
     for (int64_t rank = 0; rank < ranks_; ++rank)
       remote_ref(arrivals_.counts, rank)[rank_ * chunks_ + chunk].store(counts);
     semaphore_signal_all(arrivals_.counted);
-    ticket.store(tickets_.draw());
   };
-  while_loop([&] { return ticket.load() < chunks_; }, count_chunk);
+  const Value left = tickets_.for_each(tickets_.draw(), chunks_, count_chunk, NextTicket::after);
   wait_for_ranks();
-  return ticket.load() - chunks_;
+  return left;
 }
 
 void Dispatcher::plan() const {
@@ -110,15 +107,13 @@ void Dispatcher::plan() const {
 }
 
 void Dispatcher::send(const Value& ticket) const {
-  const Var next(ticket);
   const int64_t count = experts_ * chunks_;
-  const auto send_item = [&] {
-    const Value item = clamp(next.load(), 0, count - 1).as(i64);
+  const auto send_item = [&](const Value& own) {
+    const Value item = clamp(own - chunks_, 0, count - 1).as(i64);
     send_chunk(item % chunks_, (rank_ + item / chunks_) % ranks_, item / (chunks_ * ranks_));
-    next.store(tickets_.draw() - chunks_);
   };
-  while_loop([&] { return next.load() < count; }, send_item);
-  when(next.load() == count, [&] { pad(); });
+  const Value left = tickets_.for_each(ticket, chunks_ + count, send_item, NextTicket::after);
+  when(left == chunks_ + count, [&] { pad(); });
 }
 
 void Dispatcher::pad() const {

@@ -27,20 +27,19 @@ struct OwnStreams {
   std::vector<Stream> all;
 };
 
+std::vector<Buffer> filled(const Mesh& mesh, DType dtype, const Shape& shape, double value) {
+  std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
+  for (const Buffer& each : buffers) each.write(Numbers(size_of(shape), value));
+  return buffers;
+}
+
 // Every element of a and b is 1.
 struct Ones {
   Ones(Collective kind, const Mesh& mesh, int64_t m, int64_t n)
-      : a(mesh.allocate_symmetric(bf16,
-                                  {kind == Collective::reduce_scatter ? mesh.size() * m : m, 32})),
-        b(mesh.allocate_symmetric(bf16, {32, n})),
-        out(mesh.allocate_symmetric(bf16,
-                                    {kind == Collective::all_gather ? mesh.size() * m : m, n})),
-        result(kind == Collective::all_gather ? 32 : 32 * mesh.size()) {
-    for (const std::vector<Buffer>& operand : {a, b}) {
-      for (const Buffer& each : operand) each.write(Numbers(each.element_count(), 1));
-    }
-    for (const Buffer& each : out) each.fill_bytes(std::byte{0});
-  }
+      : a(filled(mesh, bf16, {kind == Collective::reduce_scatter ? mesh.size() * m : m, 32}, 1)),
+        b(filled(mesh, bf16, {32, n}, 1)),
+        out(filled(mesh, bf16, {kind == Collective::all_gather ? mesh.size() * m : m, n}, 0)),
+        result(kind == Collective::all_gather ? 32 : 32 * mesh.size()) {}
 
   void check() const {
     for (const Buffer& each : out) CHECK_SAME(each.read(), Numbers(each.element_count(), result));
@@ -169,19 +168,14 @@ TEST_CASE("so does an expert-parallel layer", "[device]") {
   const Routing routing{1, 200};
   const MeshInstance dispatch = jit(dispatch_matmul(problem, routing, 2), mesh);
   const MeshInstance combine = jit(matmul_combine(problem, routing, 2), mesh);
-  const auto filled = [&](DType dtype, const Shape& shape, double value) {
-    const std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
-    for (const Buffer& each : buffers) each.write(Numbers(size_of(shape), value));
-    return buffers;
-  };
-  const auto x = filled(bf16, {200, 64}, 1);
-  const auto ids = filled(i32, {200, 1}, 1);
-  const auto weights = filled(f32, {200, 1}, 0.5);
-  const auto b = filled(bf16, {2, 64, 64}, 1);
-  const auto h = filled(bf16, {400, 64}, 0);
-  const auto offsets = filled(i32, {3}, 0);
-  const auto origins = filled(i32, {400}, 0);
-  const auto out = filled(bf16, {200, 64}, 0);
+  const auto x = filled(mesh, bf16, {200, 64}, 1);
+  const auto ids = filled(mesh, i32, {200, 1}, 1);
+  const auto weights = filled(mesh, f32, {200, 1}, 0.5);
+  const auto b = filled(mesh, bf16, {2, 64, 64}, 1);
+  const auto h = filled(mesh, bf16, {400, 64}, 0);
+  const auto offsets = filled(mesh, i32, {3}, 0);
+  const auto origins = filled(mesh, i32, {400}, 0);
+  const auto out = filled(mesh, bf16, {200, 64}, 0);
   run_beside_squatters(mesh, [&] {
     dispatch(x, ids, b, h, offsets, origins);
     combine(h, b, offsets, origins, ids, weights, out);
@@ -195,11 +189,7 @@ TEST_CASE("a rank that never starts is an error in time", "[device]") {
   const int64_t m = GENERATE(8, 300);
   const MatmulProblem dense{m, 64, 32};
   const MatmulProblem experts{.m = 2 * m, .n = 64, .k = 32, .groups = 2};
-  const auto zeros = [&](DType dtype, const Shape& shape) {
-    const std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
-    for (const Buffer& each : buffers) each.fill_bytes(std::byte{0});
-    return buffers;
-  };
+  const auto zeros = [&](DType dtype, const Shape& shape) { return filled(mesh, dtype, shape, 0); };
   const auto check_fails = [&](const Kernel& kernel, const auto&... operands) {
     const MeshInstance instance = jit(kernel, mesh, {.deadline = std::chrono::milliseconds(200)});
     meddler->lost_rank = 1;
