@@ -106,6 +106,7 @@ void allow_in_place(const Ref& written, const Ref& other, Here here = Here::curr
 Ref scratch(std::string_view name, DType dtype, const Sizes& shape, Here here = Here::current());
 
 namespace detail {
+/// Scratch that holds zeros when a launch starts. The kernel has to leave it so.
 Ref declare_inbox(std::string_view name, DType dtype, const Sizes& shape, Here here);
 }  // namespace detail
 

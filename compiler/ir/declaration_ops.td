@@ -52,7 +52,7 @@ def Inlay_OperandOp : Inlay_Op<"operand", [Declaration, SameVariadicOperandSize]
     With a `table`, a launch passes that many tensors of one layout. The first two dimensions are
     then not theirs: in long and in short steps, they span memory from the lowest of those tensors.
 
-    Scratch that `is_inbox` is empty between launches, and only `send` and `receive` use it.
+    Scratch that `is_inbox` holds zeros between launches. Only such takes `send` and `receive`.
   }];
   let arguments = (ins Inlay_Access:$access, StrAttr:$label, Variadic<I64>:$sizes,
                        Variadic<I64>:$strides, I64Attr:$alignment,

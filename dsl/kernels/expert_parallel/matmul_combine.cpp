@@ -1,5 +1,6 @@
 // A grouped matmul whose consumers send each row of a tile to the rank that it came from. Once all
-// ranks' tiles are out, they add up this rank's tokens.
+// ranks' tiles are out, they add up this rank's tokens. A row comes with a mark that names its
+// expert, so that what an earlier launch left in a slot is never taken for a result.
 #include <bit>
 
 #include "inlay/dsl/array.h"
@@ -18,6 +19,9 @@ using detail::by_rows;
 using detail::loose_rows;
 using detail::MatmulTiling;
 
+// Of the marks past the last token's, those that an item clears.
+constexpr int64_t swept_marks = 8192;
+
 // A rank's tokens, and the experts' results for each of their slots.
 class Tokens {
  public:
@@ -34,7 +38,8 @@ class Tokens {
         weights_(input("weights", f32, {count_, top_}, by_rows)),
         out_(output("out", *t.out_dtype, {count_, *t.n}, by_rows)),
         results_(scratch("results", *t.out_dtype,
-                         {most_slots_, ceil_div(*t.n, 8) * 8})[{whole, slice(0, *t.n)}]) {}
+                         {most_slots_, ceil_div(*t.n, 8) * 8})[{whole, slice(0, *t.n)}]),
+        marks_(detail::declare_inbox("marks", i32, {most_slots_}, Here::current())) {}
 
   const Ref& results() const { return results_; }
 
@@ -58,11 +63,35 @@ class Tokens {
     });
   }
 
-  Value items() const { return ceil_div(count_, of_item_).as(i32); }
+  void mark(const Value& origins, const std::array<Value, 2>& ranks, const Value& expert) const {
+    loop({ranks[0], ranks[1] + 1}, [&](const Value& rank) {
+      Elements(remote_ref(marks_, clamp(rank, 0, ranks_ - 1)),
+               {origins - rank.as(i32) * most_slots_})
+          .store(expert.as(i32) + 1);
+    });
+  }
+
+  Value items() const {
+    return (ceil_div(count_, of_item_) + ceil_div(most_slots_ - count_ * top_, swept_marks))
+        .as(i32);
+  }
 
   void combine(const Value& item, int64_t room) const {
     const Value first = item.as(i64) * of_item_;
-    loop({first, min(first + of_item_, count_)}, [&](const Value& token) { add_up(token, room); });
+    when(
+        first < count_,
+        [&] {
+          const Value end = min(first + of_item_, count_);
+          loop({first, end}, [&](const Value& token) { add_up(token, room); });
+          marks_[slice(0, end * top_)][slice(first * top_, of_item_ * top_)].store(0);
+        },
+        [&] {
+          // The dispatch may have had more tokens.
+          const Value part = item.as(i64) - ceil_div(count_, of_item_);
+          loop({0, swept_marks, 512}, [&](const Value& offset) {
+            marks_[slice(count_ * top_ + part * swept_marks + offset, 512)].store(0);
+          });
+        });
   }
 
  private:
@@ -85,14 +114,16 @@ class Tokens {
         for (int64_t j = 0; j < batch; ++j) {
           // The weight of a slot without an expert may be anything.
           const Slice one = slice(first + j, 1);
-          const Value id = ids_[{token, one}][0].load();
-          are_known = are_known & (id >= -1) & (id < experts_);
+          const Value id = ids_[{token, one}][0].load({.fill = -1});
+          const Value mark = marks_[slice(token * top_, top_)][one][0].load();
+          are_known = are_known & ((id == -1) | ((id >= 0) & (id == mark - 1)));
           const Value weight = select(id >= 0, weights_[{token, one}][0].load(), 0);
           total = fma(rows[j].as(f32), weight, total);
         }
-        device_assert(are_known,
-                      "token {} has an id in 'ids' that is neither -1 nor an expert's number",
-                      {token});
+        device_assert(
+            are_known,
+            "token {} has an id in 'ids' that is neither -1 nor the one that dispatch_matmul got",
+            {token});
         return total;
       };
       const Value total = loop({0, top_, batch}, full(f32, {1, width}, 0), add);
@@ -110,6 +141,7 @@ class Tokens {
   Ref weights_;
   Ref out_;
   Ref results_;
+  Ref marks_;  // One more than the expert, and 0 between launches.
 };
 
 void multiply_and_combine(const MatmulTiling& t, const Routing& routing, int ranks) {
@@ -119,7 +151,7 @@ void multiply_and_combine(const MatmulTiling& t, const Routing& routing, int ran
   x.a = a;
   const Ref offsets = input("offsets", i32, {t.groups + 1}, loose_rows);
   const Ref origins = input("origins", i32, {capacity}, loose_rows);
-  rank_axis("rank", ranks);
+  const Axis rank = rank_axis("rank", ranks);
   const Tokens tokens(t, routing, ranks);
   x.out = tokens.results();
   if (t.has_block_scales())
@@ -137,13 +169,16 @@ void multiply_and_combine(const MatmulTiling& t, const Routing& routing, int ran
     const parts::GroupScheduler tiles(scope, tiling, offsets, x.m, x.n, p.order());
     p.mainloop.on_consumers(
         [&] { when(tiling.warpgroup == t.consumers - 1, [&] { roll.answer(); }); });
-    const auto write = [&](const Ref& sums, const parts::WorkItem&, const parts::TileCorner& at) {
+    const auto write = [&](const Ref& sums, const parts::WorkItem& work,
+                           const parts::TileCorner& at) {
       wait_for_ranks();
       const Ref filled = origins[slice(0, *at.end_row)];
       const Value top = at.row.first + tiling.own_row();
+      const Value slots = filled[slice(top, t.tile_m)].load({.fill = -1});
       const std::array<Value, 2> targets =
-          tokens.ranks_of(filled[slice(top, t.tile_m)].load({.fill = -1}),
-                          iota({t.tile_m}) < clamp(*at.end_row - top, 0, t.tile_m).as(i32));
+          tokens.ranks_of(slots, iota({t.tile_m}) < clamp(*at.end_row - top, 0, t.tile_m).as(i32));
+      when(work.column + tiling.own_column() == 0,
+           [&] { tokens.mark(slots, targets, rank * t.groups + *work.group); });
       const auto send = [&](const Ref& subtile, const Value& row, const Value& column) {
         const Value own = filled[slice(at.row.first + row, subtile.size(0))].load({.fill = -1});
         tokens.send(subtile.load(), own, targets, at.column.first + column);

@@ -32,9 +32,10 @@ class Layer {
     }
   }
 
-  /// Takes each rank's ids. Returns how many of the results are wrong.
-  int64_t run(const std::vector<Numbers>& ids) const {
+  /// Takes each rank's ids, and any others for the dispatch. Returns how many results are wrong.
+  int64_t run(const std::vector<Numbers>& ids, const std::vector<Numbers>& others = {}) const {
     std::vector<Buffer> x;
+    std::vector<Buffer> dispatched;
     std::vector<Buffer> chosen;
     std::vector<Buffer> weights;
     std::vector<Buffer> out;
@@ -42,8 +43,10 @@ class Layer {
     for (int rank = 0; rank < ranks; ++rank) {
       const int64_t tokens = std::ssize(ids[rank]) / routing.top;
       const Device& device = mesh.device(rank);
-      x.emplace_back(device.allocate(bf16, {tokens, width}))
-          .write(Numbers(tokens * width, rank + 1));
+      const Numbers& sent = others.empty() ? ids[rank] : others[rank];
+      const int64_t count = std::ssize(sent) / routing.top;
+      x.emplace_back(device.allocate(bf16, {count, width})).write(Numbers(count * width, rank + 1));
+      dispatched.emplace_back(device.allocate(i32, {count, routing.top})).write(sent);
       chosen.emplace_back(device.allocate(i32, {tokens, routing.top})).write(ids[rank]);
       out.push_back(device.allocate(f32, {tokens, width}));
       Numbers own;
@@ -58,7 +61,7 @@ class Layer {
       }
       weights.emplace_back(device.allocate(f32, {tokens, routing.top})).write(own);
     }
-    dispatch_(x, chosen, b_, h_, offsets_, origins_);
+    dispatch_(x, dispatched, b_, h_, offsets_, origins_);
     combine_(h_, b_, offsets_, origins_, chosen, weights, out);
     mesh.synchronize();
     int64_t wrong = 0;
@@ -67,8 +70,9 @@ class Layer {
   }
 
   /// Each rank refuses to go on, until the mesh is reset.
-  void check_fails(const std::vector<Numbers>& ids, const char* message) const {
-    CHECK_CONTAINS(message_of<DeviceFault>([&] { run(ids); }), message);
+  void check_fails(const std::vector<Numbers>& ids, const char* message,
+                   const std::vector<Numbers>& others = {}) const {
+    CHECK_CONTAINS(message_of<DeviceFault>([&] { run(ids, others); }), message);
     CHECK_THROWS_AS(run({{}, {}, {}}), DeviceFault);
     mesh.reset();
     CHECK(run({{0, 5}, {3, 2}, {}}) == 0);
@@ -109,6 +113,19 @@ TEST_CASE("a routing that does not fit is an error on all ranks", "[device]") {
   CHECK_CONTAINS(message_of<ArgumentError>([&] { layer.run({{}, Numbers(2202, -1), {}}); }),
                  "1100");
   CHECK(layer.run({Numbers(4, 2), Numbers(4, 3), {2, 2}}) == 0);
+}
+
+TEST_CASE("the combine may drop what was dispatched, and adds nothing else", "[device]") {
+  const Layer layer(10);
+  const std::vector<Numbers> all{{0, 1}, {2, 3, 4, 5}, {}};
+  const char* message = "token 1 has an id in 'ids'";
+  // Each of these leaves a result in the slot that is then asked for.
+  for (const Numbers& before : {all[1], Numbers{2, 3, 4, -1}, Numbers{2, 3}}) {
+    for (const Numbers& sent : {Numbers{2, 3, 4, -1}, Numbers{2, 3, 4, 0}, Numbers{2, 3}}) {
+      CHECK(layer.run({all[0], before, {}}, all) == 0);
+      layer.check_fails(all, message, {all[0], sent, {}});
+    }
+  }
 }
 
 TEST_CASE("the combine checks the ids too", "[device]") {
