@@ -107,6 +107,8 @@ void CompositeLaunch::launch(std::span<const std::vector<Argument>> arguments_by
     mesh.transport().enqueue({.claim = claim, .is_compared = mesh.compares_calls}, {&endpoint, 1});
   }
   enqueue();
+  // A capture ends only once the streams that it reached have joined it again.
+  await_transfers();
   for (size_t local = 0; local < ranks.size(); ++local) {
     const detail::StreamState& stream = state_of(streams[local]);
     ranks[local].memory->turn->pass(stream.queue(), stream.status().is_capturing);

@@ -25,7 +25,7 @@ class CompositeLaunch {
   /// `distance` is from 1 to the mesh's size, less one. The views lie within checked operands.
   void transfer(std::span<const TensorView> sources, std::span<const TensorView> targets,
                 size_t bytes, int distance) const;
-  /// The kernels that follow wait for the transfers so far.
+  /// The kernels that follow wait for the transfers so far, as does whatever follows the launch.
   void await_transfers() const;
 
  private:

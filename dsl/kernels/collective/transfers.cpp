@@ -20,6 +20,11 @@ void Transfers::prepare(const std::function<Kernel()>& load) {
     const Kernel operands = load();
     whole_.name = operands.name();
     whole_.signature = operands.signature();
+    std::vector<OperandSpec>& all = whole_.signature.operands;
+    for (const std::string& name : in_place_with_out_) {
+      if (const size_t other = position_of(name); other < all.size())
+        all.at(position_of("out")).in_place_with.push_back(static_cast<int>(other));
+    }
     return "loads the kernels of the transfers path";
   });
   composite_.emplace(whole_, mesh_, options_.prepare);
@@ -32,6 +37,11 @@ MeshInstance Transfers::load(const Kernel& kernel, bool overlaps) {
   if (options_.prepare.sm_count != 0) sms = options_.prepare.sm_count;
   CompiledKernel compiled = compile(kernel, mesh_.devices().front(), options_.compiling);
   whole_.ptx += compiled.ptx;
+  for (const OperandSpec& operand : compiled.signature.operands) {
+    if (operand.name != "out") continue;
+    for (const int other : operand.in_place_with)
+      in_place_with_out_.push_back(compiled.signature.operands[other].name);
+  }
   return {std::move(compiled), mesh_, {sms}};
 }
 

@@ -58,6 +58,8 @@ class Transfers {
   size_t position_of(std::string_view operand) const;
 
   CompiledKernel whole_;
+  // The whole never runs an epilogue, so only the kernel that does can tell how it reads.
+  std::vector<std::string> in_place_with_out_;
 };
 
 /// In bytes. A chunk may start at any row, so it is only as aligned as the rows are.
