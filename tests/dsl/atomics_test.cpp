@@ -275,6 +275,33 @@ TEST_CASE("a barrier's test does not block, and acquires once it is true", "[dev
   CHECK(results.at("seen") == Numbers{0, 1, 0});
 }
 
+// Only one warp peeks, so the others see nothing change until they have voted with it.
+TEST_CASE("a loop that polls a barrier and a semaphore ends by either", "[device]") {
+  const auto polling = [](int wanted) {
+    return record("poll", [=] {
+      const Ref out = output("out", i32, {});
+      const Semaphore count = semaphores("count");
+      const Axis warpgroup = warpgroup_axis("warpgroup", 2);
+      run_scoped([&](Scope& scope) {
+        const Barrier never = scope.barrier("never");
+        on_warpgroups({}, [&] {
+          while_loop([&] { return ~never.test() & ~semaphore_peek(count, wanted); }, [] {});
+          out.store(7);
+        });
+        when(warpgroup == 1, [&] {
+          loop(3, [&](const Value&) {
+            loop(200, [](const Value&) { run_ptx("nanosleep.u32 10;"); });
+            semaphore_signal(count);
+          });
+        });
+      });
+    });
+  };
+  CHECK(run(polling(3), {}, {.seed = static_cast<uint64_t>(GENERATE(0, 1, 2))}).at("out") ==
+        Numbers{7});
+  if (!on_gpu()) CHECK_THROWS_AS(run(polling(4), {}, {.is_checked = false}), DeadlockError);
+}
+
 TEST_CASE("misuse of atomics, cluster views and tests") {
   refused("an atomic bit_and takes integers of 16 bits or more, not f32",
           [] { Elements(in_out("x", f32, {4})).atomic_and(1); });

@@ -101,7 +101,7 @@ void arrive_at_named_barrier(Warp& warp, uint64_t id, uint64_t threads, bool wai
         });
   }
   release_if_complete(cta, barrier);
-  vote ? warp.note_vote() : warp.note_effect();
+  vote ? warp.note_vote(id) : warp.note_effect();
 }
 
 Action decode_named_barrier(Decoder& d) {

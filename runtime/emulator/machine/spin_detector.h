@@ -43,9 +43,7 @@ class SpinDetector {
   void note_poll(Poll poll);
   /// Warps vote to agree on a test of an mbarrier, so a vote after one is part of the poll.
   void note_test() { has_tested_ = true; }
-  void note_vote() {
-    if (!has_tested_) note_effect();
-  }
+  bool has_tested() const { return has_tested_; }
   void note_write(size_t row, const RegisterFile& before) {
     if (lap_) lap_->old_rows.try_emplace(row, before.words(row));
   }

@@ -134,11 +134,14 @@ void Warp::wait(std::function<bool()> try_finish, std::function<std::string()> d
 
 void Warp::note_effect() {
   spin_detector_.note_effect();
+  spun_on_.reset();
+  voted_at_.reset();
   ++cta_.machine().effects;
 }
 
-void Warp::note_vote() {
-  spin_detector_.note_vote();
+void Warp::note_vote(size_t barrier) {
+  if (!spin_detector_.has_tested() && !voted_at_) return note_effect();
+  voted_at_ = barrier;
   ++cta_.machine().effects;
 }
 
@@ -306,11 +309,26 @@ void Warp::count_poll(const Poll& poll) {
   machine.longest_spin = std::max(machine.longest_spin, idle_polls_);
 }
 
+bool Warp::is_settled() const {
+  return spun_on_ && std::ranges::none_of(*spun_on_, &Poll::has_changed);
+}
+
 void Warp::park(std::vector<Poll> polls) {
   const auto shared = std::make_shared<const std::vector<Poll>>(std::move(polls));
+  if (voted_at_) spun_on_ = shared;
+  // A warp that it votes with may poll other words, and cannot go on without it.
+  const auto has_news = [this](const Warp& other) {
+    return other.live_ != 0 && other.voted_at_ == voted_at_ && !other.is_settled();
+  };
+  const auto wakes = [=, this] {
+    if (std::ranges::none_of(*shared, &Poll::has_changed))
+      return voted_at_ && std::ranges::any_of(cta_.warps, has_news);
+    spun_on_.reset();
+    return true;
+  };
   paths_.front().wait =
       Wait{.instruction = shared->empty() ? instruction_ : shared->front().origin.instruction,
-           .try_finish = [=] { return std::ranges::any_of(*shared, &Poll::has_changed); },
+           .try_finish = wakes,
            .describe = [=] { return describe_spin(*shared); },
            .polls_memory = std::ranges::count(*shared, Poll::Kind::memory, &Poll::kind) > 0,
            .is_parked = true};

@@ -104,7 +104,7 @@ class Warp {
   /// The current instruction did something that others can see, so it is not part of a spin.
   void note_effect();
   /// An effect, unless it only shares the result of a `note_test`.
-  void note_vote();
+  void note_vote(size_t barrier);
   void note_test() { spin_detector_.note_test(); }
   /// The current instruction read something that a spin could be waiting on.
   void note_poll(const Poll& poll) {
@@ -158,6 +158,8 @@ class Warp {
   void close_loop();
   void count_poll(const Poll& poll);
   void park(std::vector<Poll> polls);
+  /// Whether it spins with other warps, and has seen nothing new since it found that out.
+  bool is_settled() const;
   void write_row(size_t index, const Values& values, int shift);
   void fill_row(size_t index, uint32_t value);
 
@@ -179,6 +181,9 @@ class Warp {
   int idle_polls_ = 0;
   uint64_t progress_seen_ = 0;
   Poll first_idle_poll_;
+  // Since its last effect: the barrier of its votes, and what it polled when it was last parked.
+  std::optional<size_t> voted_at_;
+  std::shared_ptr<const std::vector<Poll>> spun_on_;
 };
 
 }  // namespace inlay::emulator
