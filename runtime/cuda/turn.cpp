@@ -80,6 +80,12 @@ class CudaTurn final : public Turn {
     known->last = capture.leaves;
   }
 
+  std::optional<uint64_t> holder(BackendStream& stream) override {
+    const ContextScope scope(context_);
+    const InGraph* known = find(CapturePoint(stream.native_handle()));
+    return known != nullptr ? std::optional(known->capture) : std::nullopt;
+  }
+
  private:
   struct InGraph {
     uint64_t capture;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -102,6 +103,8 @@ class Turn {
 
   virtual void take(BackendStream& stream, bool is_capturing) = 0;
   virtual void pass(BackendStream& stream, bool is_capturing) = 0;
+  /// Of a stream that is being captured: its capture's id, if that has taken this turn.
+  virtual std::optional<uint64_t> holder(BackendStream& /*stream*/) { return std::nullopt; }
 };
 
 /// One device. Any thread may call it; its streams and modules may outlive it.
@@ -159,10 +162,7 @@ class Backend {
   virtual std::string enable_peer_access(Backend& peer) = 0;
 
   /// CollectiveOrder's, under its lock.
-  struct Turns {
-    std::vector<std::unique_ptr<Turn>> shares;
-    size_t last_sharers = 0;
-  } turns;
+  std::vector<std::unique_ptr<Turn>> turns;
 
  private:
   std::shared_ptr<FaultBoard> faults_;

@@ -1,5 +1,6 @@
 #include "inlay/runtime/launch/collective_order.h"
 
+#include <algorithm>
 #include <fmt/format.h>
 
 namespace inlay::detail {
@@ -15,6 +16,29 @@ std::mutex& order_mutex() {
 bool is_legacy_default(const StreamState& stream) {
   return stream.queue().is_borrowed() &&
          reinterpret_cast<uintptr_t>(stream.queue().native_handle()) <= 1;
+}
+
+// Graphs that wait for each other must not share a turn: replayed, the second would wait for the
+// first to pass it. So once they hold turns, each launch has to deal them out the same way.
+void check_deal(std::span<StreamState* const> sharers, const Backend& device) {
+  const auto holder = [&](size_t turn, size_t share) {
+    return device.turns[turn]->holder(sharers[share]->queue());
+  };
+  std::vector<std::optional<uint64_t>> graphs(sharers.size());
+  for (size_t share = 0; share < sharers.size(); ++share) {
+    for (size_t turn = 0; turn < device.turns.size() && !graphs[share]; ++turn)
+      graphs[share] = holder(turn, share);
+  }
+  if (std::ranges::count(graphs, graphs.front()) == std::ssize(graphs)) return;
+  for (size_t share = 0; share < sharers.size(); ++share) {
+    for (size_t turn = 0; turn < device.turns.size() && graphs[share]; ++turn) {
+      if (holder(turn, share).has_value() == (graphs[share] == graphs[turn % sharers.size()]))
+        continue;
+      throw ArgumentError(
+          "ranks share a GPU, and their graphs hold collective kernels that split it differently; "
+          "capture all the ranks into one graph, or each mesh into graphs of its own");
+    }
+  }
 }
 
 }  // namespace
@@ -35,10 +59,12 @@ void CollectiveOrder::check_streams(std::string_view kernel, std::span<const Str
   }
 }
 
-// Ranks that share a device each have a turn for their share of it.
+// A device has a turn for each of the most ranks that have shared it, and a launch deals them out
+// among its own. No rank takes a turn that another passes: replayed, it would wait for its peer.
 CollectiveOrder::CollectiveOrder(std::span<const Rank> ranks) : lock_(order_mutex()) {
   for (const Rank& rank : ranks) {
     Backend& device = *rank.stream->backend();
+    std::vector<StreamState*> captured;
     size_t sharers = 0;
     size_t share = 0;
     int64_t blocks = 0;
@@ -46,18 +72,17 @@ CollectiveOrder::CollectiveOrder(std::span<const Rank> ranks) : lock_(order_mute
       if (other.stream->backend().get() != &device) continue;
       if (&other == &rank) share = sharers;
       ++sharers;
+      if (other.is_capturing) captured.push_back(other.stream);
       blocks += other.blocks;
     }
     // Two of those fit side by side.
     if (2 * blocks <= device.info().sm_count) continue;
-    Backend::Turns& turns = device.turns;
-    while (turns.shares.size() < sharers) turns.shares.push_back(device.create_turn());
-    for (size_t other = 0; other < turns.shares.size(); ++other) {
-      if (other == share || (turns.last_sharers != sharers && other < turns.last_sharers))
-        turns.shares[other]->take(rank.stream->queue(), rank.is_capturing);
+    while (device.turns.size() < sharers) device.turns.push_back(device.create_turn());
+    if (share == 0 && sharers > 1 && captured.size() == sharers) check_deal(captured, device);
+    for (size_t own = share; own < device.turns.size(); own += sharers) {
+      device.turns[own]->take(rank.stream->queue(), rank.is_capturing);
+      turns_.emplace_back(rank, device.turns[own].get());
     }
-    if (share + 1 == sharers) turns.last_sharers = sharers;
-    turns_.emplace_back(rank, turns.shares[share].get());
   }
 }
 

@@ -23,7 +23,7 @@ class CollectiveOrder {
   /// Throws ArgumentError for streams on which the ranks could not run together.
   static void check_streams(std::string_view kernel, std::span<const Stream> streams);
 
-  /// Has the streams wait for their turns.
+  /// Has the streams wait for their turns. Throws ArgumentError if their graphs then could not run.
   explicit CollectiveOrder(std::span<const Rank> ranks);
   /// Call it once all ranks are enqueued.
   void pass_on() const;

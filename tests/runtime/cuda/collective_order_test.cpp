@@ -49,6 +49,31 @@ TEST_CASE_METHOD(HostProgram,
   }
 }
 
+// Replayed after the first rank's graph, the second's would wait for its own collective to end.
+TEST_CASE_METHOD(HostProgram, "no rank waits for a turn that another passes") {
+  const Mesh four = Mesh::split(gpu0, 4);
+  const Mesh two = Mesh::split(gpu0, 2);
+  CompiledKernel wide = meeting(25);
+  wide.signature.ranks = 4;
+  MeshInstance(wide, four)(1.0);
+  const MeshInstance instance(meeting(50), two);
+  detail::cuda::Graph::capture(two.streams(), [&] { instance(1.0); });
+  CHECK(driver.last_graph ==
+        std::vector<FakeNode>{
+            {"wait"}, {"wait", {0}}, {"kernel", {1}}, {"record", {2}}, {"record", {2}}});
+
+  const MeshInstance wider(wide, four);
+  const bool is_wider_first = GENERATE(false, true);
+  const auto both = [&] {
+    if (is_wider_first) wider(1.0);
+    instance(four.streams().first(2), 1.0);
+    wider(1.0);
+  };
+  CHECK_CONTAINS(
+      message_of<ArgumentError>([&] { detail::cuda::Graph::capture(four.streams(), both); }),
+      "split it differently");
+}
+
 TEST_CASE_METHOD(HostProgram, "C launches a collective with a stream for each rank") {
   Bundle written;
   written.add({"meets", {}, meeting(1)});
