@@ -31,7 +31,11 @@ int64_t excess_shared_bytes(const Kernel& kernel) try {
 }
 
 TuningConfig default_for_few_rows(const MatmulProblem& problem) {
-  return detail::default_config_within(problem, /*has_epilogue=*/true, /*most_registers=*/96);
+  TuningConfig config =
+      detail::default_config_within(problem, /*has_epilogue=*/true, /*most_registers=*/96);
+  // The weights are read once, and would push what the ranks exchange out of the L2 cache.
+  config.b_cache = CachePolicy::evict_first;
+  return config;
 }
 
 TuningConfig default_for(Sharing sharing, const MatmulProblem& problem, int ranks) {
@@ -71,10 +75,10 @@ void detail::require_two_consumers(const TuningConfig& config) {
   require(config.consumers == 2, "a collective matmul has 2 consumers");
 }
 
-void detail::add_helper(MatmulTiling& t) {
+void detail::add_helper(MatmulTiling& t, int64_t most_of_consumer) {
   const int64_t need = ceil_div(t.tile_registers(), 8) * 8;
   const int64_t consumer =
-      std::clamp<int64_t>(std::max(need + 32, std::min<int64_t>(need + 72, 200)), 128, 232);
+      std::clamp<int64_t>(std::max(need + 32, std::min(need + 72, most_of_consumer)), 128, 232);
   const int64_t rest = register_pool - 2 * consumer;
   t.own_producer_registers = std::min(producer_registers(t), rest / 16 * 8);
   t.helper_registers = std::min<int64_t>(rest - *t.own_producer_registers, 136);

@@ -23,7 +23,8 @@ void check_collective(Sharing sharing, const MatmulProblem& problem, int ranks, 
 void require_two_consumers(const TuningConfig& config);
 
 /// Gives each CTA a helper, with the registers that the others can spare.
-void add_helper(MatmulTiling& t);
+/// A consumer has more than `most_of_consumer` only if its tile needs them.
+void add_helper(MatmulTiling& t, int64_t most_of_consumer = 200);
 void on_helper(const MatmulTiling& t, const Body& body);
 /// How many of a thread's registers may hold loads in flight: a power of two.
 int64_t room_in(int64_t registers);

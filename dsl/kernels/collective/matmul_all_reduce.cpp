@@ -83,7 +83,7 @@ void reduce_few_rows(const MatmulTiling& t, MatmulTiling partial, int ranks) {
 
 void reduce_many_rows(const MatmulTiling& t, MatmulTiling partial, int ranks) {
   constexpr int64_t rows_of_item = 4;
-  add_helper(partial);
+  detail::SlotSums::add_helper(partial);
   const MatmulOperands x(t, detail::Sharing::summed, ranks);
   const ReducedOutput out(t, x.out);
   const detail::PartialProduct product(partial, x, ranks);

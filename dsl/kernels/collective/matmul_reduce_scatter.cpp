@@ -29,7 +29,7 @@ void scatter_few_rows(const MatmulTiling& t, MatmulTiling partial, int ranks,
 
 void scatter_many_rows(const MatmulTiling& t, MatmulTiling partial, int ranks,
                        const std::optional<Epilogue>& epilogue) {
-  add_helper(partial);
+  detail::SlotSums::add_helper(partial);
   const PieceShape piece = detail::SlotSums::piece_of(partial, ranks, t.piece_columns);
   const MatmulOperands x(t, detail::Sharing::scattered, ranks);
   const ScatteredOutput out(t, x.out, piece, epilogue);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "inlay/dsl/debug.h"
+#include "inlay/dsl/kernels/collective/announcements.h"
 #include "inlay/dsl/math.h"
 #include "inlay/dsl/schedules/tickets.h"
 
@@ -62,6 +63,12 @@ class SlotSums::Order : public parts::Scheduler {
   const SlotSums& sums_;
 };
 
+// The consumers run no epilogue while they hold a tile.
+void SlotSums::add_helper(MatmulTiling& partial) {
+  if (partial.loads_by_tma()) partial.own_producer_registers = 40;
+  detail::add_helper(partial, /*most_of_consumer=*/184);
+}
+
 PieceShape SlotSums::piece_of(const MatmulTiling& partial, int64_t ranks, int64_t columns) {
   return piece_in_band(partial, ranks, columns, room_in(partial.helper_registers));
 }
@@ -93,42 +100,43 @@ void SlotSums::run(const Value& count,
     const RollCall roll(scope, p.tiling.cluster.size() * p.tiling.cluster_size());
     const WarpgroupTickets tickets(scope, p.tiling.warpgroup);
     const Barrier multiplied = scope.barrier("multiplied", p.t.consumers);
-    const auto add_up = [&](int64_t room) {
-      when(roll.is_complete(), [&] {
-        // A ticket that a helper drew ahead would be kept from the consumers at the end.
-        const auto take = [&](const Value& item) {
-          named_scope("add up", [&] { work(item, room); });
-        };
-        tickets.for_each(tickets.draw(), count.as(i32), take, NextTicket::after);
+    const Announcements announcements(scope, p, arrived_);
+    const auto take = [&](int64_t room, const Value& item) {
+      named_scope("add up", [&] { work(item, room); });
+    };
+    // While its consumers multiply, a helper must not block: a peer may wait for what they post.
+    const Var ticket(constant(i32, -1));
+    const auto draw = [&] { when(roll.is_complete(), [&] { ticket.store(tickets.draw()); }); };
+    const auto help = [&] {
+      const Value is_over = multiplied.test();
+      announcements.pass_on();
+      when(ticket.load() < 0, draw);
+      const Value item = max(ticket.load(), 0);
+      const Value has_item = (ticket.load() >= 0) & (item < count.as(i32));
+      when(has_item, [&] {
+        when(is_over | has_arrived(item), [&] {
+          take(room_in(p.t.helper_registers), item);
+          ticket.store(-1);
+        });
       });
+      return has_item | ~is_over;
     };
     on_helper(p.t, [&] {
       roll.answer();
-      while_loop([&] { return ~multiplied.test() & ~roll.is_complete(); }, [] {});
-      add_up(room_in(p.t.helper_registers));
+      while_loop(help, [] {});
     });
 
-    // A tile is announced once its copies have had time to land: its counter and owner, or -1.
-    const Var unannounced(constant(i32, -1));
-    const auto announce = [&] {
-      const Value tile = unannounced.load();
-      when(tile >= 0, [&] {
-        wait_smem_to_gmem();
-        semaphore_signal(remote_ref(arrived_, max(tile, 0) % p.ranks)[max(tile, 0) / p.ranks]);
-        unannounced.store(-1);
-      });
-    };
     const auto prepare = [&](const WorkItem&, const parts::TileCorner&,
                              parts::MainloopHooks& hooks) {
-      // While one consumer waits for its signal to leave, the other has the tensor cores.
+      // By then the last tile's copies have landed.
       hooks.each_step = [&](const Step& step) {
-        when(step.index == 2 + 6 * p.tiling.warpgroup, announce);
+        when(step.index == 3, [&] { announcements.post(); });
       };
       p.meet_ranks_late(hooks);
     };
     const auto write = [&](const Ref& sums, const WorkItem& tile, const parts::TileCorner& at) {
-      announce();
       wait_for_ranks();
+      announcements.post();
       const Ref slot = remote_ref(slots_, *tile.group)[p.rank];
       const auto send = [&](const Ref& subtile, const Value& row, const Value& column) {
         copy_smem_to_gmem(subtile,
@@ -137,31 +145,47 @@ void SlotSums::run(const Value& count,
                           {p.t.out_cache});
       };
       matmul.store.hand_over(sums, p.x.m, p.x.n, at, send);
-      unannounced.store((counter_of(tile) * p.ranks + *tile.group).as(i32));
+      announcements.note(*tile.group, counter_of(tile));
     };
     matmul.multiply(Order(*this), {prepare, write});
     matmul.mainloop.on_consumers([&] {
-      announce();
+      draw();
+      announcements.signal();
       multiplied.arrive();
-      add_up(64);
+      when(ticket.load() >= 0,
+           [&] { tickets.for_each(ticket.load(), count.as(i32), std::bind_front(take, 64)); });
     });
   });
+}
+
+WorkItem SlotSums::tile_of(const Value& band) const {
+  return tiles_.at((band / (tile_rows() / band_rows_)).as(i64));
+}
+
+Value SlotSums::signals() const {
+  const parts::Tiling& tiling = product_.tiling;
+  const int64_t of_tile = product_.ranks * (tile_rows() / tiling.m) * (tile_columns() / tiling.n);
+  return ((halves_ > 1 ? column_tiles() : constant(i64, 1)) * of_tile).as(i32);
+}
+
+Value SlotSums::has_arrived(const Value& item) const {
+  const Var result(constant(boolean, false));
+  when(item < bands().as(i32),
+       [&] { result.store(semaphore_peek(arrived_[counter_of(tile_of(item))], signals())); });
+  return result.load();
 }
 
 Value SlotSums::add_up(const Value& band, const PieceShape& piece, int64_t room,
                        const Finish& finish) const {
   const PartialProduct& p = product_;
   const int64_t bands = tile_rows() / band_rows_;
-  const WorkItem tile = tiles_.at((band / bands).as(i64));
+  const WorkItem tile = tile_of(band);
   const Value tile_row = tile.row / p.tiling.cluster_m();
   const Value top = tile_row * tile_rows() + (band % bands).as(i64) * band_rows_;
   const Value left = tile.column / p.tiling.cluster_n() * tile_columns();
   const Value columns = p.x.n / halves_;
   when((top < rows_) & (left < columns), [&] {
-    const int64_t signals = p.ranks * (tile_rows() / p.tiling.m) * (tile_columns() / p.tiling.n);
-    semaphore_wait(arrived_[counter_of(tile)],
-                   ((halves_ > 1 ? column_tiles() : constant(i64, 1)) * signals).as(i32),
-                   {.decrement = false});
+    semaphore_wait(arrived_[counter_of(tile)], signals(), {.decrement = false});
     loop({top, min(top + band_rows_, rows_), piece.rows}, [&](const Value& row) {
       loop({left, min(left + tile_columns(), columns), piece.columns}, [&](const Value& column) {
         const Slice down = slice(row, piece.rows);

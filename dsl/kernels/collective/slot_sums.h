@@ -14,6 +14,8 @@ class SlotSums {
   using Finish =
       std::function<void(const Slice& rows, const Slice& columns, const ScatteredOutput::Sums&)>;
 
+  /// In place of `add_helper`: this one gets more of the registers.
+  static void add_helper(MatmulTiling& partial);
   /// What a helper finishes at a time. With `columns` of 0, it picks them.
   static PieceShape piece_of(const MatmulTiling& partial, int64_t ranks, int64_t columns);
 
@@ -44,6 +46,10 @@ class SlotSums {
   Value column_tiles() const { return ceil_div(product_.x.n, tile_columns()); }
   /// A gated piece takes two tiles, so a whole row of those has one counter.
   Value counter_of(const parts::WorkItem& tile) const;
+  parts::WorkItem tile_of(const Value& band) const;
+  /// What a counter reaches once all its parts have arrived.
+  Value signals() const;
+  Value has_arrived(const Value& item) const;
 
   const PartialProduct& product_;
   Value rows_;
