@@ -84,14 +84,6 @@ std::vector<int64_t> register_budgets(ir::KernelOp budgeted) {
   return equal_shares;
 }
 
-std::string describe_overlap(const CompiledKernel& compiled) {
-  if (compiled.launch.overlaps) return "with the launch before";
-  if (compiled.signature.ranks > 1)
-    return "none: overlap_launches is ignored, as the kernel has several ranks";
-  return "none: overlap_launches is ignored, as CTAs wait for each other at " +
-         ir::line_of(compiled.launch.first_wait);
-}
-
 std::string describe_resources(const Kernel& kernel, const CompileOptions& options) {
   const CompiledKernel compiled = detail::compile_afresh(kernel, options);
   const detail::LaunchRecipe& launch = compiled.launch;
@@ -114,8 +106,7 @@ std::string describe_resources(const Kernel& kernel, const CompileOptions& optio
   }
   text +=
       ir::describe_plan(kernel_of(routed.module()), kernel_of(*KernelModule::of(kernel).module));
-  if (options.overlap_launches)
-    text += fmt::format("overlap        {}\n", describe_overlap(compiled));
+  if (launch.overlaps) text += "overlap        with the launch before\n";
   if (!routed.remarks.empty()) {
     text += fmt::format("copies by threads, which are slower than TMA's\n  {}\n",
                         fmt::join(routed.remarks, "\n  "));

@@ -32,6 +32,9 @@ void FaultReporter::report(const Fault& fault, Value seen) {
   store_if(traps, ".relaxed.sys", flags, offsetof(FaultFlags, trapped), b_.int32(1));
   store_if(is_first, ".release.sys", flags, offsetof(FaultFlags, raised), b_.int32(1));
   b_.ptx("fence.acq_rel.sys;");
+  const Value count = b_.load_field(".relaxed.sys", flags, offsetof(FaultFlags, count), 64);
+  b_.ptx_if(b_.bit_and(is_first, b_.ne(count, 0)), "red.relaxed.gpu.global.add.u32 [$0], 1;",
+            count);
   // `trap` is a branch to ptxas, which then ignores the roles' register budgets, and spills.
   store_if(traps, "", b_.int64(0), 0, b_.int32(0));
 }

@@ -4,10 +4,13 @@
 #include "inlay/compiler/ir/checker_notes.h"
 #include "inlay/compiler/ir/diagnostics.h"
 #include "inlay/compiler/lowering/barriers.h"
+#include "inlay/compiler/lowering/ops.h"
 
 namespace inlay::ir {
 
 using inlay::detail::ControlBlock;
+using inlay::detail::FaultCount;
+using inlay::detail::FaultFlags;
 using inlay::detail::FaultKind;
 using Kind = Emitter::ParameterKind;
 using Poll = DeviceChecks::Poll;
@@ -70,6 +73,7 @@ LaunchProtocol::LaunchProtocol(Emitter& emitter, DeviceChecks& checks, FaultRepo
                     host_expression);
   }
   epoch_ = b_.create_slot(b_.getI32Type());
+  if (ranks_ > 1) entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
 }
 
 // Nothing waits for the load until a semaphore is used, or the launch ends.
@@ -84,10 +88,31 @@ void LaunchProtocol::enter() {
         fmt::format("red.relaxed.gpu.global.or.b32 [$0+{}], $1;", offsetof(ControlBlock, id_ones)),
         {word, b_.bit_xor(launch_id(), b_.mul(thread, -1))});
   });
-  if (ranks_ > 1) entered_peers_ = b_.create_slot(b_.getI32Type(), 0);
+  if (!b_.launch.overlaps) return;
+  // Each role may have a wait of its own.
+  has_greeted_ = false;
+  greet();
+  if (ranks_ > 1 && lets_next_start_early(b_)) tell_if_resident();
+}
+
+void LaunchProtocol::tell_if_resident() {
+  b_.when(b_.eq(b_.thread.index, 32), [&] {
+    const Value last = b_.sub(b_.special_register("nctaid.x"), 1);
+    const Value earlier = b_.ptx_value(
+        "atom.relaxed.gpu.global.inc.u32 $0, [$1], $2;",
+        {b_.add(control_block(), offsetof(ControlBlock, started_blocks)), last}, b_.getI32Type());
+    b_.when(b_.eq(earlier, last), [&] {
+      b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) {
+        b_.ptx("st.relaxed.sys.global.b32 [$0], $1;",
+               {word_address(offsetof(ControlBlock, resident), rank, b_.parameter(Kind::rank)),
+                b_.add(epoch(), 1)});
+      });
+    });
+  });
 }
 
 void LaunchProtocol::greet_before(Operation* op) {
+  if (b_.launch.overlaps) return;
   const bool only_sets_up = isa<InitBarriersOp, SyncOp, ProxyFenceOp, AllocOp, TensorMapOp>(op) ||
                             op->hasTrait<Declaration>() || (isPure(op) && op->getNumRegions() == 0);
   auto store = dyn_cast<StoreOp>(op);
@@ -104,7 +129,10 @@ void LaunchProtocol::greet() {
       b_.launch.needs_residency ? b_.eq(b_.special_register("ctaid.x"), 0) : b_.truth(true);
   b_.when(b_.bit_and(b_.lt(b_.thread.index, 32), speaks), [&] { pass_on_earlier_fault(); });
   b_.when(b_.bit_and(b_.lt(b_.thread.index, ranks_), speaks), [&] {
-    b_.ptx("st.release.sys.global.b64 [$0], $1;",
+    // A release waits microseconds for the SM's loads. Scratch needs none: only earlier launches
+    // have touched it, and their accesses are over.
+    if (!waits_until_done_) b_.ptx((note_prefix + "launched;").str());
+    b_.ptx(fmt::format("st.{}.sys.global.b64 [$0], $1;", waits_until_done_ ? "release" : "relaxed"),
            {entry_address(b_.resize(b_.thread.index, 64), b_.parameter(Kind::rank), epoch()),
             entry_word(epoch())});
   });
@@ -112,10 +140,21 @@ void LaunchProtocol::greet() {
 
 // What another kernel has spoilt, unknown to the host so far, is about to go to the peers.
 void LaunchProtocol::pass_on_earlier_fault() {
-  const Value flags = b_.parameter(Kind::fault_flags);
-  const Value is_raised =
-      b_.ne(b_.load_field(".relaxed.sys", flags, offsetof(inlay::detail::FaultFlags, raised)), 0);
-  report_if_failed(b_.select(is_raised, b_.add(b_.resize(b_.parameter(Kind::rank), 32), 1), 0));
+  const Value count = b_.parameter(Kind::fault_count);
+  const Value heard = b_.load_field(".relaxed.gpu", count, offsetof(FaultCount, heard));
+  const Value next = b_.add(b_.load_field(".relaxed.gpu", count, offsetof(FaultCount, raised)), 1);
+  const Value has_news =
+      b_.ptx_value("vote.sync.any.pred $0, $1, -1;", b_.ne(heard, next), b_.getI1Type());
+  b_.when(has_news, [&] {
+    b_.ptx("fence.acq_rel.sys;");
+    const Value flags = b_.parameter(Kind::fault_flags);
+    const Value is_raised =
+        b_.ne(b_.load_field(".relaxed.sys", flags, offsetof(FaultFlags, raised)), 0);
+    b_.ptx_if(b_.negate(is_raised),
+              fmt::format("st.relaxed.gpu.global.b32 [$0+{}], $1;", offsetof(FaultCount, heard)),
+              {count, next});
+    report_if_failed(b_.select(is_raised, b_.add(b_.resize(b_.parameter(Kind::rank), 32), 1), 0));
+  });
   b_.ptx("bar.warp.sync -1;");
 }
 
@@ -189,7 +228,8 @@ void LaunchProtocol::finish_launch() {
   if (waits_until_done_) {
     b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) {
       b_.ptx("st.release.sys.global.b32 [$0], $1;",
-             {done_address(rank, b_.parameter(Kind::rank)), b_.add(epoch(), 1)});
+             {word_address(offsetof(ControlBlock, done), rank, b_.parameter(Kind::rank)),
+              b_.add(epoch(), 1)});
     });
     b_.repeat(b_.int64(0), ranks_, 1, [&](Value rank) { await_done(rank); });
     // A peer may have failed since, with this rank's operands still to write.
@@ -222,7 +262,8 @@ Value LaunchProtocol::reach(Value rank) {
   if (ranks_ == 1) return peer;
   const Value known = b_.load_slot(entered_peers_);
   const Value bit = b_.shl(b_.int32(1), b_.resize(peer, 32));
-  b_.when(b_.eq(b_.bit_and(known, bit), 0), [&] {
+  const Value is_new = has_met_ranks ? b_.truth(false) : b_.eq(b_.bit_and(known, bit), 0);
+  b_.when(is_new, [&] {
     const Value has_entered = await_entry(peer);
     b_.ptx("fence.proxy.async.global;");
     b_.store_slot(entered_peers_, b_.bit_or(known, b_.select(has_entered, bit, 0)));
@@ -233,13 +274,24 @@ Value LaunchProtocol::reach(Value rank) {
 
 // Each lane looks for a rank, so those that have entered cost one look together.
 void LaunchProtocol::await_ranks() {
-  if (ranks_ == 1) return;
+  if (ranks_ == 1 || std::exchange(has_met_ranks, true)) return;
   const int64_t all = (int64_t{1} << ranks_) - 1;
   const auto look = [&] {
     const Value current = load_epoch();
     const Value rank = b_.resize(b_.min(b_.reread_register("laneid"), ranks_ - 1), 64);
+    const Value resident =
+        lets_next_start_early(b_)
+            ? b_.ptx_value("ld.relaxed.sys.global.b32 $0, [$1];",
+                           word_address(offsetof(ControlBlock, resident), {}, rank),
+                           b_.getI32Type())
+            : Value();
     const Value word = b_.ptx_value("ld.acquire.sys.global.b64 $0, [$1];",
                                     entry_address({}, rank, current), b_.getI64Type());
+    if (resident) {
+      b_.when(b_.ptx_value("vote.sync.all.pred $0, $1, -1;", b_.eq(resident, b_.add(current, 1)),
+                           b_.getI1Type()),
+              [&] { let_next_start(b_); });
+    }
     const Value seen = b_.ptx_value("vote.sync.ballot.b32 $0, $1, -1;",
                                     b_.eq(word, entry_word(current)), b_.getI32Type());
     b_.ptx("bar.warp.sync -1;");
@@ -416,13 +468,13 @@ Value LaunchProtocol::await_entry(Value rank) {
   return agrees;
 }
 
-Value LaunchProtocol::done_address(Value owner, Value speaker) {
+Value LaunchProtocol::word_address(size_t array, Value owner, Value speaker) {
   return b_.add(control_block(owner),
-                b_.add(b_.mul(speaker, counter_bytes), offsetof(ControlBlock, done)));
+                b_.add(b_.mul(speaker, counter_bytes), static_cast<int64_t>(array)));
 }
 
 void LaunchProtocol::await_done(Value rank) {
-  const Value address = done_address({}, rank);
+  const Value address = word_address(offsetof(ControlBlock, done), {}, rank);
   const Value wanted = b_.add(epoch(), 1);
   checks_.spin({FaultKind::peer_exit_deadline, b_.resize(rank, 32), wanted}, [&]() -> Poll {
     // The difference stays right when the counts wrap.

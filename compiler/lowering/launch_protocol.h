@@ -10,6 +10,9 @@
 // outstanding. The epoch and the clearing use plain loads and stores, so that the checker proves
 // all this.
 //
+// Ranks may share a GPU, where the early CTAs of an overlapping launch could take the SMs that a
+// peer needs. So a CTA lets that launch start only if it sees that all ranks' CTAs have started.
+//
 // The host cannot see when graphs run. So each CTA also leaves its launch's id in the
 // ControlBlock on entry, and on exit looks there for another launch's, and for any rank's fault.
 #pragma once
@@ -25,9 +28,11 @@ class LaunchProtocol {
   void enter();
   void leave();
   /// Takes each op of the kernel's body in turn. Entering is told to the peers as late as may be,
-  /// since it takes a warp microseconds, which the CTA's first barrier would wait for.
+  /// since it takes a warp a microsecond or more, which the CTA's first barrier would wait for.
   void greet_before(Operation* op);
   void await_ranks();
+  /// Set while the ops that are lowered come after an `await_ranks` of their warpgroup.
+  bool has_met_ranks = false;
 
   /// Checks a rank of the kernel, and waits until it has entered. A rank that must not be touched
   /// gives this one instead. Null passes through.
@@ -56,6 +61,7 @@ class LaunchProtocol {
   Value address_of(const Counter& counter, Value rank = {});
 
   void greet();
+  void tell_if_resident();
   void pass_on_earlier_fault();
   /// The same in all CTAs of a launch, and different in another launch of the instance.
   Value launch_id();
@@ -70,7 +76,8 @@ class LaunchProtocol {
   Value entry_word(Value epoch);
   /// Returns whether it has entered, with the same call.
   Value await_entry(Value rank);
-  Value done_address(Value owner, Value speaker);
+  /// Of the word for `speaker` in one of the ControlBlock's arrays.
+  Value word_address(size_t array, Value owner, Value speaker);
   void await_done(Value rank);
 
   Emitter& b_;

@@ -4,16 +4,19 @@
 namespace inlay::ir {
 namespace {
 
-constexpr const char* let_next_start = "griddepcontrol.launch_dependents;";
-
 bool holds_next_launch(Emitter& b) { return !b.kernel.getOps<HoldNextLaunchOp>().empty(); }
 
 }  // namespace
 
-// The next launch starts only once every CTA has got here, so it takes no SM that these need.
+void let_next_start(Emitter& b) { b.ptx("griddepcontrol.launch_dependents;"); }
+
+bool lets_next_start_early(Emitter& b) { return b.launch.overlaps && !holds_next_launch(b); }
+
+// The next launch starts only once every CTA has got here, so it takes no SM that these need. The
+// launch protocol sees to the same for peers, which may share the GPU.
 void start_overlap(Emitter& b) {
   b.launch.overlaps = has_op(b.kernel, llvm::IsaPred<FollowOp>);
-  if (b.launch.overlaps && !holds_next_launch(b)) b.ptx(let_next_start);
+  if (lets_next_start_early(b) && !b.launch.waits_for_peers) let_next_start(b);
 }
 
 // A map is a parameter, which no earlier kernel can be writing. The first warps set up barriers.
@@ -31,7 +34,8 @@ void release_held_launch(Emitter& b, CopyOutWaitOp wait) {
   const auto rest = llvm::make_range(std::next(wait->getIterator()), wait->getBlock()->end());
   const bool is_last = !wait->getParentOfType<scf::ForOp>() && !wait->getParentOfType<RepeatOp>() &&
                        llvm::all_of(rest, llvm::IsaPred<SyncOp, ReleaseOp, scf::YieldOp>);
-  if (is_last && b.launch.overlaps && holds_next_launch(b)) b.ptx(let_next_start);
+  if (is_last && b.launch.overlaps && holds_next_launch(b) && !b.launch.waits_for_peers)
+    let_next_start(b);
 }
 
 void lower(Emitter& b, FollowOp /*op*/) { b.ptx("griddepcontrol.wait;"); }

@@ -69,6 +69,7 @@ class Lowering {
 
   void lower_block(Block& block) {
     const FactsInBranch narrowed(b_.facts, block);
+    const llvm::SaveAndRestore met(protocol_.has_met_ranks);
     announce_bodies(b_, block);
     for (Operation& op : block) {
       if (&block == b_.kernel.getBody()) protocol_.greet_before(&op);

@@ -54,12 +54,9 @@ void end_prologue(Block& block, bool may_enter_loop) {
 }  // namespace
 
 LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options) {
-  // The early CTAs of the next launch could take the SMs that a partner needs.
-  const auto awaits = [](Operation* op) { return effects_of(op).waits_for == Work::semaphore; };
-  const bool has_partners = kernel.axis_size(Level::rank) > 1 || has_op(kernel, awaits);
   // A wait also starts the profile's log and the launch protocol, which are done once.
   const bool may_repeat = !options.profile && !has_workspace(kernel);
-  if (options.overlap_launches && !has_partners) end_prologue(*kernel.getBody(), may_repeat);
+  if (options.overlap_launches) end_prologue(*kernel.getBody(), may_repeat);
   return success();
 }
 

@@ -46,7 +46,7 @@ std::shared_ptr<const CompiledKernel> follower_kernel(int ranks) {
       fmt::format(R"(
 .reg .b32 any, seen, state;
 .reg .b64 a, b, flags;
-.reg .pred is_sound, is_own, is_empty, traps;
+.reg .pred is_sound, is_own, is_empty, is_counted, traps;
 red.relaxed.gpu.global.max.s64 [%word3], %word2;
 mov.b32 any, 0;
 {looks}setp.eq.b32 is_sound, any, 0;
@@ -68,12 +68,16 @@ ld.global.b64 flags, [%word0+{flags}];
 setp.ne.b64 traps, %word1, 0;
 @traps st.relaxed.sys.global.b32 [flags+{trapped}], 1;
 st.release.sys.global.b32 [flags], 1;
+ld.relaxed.sys.global.b64 a, [flags+{count}];
+setp.ne.b64 is_counted, a, 0;
+@is_counted red.release.sys.global.add.u32 [a], 1;
 fence.acq_rel.sys;
 @traps bra fatal;)",
                   fmt::arg("looks", looks), fmt::arg("state", offsetof(FaultReport, state)),
                   fmt::arg("abandoned", static_cast<int>(FaultKind::abandoned)),
                   fmt::arg("raised", int{FaultReport::raised}),
                   fmt::arg("flags", offsetof(FaultReport, flags)),
+                  fmt::arg("count", offsetof(FaultFlags, count)),
                   fmt::arg("trapped", offsetof(FaultFlags, trapped))));
 }
 

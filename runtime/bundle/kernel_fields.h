@@ -45,7 +45,7 @@ void fields(auto& archive, TensorMapRecipe& map) {
 
 void fields(auto& archive, Parameter& parameter) {
   using enum Parameter::Kind;
-  archive.between(parameter.kind, address, archive.format() >= 2 ? formula : tensor_map);
+  archive.between(parameter.kind, address, archive.format() >= 2 ? fault_count : tensor_map);
   archive(parameter.index, parameter.of_every_rank);
   if (parameter.kind == table) archive(parameter.count);
 }

@@ -29,6 +29,16 @@ std::shared_ptr<const FaultBoard::Mailbox> FaultBoard::open(
 
 void FaultBoard::prepare(Backend& device) { reserve_slot(device).unlock(); }
 
+DeviceAddress FaultBoard::count_address(Backend& device) {
+  std::call_once(has_count_, [&] {
+    prepare(device);
+    const DeviceAddress count = device.allocate(sizeof(FaultCount));
+    device.zero_fresh(count, sizeof(FaultCount));
+    std::atomic_ref(flags_.load()->count) = count;
+  });
+  return flags_.load()->count;
+}
+
 std::unique_lock<std::mutex> FaultBoard::reserve_slot(Backend& device) {
   std::unique_lock lock(mutex_);
   if (!free_slots_.empty()) return lock;

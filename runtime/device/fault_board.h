@@ -29,6 +29,8 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
 
   /// Makes sure that the device has its FaultFlags.
   void prepare(Backend& device);
+  /// The address of its FaultCount, which the first call allocates.
+  DeviceAddress count_address(Backend& device);
   /// Of work that the host has cut short. It counts as a fault until it is thrown or withdrawn.
   void post(const std::exception_ptr& error);
   void withdraw(const std::exception_ptr& error);
@@ -96,6 +98,7 @@ class FaultBoard : public std::enable_shared_from_this<FaultBoard> {
   std::atomic<DeviceAddress> flags_address_ = 0;
   std::atomic<bool> is_lowering_ = false;
   std::atomic<bool> has_heard_ = false;
+  std::once_flag has_count_;
   std::mutex mutex_;
   std::vector<Slot> slots_;
   std::vector<size_t> free_slots_;

@@ -50,7 +50,8 @@ struct Parameter {
     /// 8 bytes for each of `count` operands from `index`: their addresses. The first one's
     /// `address` and tensor maps then start from the lowest of those.
     table,
-    formula,  ///< 8 bytes: the value of formula `index`.
+    formula,      ///< 8 bytes: the value of formula `index`.
+    fault_count,  ///< 8 bytes: the address of the device's FaultCount.
   };
 
   Kind kind = Kind::address;

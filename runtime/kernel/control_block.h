@@ -43,6 +43,13 @@ struct Fault {
 struct FaultFlags {
   uint32_t raised;   ///< There is a fault that the host has not been told of.
   uint32_t trapped;  ///< A kernel has ended the context, so that the host has to notice.
+  uint64_t count;    ///< The address of the device's FaultCount, or 0 while it has none.
+};
+
+/// In device memory. A kernel takes 4 us to read the FaultFlags, and this tells when it need not.
+struct FaultCount {
+  uint32_t raised;  ///< Goes up after each fault's flag is raised, in the order of its stream.
+  uint32_t heard;   ///< One more than `raised` was when a kernel last found the flag lowered.
 };
 
 /// One rank's mailbox, in mapped host memory, which the host can read without the driver and after
@@ -76,6 +83,9 @@ struct ControlBlock {
   // on. An entry has the call's digest in its high half, and is banked since a peer may be ahead.
   std::array<std::array<uint64_t, max_ranks>, 2> entered;
   std::array<uint32_t, max_ranks> done;
+  /// If launches overlap, it also writes that here, once all its CTAs have started.
+  std::array<uint32_t, max_ranks> resident;
+  uint32_t started_blocks;
 };
 
 /// What `debug_print` writes to. Its records follow it, in 64-bit words: one more than an index

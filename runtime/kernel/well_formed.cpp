@@ -119,9 +119,6 @@ void check_well_formed(const CompiledKernel& kernel) {
   require(is_well_formed(kernel.launch.blocks, kernel.signature), "the grid");
   require(is_well_formed(kernel.launch.formulas, kernel.signature), "a formula");
   require(kernel.launch.cluster_size >= 1, "the cluster size");
-  // The early CTAs of the next launch could take the SMs that a partner needs.
-  const bool has_partners = kernel.launch.needs_residency || kernel.signature.ranks > 1;
-  require(!kernel.launch.overlaps || !has_partners, "the overlap of its launches");
   for (const ExtentSpec& extent : kernel.signature.extents) {
     require(extent.multiple_of >= 1 && extent.max >= 0, "an extent");
   }

@@ -386,6 +386,10 @@ size_t InstanceState::lay_out(ParameterBlock& block, size_t offset, const Parame
       return block.fix(offset, rank.mailbox->address);
     case Kind::fault_flags:
       return block.fix(offset, loaded_->ranks[source].device->faults().flags_address());
+    case Kind::fault_count: {
+      Backend& device = *loaded_->ranks[source].device;
+      return block.fix(offset, device.faults().count_address(device));
+    }
     case Kind::bank_size:
       return block.fix(offset, loaded_->kernel->launch.bank_size(rank.semaphore_room));
     case Kind::print_log:

@@ -67,6 +67,7 @@ class Call {
   void enqueue(std::string_view claim) const {
     Collective claimed = collective_;
     claimed.claim = claim;
+    claimed.is_bare = bare_scopes > 0;
     claimed.is_compared = mesh_.compares_calls;
     mesh_.transport().enqueue(claimed, endpoints_);
   }

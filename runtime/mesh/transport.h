@@ -25,6 +25,7 @@ struct Collective {
   std::string_view claim{};
   /// The hosts have compared the claim, which serves unless it is replayed.
   bool is_compared = false;
+  bool is_bare = false;  ///< See BareCollectives.
 
   bool reduces() const { return kind == Kind::reduce_scatter || kind == Kind::all_reduce; }
   size_t source_parts(int ranks) const { return kind == Kind::reduce_scatter ? ranks : 1; }

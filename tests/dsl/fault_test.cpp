@@ -254,6 +254,10 @@ TEST_CASE("what a failed kernel wrote does not pass to other ranks in silence") 
   const auto y = mesh.allocate_symmetric(i32, {});
   const auto x = mesh.allocate_symmetric(f32, {128});
   const auto out = mesh.allocate_symmetric(f32, {128});
+  // A launch that finds no fault spares the next ones the look.
+  const int earlier = GENERATE(0, 2);
+  for (int launch = 0; launch < earlier; ++launch) run(x, out, 1);
+  mesh.synchronize();
   check(y, std::vector{-1, 1, 1});
   SECTION("by a kernel") { run(x, out, 1); }
   SECTION("by a collective") { ring_shift(mesh, x, out, 2); }

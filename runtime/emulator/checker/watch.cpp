@@ -81,6 +81,13 @@ void WarpWatch::fence() {
   tick();
 }
 
+void WarpWatch::fence_at_launch() {
+  if (fenced_) return;
+  const Clock& start = cta_.record.launch.start;
+  fenced_ = {{start, start, start, start}, event()};
+  fenced_->fence.scope = Scope::sys;
+}
+
 void WarpWatch::fence_proxy(Space space) {
   if (space != Space::global) knowledge_.fenced_shared = knowledge_.over;
   if (space == Space::global || space == Space::generic) {

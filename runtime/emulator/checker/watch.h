@@ -23,6 +23,7 @@ class WarpWatch final : public WarpObserver {
 
   void access(AccessKind kind, const Location& location, size_t bytes) override;
   void fence() override;
+  void fence_at_launch() override;
   void fence_proxy(Space space) override;
   void enter_body() override;
   void note(Note kind, uint64_t at, uint64_t bytes) override { staleness.note(kind, at, bytes); }

@@ -6,6 +6,7 @@
 //   carried address, bytes       It is over. If it did, the memory holds anything
 //   unset number                 From here on, this buffer in registers holds anything
 //   set number, get number       All of it is written, or read
+//   launched                     The launch's start stands for a fence of scope .sys
 #include "inlay/runtime/emulator/machine/access.h"
 #include "inlay/runtime/emulator/ptx/decoder.h"
 
@@ -18,6 +19,11 @@ Action decode_note(Decoder& d) {
     while (d.has_operand());
     return [](Warp& warp) {
       if (warp.observer) warp.observer->enter_body();
+    };
+  }
+  if (d.accept("launched")) {
+    return [](Warp& warp) {
+      if (warp.observer) warp.observer->fence_at_launch();
     };
   }
   for (const auto& [name, access] : {std::pair("unset", RegisterNote::unset),

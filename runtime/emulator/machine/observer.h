@@ -40,6 +40,7 @@ class WarpObserver {
 
   virtual void access(AccessKind kind, const Location& location, size_t bytes) = 0;
   virtual void fence() = 0;
+  virtual void fence_at_launch() = 0;
   /// For `Space::generic`, of both global and shared memory.
   virtual void fence_proxy(Space space) = 0;
   virtual void enter_body() = 0;

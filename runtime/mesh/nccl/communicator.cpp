@@ -178,7 +178,11 @@ class Communicator::Keeper {
     if (!collective.claim.empty())
       gates_.enqueue(ballot, local.stream->queue(), status.is_capturing);
     move_data();
-    if (local.stream->traps(status)) gates_.enqueue_trap_if_failed(local.stream->queue());
+    if (local.stream->traps(status)) {
+      gates_.enqueue_trap_if_failed(local.stream->queue());
+    } else if (!collective.is_bare) {
+      gates_.enqueue_count_if_failed(local.stream->queue());
+    }
     stopwatches_.enqueue_stop(*local.stream);
   }
 

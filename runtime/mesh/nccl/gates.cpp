@@ -38,16 +38,28 @@ setp.eq.u64 holds, order, 0;
 setp.ne.u64 passes, order, %word2;
 @!passes bra fatal;)";
 
+constexpr const char* counting_body = R"(
+.reg .pred has_failed;
+.reg .b64 seen, count;
+ld.volatile.global.v2.u64 {seen, count}, [%word0+16];
+setp.ne.u64 has_failed, seen, 0;
+@has_failed red.release.sys.global.add.u32 [count], 1;)";
+
 }  // namespace
 
 std::shared_ptr<const CompiledKernel> Gates::kernel() { return tiny_kernel("gate", 4, gate_body); }
 
+std::shared_ptr<const CompiledKernel> Gates::counting_kernel() {
+  return tiny_kernel("count_failure", 1, counting_body);
+}
+
 Gates::Gates(Backend& device)
     : device_(device),
       module_(device.load(kernel())),
+      counting_module_(device.load(counting_kernel())),
       signals_(cuda::allocate_pinned(device, sizeof(Signals))) {
   add_page();
-  device.faults().prepare(device);
+  signals().fault_count = device.faults().count_address(device);
   device.sentinel();
 }
 
@@ -79,6 +91,10 @@ void Gates::enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturi
 
 void Gates::enqueue_trap_if_failed(BackendStream& stream) const {
   enqueue_sentinel(device_, stream, reinterpret_cast<DeviceAddress>(&signals().has_failed), 0);
+}
+
+void Gates::enqueue_count_if_failed(BackendStream& stream) const {
+  enqueue_tiny(stream, *counting_module_, std::array{reinterpret_cast<uint64_t>(&signals())});
 }
 
 void Gates::check(int rank) const {

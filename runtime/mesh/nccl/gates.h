@@ -36,15 +36,18 @@ class Gates {
     uint64_t split_ballot;  ///< Its address, once a gate holds.
     uint64_t order;
     uint64_t has_failed = 0;
+    uint64_t fault_count = 0;  ///< The address of the device's FaultCount.
   };
 
   /// It takes a ballot's address, the signals' address, the order at which it traps, and the
   /// address of the device's FaultFlags.
   static std::shared_ptr<const CompiledKernel> kernel();
+  /// It takes the signals' address.
+  static std::shared_ptr<const CompiledKernel> counting_kernel();
 
   explicit Gates(Backend& device);
 
-  // One thread at a time calls these three.
+  // One thread at a time calls these four.
 
   /// In pinned memory. It stays, since a graph may use it.
   Ballot* ballot_for(std::string_view claim);
@@ -52,6 +55,8 @@ class Gates {
   void enqueue(const Ballot* ballot, BackendStream& stream, bool is_capturing) const;
   /// After a collective: it traps after `fail`, since an abort leaves the results wrong.
   void enqueue_trap_if_failed(BackendStream& stream) const;
+  /// On a stream that does not trap, it tells later kernels to look at the FaultFlags instead.
+  void enqueue_count_if_failed(BackendStream& stream) const;
 
   // These three do not call the driver.
 
@@ -68,6 +73,7 @@ class Gates {
 
   Backend& device_;
   std::unique_ptr<BackendModule> module_;
+  std::unique_ptr<BackendModule> counting_module_;
   std::shared_ptr<std::byte> signals_;
   std::vector<std::shared_ptr<std::byte>> pages_;
   mutable std::mutex mutex_;

@@ -58,7 +58,8 @@ inlay.kernel "wgmma" {
 
 // Between ranks everything is at system scope, and a peer is touched only once it has entered.
 // CHECK-LABEL: @inlay_peers
-// CHECK: "st.release.sys.global.b64
+// CHECK: "//inlay.launched;
+// CHECK: "st.relaxed.sys.global.b64
 // CHECK: "ld.acquire.sys.global.b64
 // CHECK: red.release.sys.global.add.u32
 // CHECK: "ld.acquire.sys.global.b32

@@ -63,7 +63,8 @@ inlay.kernel "only_prologue" {
 // -----
 // OPTIONS: overlap_launches
 // CHECK-LABEL: "resident"
-// CHECK-NOT: inlay.follow
+// CHECK: inlay.follow
+// CHECK-NEXT: inlay.await
 inlay.kernel "resident" {
   %one = arith.constant 1 : i32
   %flag = inlay.semaphores "flag" : !inlay.ref<global, !inlay.semaphore>

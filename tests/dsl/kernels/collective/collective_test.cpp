@@ -83,6 +83,27 @@ TEST_CASE("both paths round alike", "[device]") {
   CHECK_SAME(result(CollectivePath::mapped), result(CollectivePath::transfers));
 }
 
+TEST_CASE("both paths take an epilogue in place", "[device]") {
+  const auto kind = GENERATE(Collective::all_gather, Collective::reduce_scatter);
+  const auto path = GENERATE(CollectivePath::mapped, CollectivePath::transfers);
+  const bool gathers = kind == Collective::all_gather;
+  const Mesh mesh = test_mesh(2);
+  const auto filled = [&](int64_t rows, double value) {
+    const std::vector<Buffer> buffers = mesh.allocate_symmetric(bf16, {rows, 16});
+    for (const Buffer& buffer : buffers) buffer.write(Numbers(rows * 16, value));
+    return buffers;
+  };
+  const Epilogue adding = [](const OutputShape& shape) {
+    const Ref residual = input("residual", bf16, {shape.rows, shape.columns});
+    return [=](const OutputPiece& x) { return x.sums + x.by_element(residual).as(f32); };
+  };
+  const std::vector<Buffer> out = filled(gathers ? 16 : 8, 3);
+  prepare(kind, {8, 16, 16}, mesh, {.path = path, .epilogue = adding})(filled(gathers ? 8 : 16, 1),
+                                                                       filled(16, 2), out, out);
+  mesh.synchronize();
+  CHECK(out[1].read() == (gathers ? Numbers(256, 35) : Numbers(128, 67)));
+}
+
 TEST_CASE("transfers take open sizes, and check a launch as the fused kernel does", "[device]") {
   const auto kind = GENERATE(Collective::all_gather, Collective::reduce_scatter);
   const Mesh mesh = test_mesh(2);
@@ -127,6 +148,11 @@ TEST_CASE("nor is it in an all-reduce, or among experts", "[device][soak]") {
   if (!on_gpu() && ranks > 4) return;
   soak(Collective::all_reduce, test_mesh(ranks), CollectivePath::mapped, on_gpu() ? 10'000 : 10);
   soak_experts(test_mesh(ranks), on_gpu() ? 10'000 : 7);
+}
+
+TEST_CASE("nor when launches overlap", "[device][soak]") {
+  soak(Collective::all_reduce, test_mesh(4), CollectivePath::mapped, on_gpu() ? 3000 : 5,
+       {.overlap_launches = true});
 }
 
 }  // namespace inlay::test

@@ -7,7 +7,8 @@
 namespace inlay::test {
 
 /// An all-reduce's m changes too, through all its variants.
-void soak(Collective kind, const Mesh& mesh, CollectivePath path, int launches);
+void soak(Collective kind, const Mesh& mesh, CollectivePath path, int launches,
+          const CompileOptions& options = {});
 /// Both products of an expert-parallel layer, with changing routing and counts of tokens.
 void soak_experts(const Mesh& mesh, int launches);
 

@@ -45,16 +45,17 @@ std::vector<TensorView> first_rows(const std::vector<Buffer>& buffers, int64_t r
 
 }  // namespace
 
-void soak(Collective kind, const Mesh& mesh, CollectivePath path, int launches) {
+void soak(Collective kind, const Mesh& mesh, CollectivePath path, int launches,
+          const CompileOptions& options) {
   const int ranks = mesh.size();
   const bool for_all = kind == Collective::all_reduce;
   const int64_t width = !on_gpu() ? 32 : for_all ? 1024 : 256;
   std::vector<int64_t> sizes{on_gpu() ? 512 : 64, 8, 16};
   if (for_all) sizes = {on_gpu() ? 700 : 270, 1, 2, 7, 32, 33, 100, 257};
-  const CollectiveMatmul multiply =
-      prepare(kind, {.n = width, .k = width, .max_m = sizes.front()}, mesh, {path});
-  const MeshInstance filling = jit(fill(width), mesh);
-  const MeshInstance judging = jit(judge(kind, ranks, width), mesh);
+  const CollectiveMatmul multiply = prepare(kind, {.n = width, .k = width, .max_m = sizes.front()},
+                                            mesh, {.path = path, .compiling = options});
+  const MeshInstance filling = jit(fill(width), mesh, {}, options);
+  const MeshInstance judging = jit(judge(kind, ranks, width), mesh, {}, options);
   const int64_t of_a = kind == Collective::reduce_scatter ? ranks : 1;
   const int64_t of_out = kind == Collective::all_gather ? ranks : 1;
   const std::vector<Buffer> a = mesh.allocate_symmetric(bf16, {of_a * sizes.front(), width});

@@ -152,13 +152,25 @@ TEST_CASE("the collective matmuls end while another kernel holds SMs", "[device]
   const auto kind =
       GENERATE(Collective::all_gather, Collective::reduce_scatter, Collective::all_reduce);
   const int64_t m = GENERATE(8, 300);
-  CAPTURE(kind, m);
+  const bool overlaps = GENERATE(false, true);
+  CAPTURE(kind, m, overlaps);
   const Mesh mesh = test_mesh(2);
   const int64_t n = on_gpu() ? 8192 : 256;
-  const CollectiveMatmul multiply = prepare(
-      kind, {m, n, 32}, mesh, {.config = TuningConfig{.tile_n = 32, .max_concurrent_steps = 8}});
+  const CollectiveMatmul multiply =
+      prepare(kind, {m, n, 32}, mesh,
+              {.config = TuningConfig{.tile_n = 32, .max_concurrent_steps = 8},
+               .compiling = {.overlap_launches = overlaps}});
   const Ones x(kind, mesh, m, n);
-  run_beside_squatters(mesh, [&] { multiply(x.a, x.b, x.out); });
+  const auto launch = [&] {
+    for (int count = overlaps ? 3 : 1; count > 0; --count) multiply(x.a, x.b, x.out);
+  };
+  // Outside a graph, the events of their turns may keep the launches apart.
+  std::vector<Graph> graphs;
+  if (overlaps && on_gpu()) graphs = Graph::capture(mesh.streams(), launch);
+  run_beside_squatters(mesh, [&] {
+    if (graphs.empty()) return launch();
+    for (const int rank : {0, 1}) graphs[rank].launch(mesh.stream(rank));
+  });
   x.check();
 }
 
@@ -243,6 +255,26 @@ TEST_CASE("two meshes that each fill a device take turns, in graphs too", "[devi
       continue;
     }
     for (const int rank : {0, 1}) graphs[at][rank].launch(meshes.at(at).stream(rank));
+  }
+  for (const Mesh& mesh : meshes) mesh.synchronize();
+  for (const Ones& each : data) each.check();
+}
+
+TEST_CASE("the graphs of meshes that split a GPU differently take turns", "[.gpu]") {
+  const Device device = test_device();
+  std::vector<Mesh> meshes;
+  std::vector<Ones> data;
+  std::vector<std::vector<Graph>> graphs;
+  for (const int ranks : {4, 2}) {
+    const Mesh& mesh = meshes.emplace_back(Mesh::split(device, ranks));
+    const Ones& x = data.emplace_back(Collective::all_reduce, mesh, 8, 8192);
+    const MeshInstance multiply =
+        jit(matmul_all_reduce({8, 8192, 32}, ranks), mesh, {.deadline = std::chrono::seconds(2)});
+    graphs.push_back(Graph::capture(mesh.streams(), [&] { multiply(x.a, x.b, x.out); }));
+  }
+  for (size_t round = 0; round < 20; ++round) {
+    for (const int rank : meshes[round % 2].local_ranks())
+      graphs[round % 2][rank].launch(meshes[round % 2].stream(rank));
   }
   for (const Mesh& mesh : meshes) mesh.synchronize();
   for (const Ones& each : data) each.check();

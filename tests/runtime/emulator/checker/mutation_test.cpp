@@ -230,7 +230,7 @@ TEST_CASE("the all-gather matmul's mutants are reported") {
   // Some bands of rows lie in two tiles.
   Mutants mutants(find_kernel("all_gather_matmul"), with_tiny_tiles({"m=68", "n=32"}, has_cluster),
                   3);
-  CHECK(mutants.reported.size() == (has_cluster ? 47 : 43));
+  CHECK(mutants.reported.size() == (has_cluster ? 46 : 42));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
   CHECK(mutants.excuse(barrier_before_signal) == 1);
   CHECK(mutants.excuse(barrier_after_wait) == 1);
@@ -256,8 +256,11 @@ TEST_CASE("the mutants of the sums' and the experts' exchanges are reported") {
   const Excuse copies_landed{"wait_group 0", "wait_smem_to_gmem()"};
   const Excuse tile_announced{"red.release", "remote_ref(arrived_"};
   const Excuse tile_awaited{"ld.acquire", "semaphore_wait(arrived_"};
+  const Excuse tile_posted{"mbarrier.arrive", "posted_[own].arrive("};
   const Case each = GENERATE_COPY(values<Case>({
-      {"matmul_reduce_scatter", {"m=130", "n=32"}, {copies_landed, tile_announced, tile_awaited}},
+      {"matmul_reduce_scatter",
+       {"m=130", "n=32"},
+       {copies_landed, tile_posted, tile_announced, tile_awaited}},
       {"matmul_all_reduce",
        {"m=260", "n=32"},
        {copies_landed,

@@ -1,6 +1,7 @@
 // The kernel that holds a stream when the ranks differ. The host's order is given beforehand.
 #include "inlay/runtime/mesh/nccl/gates.h"
 
+#include "inlay/runtime/device/sentinel.h"
 #include "inlay/runtime/device/stream_state.h"
 #include "inlay/tests/support/catch.h"
 #include "inlay/tests/support/devices.h"
@@ -40,6 +41,22 @@ TEST_CASE("a gate reports a split vote, and goes on when it is told to", "[devic
   CHECK(reports(device, {7, ~uint64_t{7}}, Signals::go_on, Signals::hold, /*has_failed=*/true));
   CHECK(reports(device, split, Signals::go_on, Signals::stop_graphs));
   CHECK(reports(device, split, Signals::stop_graphs, Signals::hold));
+}
+
+TEST_CASE("an abort is counted among the device's faults", "[device]") {
+  const Device device = test_device();
+  const uint64_t has_failed = GENERATE(0, 1);
+  const Buffer count = device.allocate(u32, {2});
+  count.write(std::vector<double>{5, 6});
+  const Buffer signals = device.allocate(u64, {sizeof(Signals) / 8});
+  const Signals told{0, Signals::hold, has_failed, count.view().address};
+  signals.write_bytes(std::as_bytes(std::span(&told, 1)));
+  const auto module = detail::backend_of(device)->load(Gates::counting_kernel());
+  const Stream stream = device.create_stream();
+  detail::enqueue_tiny(detail::state_of(stream).queue(), *module,
+                       std::array{signals.view().address});
+  stream.synchronize();
+  CHECK(count.read() == std::vector<double>{5.0 + static_cast<double>(has_failed), 6});
 }
 
 TEST_CASE("a gate holds until it is told, and in a graph it traps") {

@@ -20,7 +20,7 @@ Kernel drawing() {
   });
 }
 
-TEST_CASE("only a kernel that is asked to, and has no partners, overlaps") {
+TEST_CASE("only a kernel that is asked to overlaps") {
   const auto overlaps = [](const Kernel& kernel, const CompileOptions& options) {
     const CompiledKernel compiled = compile(kernel, options);
     CHECK(occurrences(compiled.ptx, "launch_dependents") == (compiled.launch.overlaps ? 1 : 0));
@@ -29,24 +29,24 @@ TEST_CASE("only a kernel that is asked to, and has no partners, overlaps") {
   };
   CHECK(overlaps(drawing(), overlapping));
   CHECK_FALSE(overlaps(drawing(), {}));
-  CHECK_FALSE(overlaps(record("waits", [] { semaphore_wait(semaphores("s")); }), overlapping));
-  CHECK_FALSE(overlaps(record("ranks", [] { rank_axis("rank", 2); }), overlapping));
-
-  CompiledKernel forced = compile(drawing(), overlapping);
-  forced.launch.needs_residency = true;
-  CHECK_THROWS_AS(Instance(forced, test_device()), ArgumentError);
+  CHECK(overlaps(record("waits", [] { semaphore_wait(semaphores("s")); }), overlapping));
+  CHECK(overlaps(record("ranks", [] { rank_axis("rank", 2); }), overlapping));
 }
 
-TEST_CASE("the resources say whether launches overlap, and why not") {
+TEST_CASE("ranks that talk let the next launch start only once they have heard of each other") {
+  const Kernel kernel = record("meets", [] {
+    rank_axis("rank", 2);
+    wait_for_ranks();
+  });
+  const std::string ptx = compile(kernel, overlapping).ptx;
+  REQUIRE(occurrences(ptx, "launch_dependents") > 0);
+  CHECK(ptx.find("griddepcontrol.wait") < ptx.find("st.relaxed.sys.global.b64"));
+  CHECK(ptx.find("vote.sync.all") < ptx.find("launch_dependents"));
+}
+
+TEST_CASE("the resources say whether launches overlap") {
   CHECK_CONTAINS(dump(drawing(), Emit::resources, overlapping), "overlap        with the launch");
   CHECK(dump(drawing(), Emit::resources).find("\noverlap") == std::string::npos);
-  const int line = __LINE__ + 1;
-  const Kernel waits = record("waits", [] { semaphore_wait(semaphores("s")); });
-  CHECK_CONTAINS(dump(waits, Emit::resources, overlapping),
-                 "overlap_launches is ignored, as CTAs wait for each other at " +
-                     to_string(SourceLine{__FILE__, line}));
-  CHECK_CONTAINS(dump(record("ranks", [] { rank_axis("rank", 2); }), Emit::resources, overlapping),
-                 "overlap_launches is ignored, as the kernel has several ranks");
 }
 
 TEST_CASE("a kernel that holds the next launch still starts early itself") {
