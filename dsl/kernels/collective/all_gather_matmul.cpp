@@ -208,7 +208,9 @@ Kernel detail::build_all_gather(const MatmulProblem& problem, int ranks,
                                 const std::optional<TuningConfig>& config,
                                 const std::optional<Epilogue>& epilogue) {
   detail::check_epilogue(problem, epilogue.has_value());
-  const auto record_with = [&](const MatmulProblem& each, const TuningConfig& own_config) {
+  const auto record_with = [&](const MatmulProblem& each, TuningConfig own_config) {
+    // A helper leaves no registers for both.
+    own_config.defer_stores &= !epilogue;
     MatmulTiling tiling(detail::of_all_ranks(each, ranks), own_config);
     if (ranks == 1 && !each.keeps_gathered)
       return record_alone("all_gather_matmul", detail::Sharing::gathered, tiling, epilogue);

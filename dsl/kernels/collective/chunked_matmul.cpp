@@ -30,7 +30,8 @@ class ChunkedMatmul : public Transfers {
       chunk.out_dtype = slot_dtype_;
       if (t.m) chunk.m = ceil_div(*t.m, 2);
     }
-    const TuningConfig config = options_.config ? *options_.config : simplest_config(chunk);
+    TuningConfig config = options_.config ? *options_.config : simplest_config(chunk);
+    config.defer_stores &= gathers;
     chunk.m.reset();
 
     multiply_ = load(matmul(chunk, config), /*overlaps=*/true);

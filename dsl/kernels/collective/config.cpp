@@ -11,6 +11,7 @@
 namespace inlay {
 namespace {
 
+using detail::MatmulTiling;
 using detail::Sharing;
 
 // Of a thread of each of four warpgroups together.
@@ -36,6 +37,15 @@ TuningConfig default_for_few_rows(const MatmulProblem& problem) {
   // The weights are read once, and would push what the ranks exchange out of the L2 cache.
   config.b_cache = CachePolicy::evict_first;
   return config;
+}
+
+// It leaves the helper few registers, so the first rows arrive later. Many waves make up for that.
+bool pays_to_defer(const MatmulTiling& t) {
+  constexpr int64_t least_waves = 32;
+  if (!t.m || !t.n || !t.k || t.gated || t.ping_pong || t.tile_registers() > 128) return false;
+  const int64_t tiles = ceil_div(*t.m, t.tile().cta_m()) * ceil_div(*t.n, t.tile().cta_n());
+  return bit_width(t.dtype) == 16 && bit_width(*t.out_dtype) == 16 && t.loads_by_tma() &&
+         tiles >= least_waves * t.target.sm_count;
 }
 
 TuningConfig default_for(Sharing sharing, const MatmulProblem& problem, int ranks) {
@@ -77,8 +87,8 @@ void detail::require_two_consumers(const TuningConfig& config) {
 
 void detail::add_helper(MatmulTiling& t, int64_t most_of_consumer) {
   const int64_t need = ceil_div(t.tile_registers(), 8) * 8;
-  const int64_t consumer =
-      std::clamp<int64_t>(std::max(need + 32, std::min(need + 72, most_of_consumer)), 128, 232);
+  const int64_t consumer = std::clamp<int64_t>(
+      std::max(need + (t.defer_stores ? 24 : 32), std::min(need + 72, most_of_consumer)), 128, 232);
   const int64_t rest = register_pool - 2 * consumer;
   t.own_producer_registers = std::min(producer_registers(t), rest / 16 * 8);
   t.helper_registers = std::min<int64_t>(rest - *t.own_producer_registers, 136);
@@ -89,7 +99,8 @@ void detail::on_helper(const MatmulTiling& t, const Body& body) {
 }
 
 int64_t detail::room_in(int64_t registers) {
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(registers / 2, 8, 64)));
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(
+      std::clamp<int64_t>(std::min(registers / 2, registers - 32), 8, 64)));
 }
 
 Kernel detail::record_alone(std::string_view name, Sharing sharing, const MatmulTiling& tiling,
@@ -162,6 +173,7 @@ TuningConfig default_collective_matmul_config(const MatmulProblem& problem, int 
   TuningConfig config = detail::with_usual_schedule(
       problem, detail::simplest_config(largest, ranks, detail::helped_tile_registers));
   config.grid_tile_width = 0;
+  config.defer_stores = pays_to_defer(MatmulTiling(detail::of_all_ranks(problem, ranks), config));
   return config;
 }
 

@@ -57,6 +57,18 @@ TEST_CASE("both paths give the same results at every shape and layout", "[device
   }
 }
 
+TEST_CASE("both paths take the default of many waves, which defers its stores", "[device]") {
+  const auto kind =
+      GENERATE(Collective::all_gather, Collective::reduce_scatter, Collective::all_reduce);
+  const auto path = GENERATE(CollectivePath::mapped, CollectivePath::transfers);
+  CAPTURE(kind, path);
+  const TuningConfig config = default_collective_matmul_config({16384, 8192, 4096}, 2);
+  CHECK(config.defer_stores);
+  const MatmulProblem problem{300, 520, 72};
+  const Mesh mesh = test_mesh(2);
+  Sharded(kind, problem, 2, 1).check(mesh, prepare(kind, problem, mesh, {path, config}));
+}
+
 TEST_CASE("both paths round alike", "[device]") {
   const auto kind = GENERATE(Collective::all_gather, Collective::reduce_scatter);
   const Mesh mesh = test_mesh(3);
