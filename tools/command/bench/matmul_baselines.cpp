@@ -132,7 +132,11 @@ class Products {
     const TuningConfig simplest = detail::simplest_config(problem);
     std::vector<TuningConfig> configs{simplest, default_matmul_config(problem),
                                       detail::with_usual_schedule(problem, simplest)};
-    if (!own.gated) configs.push_back(detail::tuning_config(workload_->binding.parameters));
+    if (!own.gated) {
+      configs.push_back(detail::tuning_config(workload_->binding.parameters));
+      // Partials in f32 would not fit beside the sums.
+      configs.back().defer_stores &= problem.out_dtype == detail::checked(own).out_dtype;
+    }
     std::vector<Contender> candidates;
     for (const TuningConfig& config : configs) {
       const MeshInstance instance(compile(matmul(problem, config)), workload_->mesh);
