@@ -107,6 +107,9 @@ Value DeviceChecks::continues(ContinueIfOp end) {
   const Value goes_on = b_.scalar(end.getCondition());
   Value stops = b_.truth(false);
   if (is_lost_ && waits_for_barriers(end->getParentOp())) stops = b_.load_slot(is_lost_);
+  // A lost warp never makes the arrival that the loop tests for.
+  if (is_lost_ && faults_.has_control_block() && has_op(end->getParentOp(), llvm::IsaPred<TestOp>))
+    stops = b_.bit_or(stops, faults_.is_stalled(b_.ne(faults_.failed_rank(), 0)));
   if (const Value start = loop_starts_.lookup(end->getParentOp())) {
     const Value is_late = b_.bit_and(goes_on, b_.negate(is_in_time(b_.sub(now(), start), 2)));
     const Fault fault{FaultKind::loop_deadline, b_.int32(0), b_.int64(0)};

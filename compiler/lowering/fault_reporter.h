@@ -22,6 +22,7 @@ class FaultReporter {
 
   /// From now on a fault also marks the ControlBlock of every rank.
   void use_control_block() { has_control_block_ = true; }
+  bool has_control_block() const { return has_control_block_; }
 
   /// The first lane of each warp that gets here reports.
   void report(const Fault& fault, Value seen);

@@ -347,6 +347,30 @@ TEST_CASE("the debug watchdog ends a loop that does not", "[.gpu]") {
                  "passed its deadline waiting for its loop to end");
 }
 
+TEST_CASE("a loop that works until an arrival ends when that is lost", "[device]") {
+  const Kernel kernel = record("serve", [] {
+    const Semaphore served = semaphores("served");
+    warpgroup_axis("warpgroup", 2);
+    run_scoped([&](Scope& scope) {
+      const Barrier never = scope.barrier("never");
+      const Barrier done = scope.barrier("done");
+      const auto serve = [&] {
+        never.wait();
+        semaphore_signal(served);
+      };
+      on_warpgroups({}, [&] {
+        while_loop([&] { return ~done.test(); }, [&] { when(never.test(), serve); });
+      });
+      on_warpgroups({.first = 1}, [&] {
+        never.wait();
+        done.arrive();
+      });
+    });
+  });
+  CHECK_CONTAINS(message_of<DeadlockError>([&] { run(kernel, {}, {.expires = true}); }),
+                 "passed its deadline");
+}
+
 TEST_CASE("the watchdog ends a loop that polls a barrier", "[device]") {
   const Kernel kernel = record("poll", [] {
     const Value arrives = scalar("arrives", boolean);
