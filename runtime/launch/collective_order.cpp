@@ -29,7 +29,6 @@ void check_deal(std::span<StreamState* const> sharers, const Backend& device) {
     for (size_t turn = 0; turn < device.turns.size() && !graphs[share]; ++turn)
       graphs[share] = holder(turn, share);
   }
-  if (std::ranges::count(graphs, graphs.front()) == std::ssize(graphs)) return;
   for (size_t share = 0; share < sharers.size(); ++share) {
     for (size_t turn = 0; turn < device.turns.size() && graphs[share]; ++turn) {
       if (holder(turn, share).has_value() == (graphs[share] == graphs[turn % sharers.size()]))
@@ -59,6 +58,11 @@ void CollectiveOrder::check_streams(std::string_view kernel, std::span<const Str
   }
 }
 
+void CollectiveOrder::reserve(Backend& device, size_t sharers) {
+  const std::scoped_lock lock(order_mutex());
+  while (device.turns.size() < sharers) device.turns.push_back(device.create_turn());
+}
+
 // A device has a turn for each of the most ranks that have shared it, and a launch deals them out
 // among its own. No rank takes a turn that another passes: replayed, it would wait for its peer.
 CollectiveOrder::CollectiveOrder(std::span<const Rank> ranks) : lock_(order_mutex()) {
@@ -77,8 +81,9 @@ CollectiveOrder::CollectiveOrder(std::span<const Rank> ranks) : lock_(order_mute
     }
     // Two of those fit side by side.
     if (2 * blocks <= device.info().sm_count) continue;
-    while (device.turns.size() < sharers) device.turns.push_back(device.create_turn());
-    if (share == 0 && sharers > 1 && captured.size() == sharers) check_deal(captured, device);
+    if (share == 0 && captured.size() == sharers) check_deal(captured, device);
+    // A graph that is older than the later turns holds only the first few.
+    if (share > 0 && captured.empty()) device.turns[0]->take(rank.stream->queue(), false);
     for (size_t own = share; own < device.turns.size(); own += sharers) {
       device.turns[own]->take(rank.stream->queue(), rank.is_capturing);
       turns_.emplace_back(rank, device.turns[own].get());

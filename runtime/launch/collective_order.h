@@ -22,6 +22,8 @@ class CollectiveOrder {
 
   /// Throws ArgumentError for streams on which the ranks could not run together.
   static void check_streams(std::string_view kernel, std::span<const Stream> streams);
+  /// For an instance with so many ranks on the device, so that graphs hold its turns from now on.
+  static void reserve(Backend& device, size_t sharers);
 
   /// Has the streams wait for their turns. Throws ArgumentError if their graphs then could not run.
   explicit CollectiveOrder(std::span<const Rank> ranks);

@@ -75,6 +75,9 @@ InstanceState::Rank InstanceState::prepare_rank(int index) const {
     rank.tensor_maps.emplace_back(kernel, recipe, loaded_->ranks[index],
                                   rank.binding.origin_of(recipe.operand));
   }
+  if (kernel.launch.waits_for_peers)
+    CollectiveOrder::reserve(
+        *device, std::ranges::count(loaded_->ranks, device, &LoadedKernel::Rank::device));
   rank.formulas.resize(kernel.launch.formulas.size());
 
   rank.binding.assume(loaded_->largest_extents);

@@ -55,14 +55,13 @@ TEST_CASE_METHOD(HostProgram, "no rank waits for a turn that another passes") {
   const Mesh two = Mesh::split(gpu0, 2);
   CompiledKernel wide = meeting(25);
   wide.signature.ranks = 4;
-  MeshInstance(wide, four)(1.0);
+  const MeshInstance wider(wide, four);
   const MeshInstance instance(meeting(50), two);
   detail::cuda::Graph::capture(two.streams(), [&] { instance(1.0); });
   CHECK(driver.last_graph ==
         std::vector<FakeNode>{
             {"wait"}, {"wait", {0}}, {"kernel", {1}}, {"record", {2}}, {"record", {2}}});
 
-  const MeshInstance wider(wide, four);
   const bool is_wider_first = GENERATE(false, true);
   const auto both = [&] {
     if (is_wider_first) wider(1.0);
