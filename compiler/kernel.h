@@ -54,8 +54,7 @@ struct CompileOptions {
   Watchdog watchdog = Watchdog::on;
   /// Each warpgroup logs when it runs each `named_scope`, for `Instance::profile`.
   bool profile = false;
-  /// A launch may run its prologue while the kernel before it on the stream still runs. It is
-  /// ignored for a kernel that has several ranks, or whose CTAs wait for each other.
+  /// A launch may run its prologue while the kernel before it on the stream still runs.
   bool overlap_launches = false;
 };
 

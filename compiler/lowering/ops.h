@@ -42,9 +42,9 @@ void lower(Emitter& b, CopyOutCommitOp op);
 void lower(Emitter& b, CopyOutWaitOp op);
 
 // overlap.cpp
-/// If the kernel overlaps, says so in its recipe and lets the stream's next launch start.
 void let_next_start(Emitter& b);
 bool lets_next_start_early(Emitter& b);
+/// If the kernel overlaps, says so in its recipe and, unless it has peers, lets the next one start.
 void start_overlap(Emitter& b);
 /// Has TMA fetch a lowered map during the prologue, if there is one.
 void prefetch(Emitter& b, TensorMapOp map);

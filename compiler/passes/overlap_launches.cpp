@@ -55,7 +55,8 @@ void end_prologue(Block& block, bool may_enter_loop) {
 
 LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options) {
   // A wait also starts the profile's log and the launch protocol, which are done once.
-  const bool may_repeat = !options.profile && !has_workspace(kernel);
+  const bool may_repeat =
+      !options.profile && !has_workspace(kernel) && kernel.axis_size(Level::rank) == 1;
   if (options.overlap_launches) end_prologue(*kernel.getBody(), may_repeat);
   return success();
 }

@@ -62,7 +62,7 @@ LogicalResult lower_thread_copies(KernelOp kernel);
 /// Deals each long run of TMA boxes out to the warps of its warpgroup.
 LogicalResult share_boxes(KernelOp kernel);
 
-/// If launches are to overlap, and safely can, makes each warpgroup wait after its prologue.
+/// If launches are to overlap, makes each warpgroup wait after its prologue.
 LogicalResult overlap_launches(KernelOp kernel, const CompileOptions& options);
 
 /// Replaces the kernel by an LLVM function for one thread, and describes how to launch that.

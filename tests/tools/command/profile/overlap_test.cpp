@@ -36,10 +36,13 @@ TEST_CASE("only a kernel that is asked to overlaps") {
 TEST_CASE("ranks that talk let the next launch start only once they have heard of each other") {
   const Kernel kernel = record("meets", [] {
     rank_axis("rank", 2);
-    wait_for_ranks();
+    const Value trips = scalar("trips", i64);
+    loop(trips, [&](const Value&) { loop(trips, [](const Value&) { wait_for_ranks(); }); });
   });
   const std::string ptx = compile(kernel, overlapping).ptx;
   REQUIRE(occurrences(ptx, "launch_dependents") > 0);
+  CHECK(occurrences(ptx, "atom.relaxed.gpu.global.inc") == 1);
+  CHECK(occurrences(ptx, "st.relaxed.sys.global.b64") == 1);
   CHECK(ptx.find("griddepcontrol.wait") < ptx.find("st.relaxed.sys.global.b64"));
   CHECK(ptx.find("vote.sync.all") < ptx.find("launch_dependents"));
 }
