@@ -33,7 +33,7 @@ struct CompositeLaunch::State {
 };
 
 CompositeLaunch::CompositeLaunch(CompiledKernel whole, const Mesh& mesh,
-                                 const PrepareOptions& options)
+                                 const PrepareOptions& options, const SourceLine& here)
     : mesh_(mesh), state_(std::make_shared<State>()) {
   const CompiledKernel& kernel = state_->whole = std::move(whole);
   mesh.agree([&] {
@@ -47,9 +47,9 @@ CompositeLaunch::CompositeLaunch(CompiledKernel whole, const Mesh& mesh,
     const std::vector<int64_t> largest = detail::resolve_largest_extents(kernel, options);
     for (const int rank : mesh.local_ranks()) {
       const Device& device = mesh.device(rank);
-      detail::Binding binding(kernel, *backend_of(device),
-                              options.sm_count > 0 ? options.sm_count : mesh.sm_count(),
-                              fmt::format("{} on rank {}", kernel.name, rank));
+      detail::Binding binding(
+          kernel, *backend_of(device), options.sm_count > 0 ? options.sm_count : mesh.sm_count(),
+          fmt::format("{} on rank {}", kernel.name, rank), detail::footer_of(kernel, here));
       binding.assume(largest);
       auto memory = std::make_shared<State::Memory>();
       memory->turn = backend_of(device)->create_turn();

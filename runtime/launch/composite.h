@@ -11,7 +11,8 @@ namespace inlay {
 class CompositeLaunch {
  public:
   /// `whole` declares the operands, with those of scratch last. Its code is only compared.
-  CompositeLaunch(CompiledKernel whole, const Mesh& mesh, const PrepareOptions& options);
+  CompositeLaunch(CompiledKernel whole, const Mesh& mesh, const PrepareOptions& options,
+                  const SourceLine& here = calling_line());
 
   /// Checks the arguments, and then calls `enqueue`. Calls from several threads take turns.
   void launch(std::span<const std::vector<Argument>> arguments_by_rank,

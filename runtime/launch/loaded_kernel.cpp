@@ -115,6 +115,11 @@ std::vector<int64_t> resolve_largest_extents(const CompiledKernel& kernel,
   return largest;
 }
 
+std::string footer_of(const CompiledKernel& kernel, const SourceLine& prepared_at) {
+  return fmt::format("\n  in {}{}{}", prototype(kernel),
+                     prepared_at.file.empty() ? "" : ", prepared at ", to_string(prepared_at));
+}
+
 LoadedKernel::LoadedKernel(std::shared_ptr<const CompiledKernel> compiled,
                            std::span<const Device> devices, int mesh_size, int sm_share,
                            const PrepareOptions& options, const SourceLine& prepared_at,
@@ -125,8 +130,7 @@ LoadedKernel::LoadedKernel(std::shared_ptr<const CompiledKernel> compiled,
       largest_extents(resolve_largest_extents(*kernel, options)),
       print(options.print),
       profile_bytes(options.profile_bytes) {
-  footer = fmt::format("\n  in {}{}{}", prototype(*kernel),
-                       prepared_at.file.empty() ? "" : ", prepared at ", to_string(prepared_at));
+  footer = footer_of(*kernel, prepared_at);
   const int recorded_ranks = kernel->signature.ranks;
   if (recorded_ranks != 1 && recorded_ranks != mesh_size) {
     throw ArgumentError(fmt::format("{}: it was recorded for {} ranks, but is prepared on {}",

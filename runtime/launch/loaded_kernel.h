@@ -55,4 +55,7 @@ struct LoadedKernel {
   std::vector<std::shared_ptr<const LoadedKernel>> variants;
 };
 
+/// The last line of a message about a launch.
+std::string footer_of(const CompiledKernel& kernel, const SourceLine& prepared_at);
+
 }  // namespace inlay::detail

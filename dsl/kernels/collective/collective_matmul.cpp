@@ -64,8 +64,8 @@ CollectiveMatmul::CollectiveMatmul(Sharing sharing, MatmulProblem problem, const
     return;
   }
   signature_ = std::make_shared<CompiledKernel>(CompiledKernel{fused.name, "", fused.signature});
-  launch_ =
-      std::bind_front(&MeshInstance::launch, MeshInstance(std::move(fused), mesh, options.prepare));
+  launch_ = std::bind_front(&MeshInstance::launch,
+                            MeshInstance(std::move(fused), mesh, options.prepare, options.here));
 }
 
 void CollectiveMatmul::operator()(const LocalTensors& a, const LocalTensors& b,

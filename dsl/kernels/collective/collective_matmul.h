@@ -31,6 +31,7 @@ struct CollectiveOptions {
   PrepareOptions prepare{};
   CompileOptions compiling{};
   std::optional<Epilogue> epilogue{};  ///< An all-reduce takes none.
+  SourceLine here = calling_line();    ///< For errors.
 };
 
 /// Every process of the mesh makes the same calls.

@@ -27,7 +27,7 @@ void Transfers::prepare(const std::function<Kernel()>& load) {
     }
     return "loads the kernels of the transfers path";
   });
-  composite_.emplace(whole_, mesh_, options_.prepare);
+  composite_.emplace(whole_, mesh_, options_.prepare, options_.here);
 }
 
 // The processes compare the whole's code, so that is all the kernels'.
@@ -42,7 +42,7 @@ MeshInstance Transfers::load(const Kernel& kernel, bool overlaps) {
     for (const int other : operand.in_place_with)
       in_place_with_out_.push_back(compiled.signature.operands[other].name);
   }
-  return {std::move(compiled), mesh_, {sms}};
+  return {std::move(compiled), mesh_, {sms}, options_.here};
 }
 
 size_t Transfers::position_of(std::string_view operand) const {

@@ -48,7 +48,7 @@ class Tokens {
     const Value lowest = reduce_min(select(is_row, origins, INT32_MAX));
     const Value highest = reduce_max(origins);
     device_assert((lowest >= 0) & (highest < ranks_ * most_slots_),
-                  "each of 'origins' is as dispatch_matmul left it");
+                  "'origins' has a value that dispatch_matmul does not make with this Routing");
     return {max(lowest, 0) / most_slots_,
             select(highest < 0, -1, min(highest / most_slots_, ranks_ - 1))};
   }
@@ -120,10 +120,10 @@ class Tokens {
           const Value weight = select(id >= 0, weights_[{token, one}][0].load(), 0);
           total = fma(rows[j].as(f32), weight, total);
         }
-        device_assert(
-            are_known,
-            "token {} has an id in 'ids' that is neither -1 nor the one that dispatch_matmul got",
-            {token});
+        device_assert(are_known,
+                      "token {} has an id in 'ids' that is not -1 and that no row came back for; "
+                      "pass dispatch_matmul's own Routing, ids, offsets and origins",
+                      {token});
         return total;
       };
       const Value total = loop({0, top_, batch}, full(f32, {1, width}, 0), add);

@@ -116,6 +116,18 @@ TEST_CASE("both paths take an epilogue in place", "[device]") {
   CHECK(out[1].read() == (gathers ? Numbers(256, 35) : Numbers(128, 67)));
 }
 
+TEST_CASE("an error names the line that prepared a CollectiveMatmul") {
+  const Mesh mesh = Mesh::emulated(2);
+  const int line = __LINE__ + 1;
+  const auto usual = CollectiveMatmul::all_gather({8, 8, 8}, mesh);
+  const auto other = CollectiveMatmul::all_gather({8, 8, 8}, mesh, {CollectivePath::transfers});
+  const std::vector<Buffer> wrong = mesh.allocate_symmetric(f32, {8, 8});
+  CHECK_CONTAINS(message_of<ArgumentError>([&] { usual(wrong, wrong, wrong); }),
+                 "prepared at " + to_string(SourceLine{__FILE__, line}));
+  CHECK_CONTAINS(message_of<ArgumentError>([&] { other(wrong, wrong, wrong); }),
+                 "prepared at " + to_string(SourceLine{__FILE__, line + 1}));
+}
+
 TEST_CASE("transfers take open sizes, and check a launch as the fused kernel does", "[device]") {
   const auto kind = GENERATE(Collective::all_gather, Collective::reduce_scatter);
   const Mesh mesh = test_mesh(2);
@@ -162,6 +174,7 @@ TEST_CASE("nor is it in an all-reduce, or among experts", "[device][soak]") {
   soak_experts(test_mesh(ranks), on_gpu() ? 10'000 : 7);
 }
 
+// The emulator runs them in turn, and only checks that they touch nothing early.
 TEST_CASE("nor when launches overlap", "[device][soak]") {
   soak(Collective::all_reduce, test_mesh(4), CollectivePath::mapped, on_gpu() ? 3000 : 5,
        {.overlap_launches = true});
