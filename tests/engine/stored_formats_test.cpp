@@ -50,6 +50,25 @@ TEST_CASE("a fault of format 1 reaches a transfer, and traps on a host's stream"
   CHECK_CONTAINS(message_of<DeviceFault>([&] { y.read(); }), "the factor is positive");
 }
 
+TEST_CASE("a fault of format 1 fails a later collective on all its ranks") {
+  const Mesh mesh = Mesh::emulated(2);
+  const Kernel kernel = record("meets", [] {
+    rank_axis("rank", 2);
+    wait_for_ranks();
+  });
+  const MeshInstance meet = jit(kernel, mesh);
+  const MeshInstance relay(Bundle::load(samples + "format_1.inlay").find("relay"), mesh,
+                           {.print = [](auto /*line*/) {}});
+  const std::vector<Buffer> x = mesh.allocate_symmetric(f32, {3});
+  const std::vector<Buffer> y = mesh.allocate_symmetric(f32, {3});
+  meet();
+  mesh.synchronize();
+  relay(std::vector{-1.0, 1.0}, x, y);
+  meet();
+  CHECK_THROWS_AS(mesh.stream(1).synchronize(), DeviceFault);
+  CHECK_CONTAINS(message_of<DeviceFault>([&] { mesh.synchronize(); }), "the factor is positive");
+}
+
 TEST_CASE("IR of format 1 compiles and runs", "[device]") {
   check_relay(compile(Kernel::parse(command::read_file(samples + "format_1.mlir"))));
 }

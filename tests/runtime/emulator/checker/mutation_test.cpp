@@ -28,6 +28,7 @@ const std::vector<Mutation> mutations{
      ""},
     {std::regex(R"(ld\.acquire\S* (%r\d+), \[[^;]*;)"), "mov.b32 $1, 1000000;"},
     {std::regex(R"(\.(acquire|release)\.(gpu|sys))"), ".relaxed.$2"},
+    {std::regex(R"(//inlay\.launched;)"), ""},
     {std::regex(R"(atom\.acq_rel)"), "atom.acquire"},
     {std::regex(R"(atom\.acq_rel)"), "atom.release"},
     // An inbox's wait, and the stores that fill it and empty it.
@@ -39,6 +40,8 @@ const std::vector<Mutation> mutations{
 // These follow a fault, and so never run here.
 const std::regex fault_report(
     R"(st\.release\.sys\S* \[%rd\d+\+|fence\.acq_rel\.sys|cluster\.arrive;)");
+// But for the note that stands for the entry's release.
+const std::regex comment(R"(//(?!inlay\.launched))");
 
 struct Excuse {
   const char* instruction;  ///< Part of the PTX.
@@ -127,9 +130,9 @@ class Mutants {
     for (std::string line; std::getline(ptx, line); start += line.size() + 1) {
       if (std::smatch match; std::regex_search(line, match, location))
         site = std::stoul(match[1]) - 1;
-      if (std::regex_search(line, fault_report)) continue;
+      if (std::regex_search(line, fault_report) || std::regex_search(line, comment)) continue;
       for (const auto& [pattern, replacement, made_from] : mutations) {
-        if (line.find("//") != std::string::npos || !std::regex_search(line, pattern)) continue;
+        if (!std::regex_search(line, pattern)) continue;
         CompiledKernel mutant = original;
         mutant.ptx.replace(start, line.size(), std::regex_replace(line, pattern, replacement));
         std::string source;
@@ -230,7 +233,7 @@ TEST_CASE("the all-gather matmul's mutants are reported") {
   // Some bands of rows lie in two tiles.
   Mutants mutants(find_kernel("all_gather_matmul"), with_tiny_tiles({"m=68", "n=32"}, has_cluster),
                   3);
-  CHECK(mutants.reported.size() == (has_cluster ? 46 : 42));
+  CHECK(mutants.reported.size() == (has_cluster ? 47 : 43));
   CHECK(mutants.excuse(lanes_before_release) == (has_cluster ? 4 : 2));
   CHECK(mutants.excuse(barrier_before_signal) == 1);
   CHECK(mutants.excuse(barrier_after_wait) == 1);
