@@ -55,20 +55,11 @@ class Tokens {
 
   void send(const Value& subtile, const Value& origins, const std::array<Value, 2>& ranks,
             const Value& column) const {
-    loop({ranks[0], ranks[1] + 1}, [&](const Value& rank) {
-      const Ref target = remote_ref(results_, clamp(rank, 0, ranks_ - 1));
-      Elements(target[{whole, slice(column, subtile.shape()[1])}],
-               {origins - rank.as(i32) * most_slots_})
-          .store(subtile);
-    });
+    scatter(subtile, results_[{whole, slice(column, subtile.shape()[1])}], origins, ranks);
   }
 
   void mark(const Value& origins, const std::array<Value, 2>& ranks, const Value& expert) const {
-    loop({ranks[0], ranks[1] + 1}, [&](const Value& rank) {
-      Elements(remote_ref(marks_, clamp(rank, 0, ranks_ - 1)),
-               {origins - rank.as(i32) * most_slots_})
-          .store(expert.as(i32) + 1);
-    });
+    scatter(expert.as(i32) + 1, marks_, origins, ranks);
   }
 
   Value items() const {
@@ -95,6 +86,16 @@ class Tokens {
   }
 
  private:
+  // Each row goes to its slot of `slots`, on the rank that it came from.
+  void scatter(const Value& rows, const Ref& slots, const Value& origins,
+               const std::array<Value, 2>& ranks) const {
+    loop({ranks[0], ranks[1] + 1}, [&](const Value& rank) {
+      Elements(remote_ref(slots, clamp(rank, 0, ranks_ - 1)),
+               {origins - rank.as(i32) * most_slots_})
+          .store(rows);
+    });
+  }
+
   void add_up(const Value& token, int64_t room) const {
     const int64_t batch = std::min<int64_t>(top_, 8);
     const int64_t n = results_.shape()[1];

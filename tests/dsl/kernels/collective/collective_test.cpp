@@ -100,18 +100,13 @@ TEST_CASE("both paths take an epilogue in place", "[device]") {
   const auto path = GENERATE(CollectivePath::mapped, CollectivePath::transfers);
   const bool gathers = kind == Collective::all_gather;
   const Mesh mesh = test_mesh(2);
-  const auto filled = [&](int64_t rows, double value) {
-    const std::vector<Buffer> buffers = mesh.allocate_symmetric(bf16, {rows, 16});
-    for (const Buffer& buffer : buffers) buffer.write(Numbers(rows * 16, value));
-    return buffers;
-  };
   const Epilogue adding = [](const OutputShape& shape) {
     const Ref residual = input("residual", bf16, {shape.rows, shape.columns});
     return [=](const OutputPiece& x) { return x.sums + x.by_element(residual).as(f32); };
   };
-  const std::vector<Buffer> out = filled(gathers ? 16 : 8, 3);
-  prepare(kind, {8, 16, 16}, mesh, {.path = path, .epilogue = adding})(filled(gathers ? 8 : 16, 1),
-                                                                       filled(16, 2), out, out);
+  const std::vector<Buffer> out = filled(mesh, bf16, {gathers ? 16 : 8, 16}, 3);
+  prepare(kind, {8, 16, 16}, mesh, {.path = path, .epilogue = adding})(
+      filled(mesh, bf16, {gathers ? 8 : 16, 16}, 1), filled(mesh, bf16, {16, 16}, 2), out, out);
   mesh.synchronize();
   CHECK(out[1].read() == (gathers ? Numbers(256, 35) : Numbers(128, 67)));
 }

@@ -28,6 +28,12 @@ CollectiveMatmul prepare(Collective kind, const MatmulProblem& problem, const Me
                                         : CollectiveMatmul::reduce_scatter(problem, mesh, options);
 }
 
+std::vector<Buffer> filled(const Mesh& mesh, DType dtype, const Shape& shape, double value) {
+  std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
+  for (const Buffer& each : buffers) each.write(Numbers(size_of(shape), value));
+  return buffers;
+}
+
 Sharded::Sharded(Collective kind, const MatmulProblem& problem, int ranks, uint64_t seed)
     : problem_(problem), by_rank_(ranks) {
   const bool gathers = kind == Collective::all_gather;

@@ -10,6 +10,8 @@ enum class Collective : uint8_t { all_gather, reduce_scatter, all_reduce };
 CollectiveMatmul prepare(Collective kind, const MatmulProblem& problem, const Mesh& mesh,
                          const CollectiveOptions& options = {});
 
+std::vector<Buffer> filled(const Mesh& mesh, DType dtype, const Shape& shape, double value);
+
 /// Every rank's operands, which each process makes alike. Their products are exact, but so far
 /// apart in size that the order of a sum and the rounding of its terms show.
 class Sharded {

@@ -27,12 +27,6 @@ struct OwnStreams {
   std::vector<Stream> all;
 };
 
-std::vector<Buffer> filled(const Mesh& mesh, DType dtype, const Shape& shape, double value) {
-  std::vector<Buffer> buffers = mesh.allocate_symmetric(dtype, shape);
-  for (const Buffer& each : buffers) each.write(Numbers(size_of(shape), value));
-  return buffers;
-}
-
 // Every element of a and b is 1.
 struct Ones {
   Ones(Collective kind, const Mesh& mesh, int64_t m, int64_t n)
