@@ -64,7 +64,8 @@ void CollectiveOrder::reserve(Backend& device, size_t sharers) {
 }
 
 // A device has a turn for each of the most ranks that have shared it, and a launch deals them out
-// among its own. No rank takes a turn that another passes: replayed, it would wait for its peer.
+// among its own. In a graph no rank takes a turn that another passes, or it would wait for its
+// peer.
 CollectiveOrder::CollectiveOrder(std::span<const Rank> ranks) : lock_(order_mutex()) {
   for (const Rank& rank : ranks) {
     Backend& device = *rank.stream->backend();
